@@ -1,0 +1,3 @@
+from pbnn._cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""The one error and the two warnings that pbnn raises on purpose."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]
+
+
+class InputError(ValueError):
+    """Data, a setting or a file cannot be used. The message names the cause and the place."""
+
+
+class InputWarning(UserWarning):
+    """The data were usable only after a repair, such as filling a gap."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit failed its diagnostics, so its predictions should not be trusted."""
+
+
+def warn(message: str, category: type[Warning] = InputWarning) -> None:
+    """Warn, pointing at the caller's own line however deep in pbnn the cause lies."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists the first few."""
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from {listing(by_folded.values())}."
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    shown = [repr(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

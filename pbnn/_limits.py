@@ -1,0 +1,20 @@
+"""Sizes past which pbnn refuses before allocating. docs/limits.md explains each."""
+
+FILE_BYTES = 500_000_000
+FEATURES = 10_000  # network inputs, after categories are expanded
+LEVELS = 1_000  # of one categorical column, or classes of a target
+CELLS = 250_000_000  # rows × features: 2 GB in float64
+WEIGHTS = 20_000_000
+DENSE_WEIGHTS = 10_000  # a dense curvature matrix: 0.8 GB
+STORED_VALUES = 250_000_000  # any one array of draws
+GP_ROWS = 5_000
+GP_CELLS = 100_000_000  # rows² × outputs
+GP_JOINT_ROWS = 10_000  # training rows + new rows in one joint draw
+
+# Work is cut into chunks of about this many float64 values, which keeps memory flat in the rows.
+CHUNK_VALUES = 4_000_000
+
+
+def chunks(rows: int, values_per_row: int, budget: int = CHUNK_VALUES) -> list[slice]:
+    size = max(1, budget // max(1, values_per_row))
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]

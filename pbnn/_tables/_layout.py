@@ -1,0 +1,230 @@
+"""From a file's bytes to a header and rows of text."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from pbnn._errors import InputError, counted, warn
+from pbnn._tables._cells import is_value
+from pbnn._tables._names import tidy
+
+Line = tuple[int, list[str]]  # the line's number and its cells
+
+_SAMPLE_LINES = 200
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+@dataclass
+class Grid:
+    names: list[str]
+    columns: list[tuple[str, ...]]
+    line_numbers: list[int]
+
+
+def decode(content: bytes) -> str:
+    marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)]
+    head = content[:2000]
+    if not marked and head.count(0) > len(head) / 4:
+        marked = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+        except UnicodeDecodeError:
+            continue
+        if not re.search("[\x00-\x08]", text):
+            return text
+    raise InputError("this is not a text table, an xlsx workbook or a Parquet file.")
+
+
+def split_lines(text: str) -> tuple[list[Line], str]:
+    """The non-empty lines, and the delimiter that gives the most of them one width."""
+    if declared := re.match(r'"?sep=(.)"?(?:\r\n|\r|\n)', text, re.IGNORECASE):  # Excel's hint
+        return _split("\n" + text[declared.end() :], declared[1]), declared[1]
+    sample = "".join(islice(io.StringIO(text, newline=None), _SAMPLE_LINES))
+    # The first of equals wins: a comma that also fits may be a decimal mark.
+    scores = {delimiter: _regularity(sample, delimiter) for delimiter in "\t;|, "}
+    scores[" "] = scores[" "] / 2 if scores[" "] > 0.8 and _has_values(sample) else 0
+    delimiter = max(scores, key=scores.__getitem__)
+    if scores[delimiter] == 0:
+        delimiter = "\t"  # one column
+    return _split(text, delimiter), delimiter
+
+
+def _has_values(sample: str) -> bool:
+    """Spaces also separate the words of one column's labels and the parts of its times."""
+    lines = [line.strip() for line in sample.splitlines() if line.strip()]
+    return not is_value(lines[-1]) and any(is_value(cell) for cell in lines[-1].split())
+
+
+def _regularity(sample: str, delimiter: str) -> float:
+    lines = _split(sample, delimiter, strict=False)
+    if not lines:
+        return 0
+    widths = [len(cells) for _, cells in lines]
+    width, count = Counter(reversed(widths)).most_common(1)[0]
+    start = next(index for index, found in enumerate(widths) if found >= max(2, width - 1) or found == width)
+    is_one_column = start > 0 and all(is_value(delimiter.join(cells)) for _, cells in lines[start:])
+    if width == 1 or (is_one_column and delimiter == ","):
+        return 0
+    # A delimiter that misses the header is likelier to be part of the values.
+    return count / len(lines) - (0.01 if start else 0)
+
+
+def _split(text: str, delimiter: str, strict: bool = True) -> list[Line]:
+    source = io.StringIO(text, newline=None)
+    if delimiter == " ":
+        lines = [(number, _words(line)) for number, line in enumerate(source, 1)]
+        return [line for line in lines if line[1]]
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
+    lines, start = [], 1
+    try:
+        for cells in reader:
+            # A lone quoted empty cell is how a one-column file writes a gap.
+            if cells == [""] or any(cell.strip() for cell in cells):
+                lines.append((start, cells))
+            # A stray quote swallows whole rows, with their separators, into one cell.
+            if strict and reader.line_num > start and _holds_rows(cells, lines, delimiter):
+                raise InputError(f"line {start} opens a quotation that runs over other rows.")
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"line {start} cannot be read: {error}. Is a quote unclosed?") from None
+    return lines
+
+
+def _holds_rows(cells: list[str], lines: list[Line], delimiter: str) -> bool:
+    separators = max((len(above) for _, above in lines[-2:-1]), default=0) - 1
+    inner_lines = [line for cell in cells for line in cell.split("\n")[1:]]
+    return separators > 1 and any(line.count(delimiter) == separators for line in inner_lines)
+
+
+def _words(line: str) -> list[str]:
+    if '"' not in line:
+        return line.split()
+    return [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
+
+
+def arrange(lines: list[Line], header: bool | None, number_duplicates: bool) -> Grid:
+    """Find the header below any title, and drop empty and index columns."""
+    if not lines:
+        raise InputError("the file is empty.")
+    lines = lines[_table_start(lines) :]
+    if header is None:
+        header = _has_header(lines)
+        if not header:
+            warn(
+                f"Line {lines[0][0]} holds values, not names, so the columns are called column_1, "
+                "column_2, ... Give --header or --no-header (read_table: header=) to settle it."
+            )
+    body = lines[1:] if header else lines
+    if not body:
+        raise InputError("there are no rows below the header.")
+    names = [tidy(cell) for cell in lines[0][1]] if header else [""] * len(lines[0][1])
+    if header and _has_row_names(names, body):
+        names.insert(0, "")
+    columns = _columns(body, names)
+    kept = [
+        (name or f"column_{position + 1}", column)
+        for position, (name, column) in enumerate(zip(names, columns, strict=True))
+        if not _is_padding(name, column, header and position == 0)
+    ]
+    names = distinct_names([name for name, _ in kept], number_duplicates)
+    return Grid(names, [column for _, column in kept], [number for number, _ in body])
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _table_start(lines: list[Line]) -> int:
+    """The header is the last line of words that is about as full as the rows below it."""
+    sample = [cells for _, cells in lines[:_SAMPLE_LINES]]
+    width = Counter(map(_filled, reversed(sample))).most_common(1)[0][0]
+    for index, cells in enumerate(sample[:-1]):
+        below = sample[index + 1]
+        is_comment = cells[0].startswith("#") and len(cells) != len(sample[-1])
+        is_sparse = _filled(cells) < max(min(2, width), width - 1)
+        # One cell above words is a title; above values it names the column beside an index.
+        names_one = width == 2 and _filled(cells[:1]) == 0 and _count_values(below) > 0
+        is_caption = (
+            _filled(cells) < _filled(below)
+            and _count_values(below) == 0
+            and _count_values(sample[-1]) > 0
+        )
+        if names_one or not (is_comment or is_sparse or is_caption):
+            return index
+    return len(sample) - 1
+
+
+def _count_values(cells: list[str]) -> int:
+    return sum(is_value(tidy(cell)) for cell in cells)
+
+
+def _has_header(lines: list[Line]) -> bool:
+    first = [tidy(cell) for cell in lines[0][1]]
+    if len(first) > 2 and [cell for cell in first if cell] == [*map(str, range(_filled(first)))]:
+        return True  # the names that pandas gives an array's columns
+    below = [cells for _, cells in lines[1:20]]
+    over_values = [
+        is_value(cell)
+        for index, cell in enumerate(first)
+        if cell and any(is_value(tidy(cells[index])) for cells in below if index < len(cells))
+    ]
+    return not (over_values and all(over_values))
+
+
+def _has_row_names(names: list[str], body: list[Line]) -> bool:
+    """R leaves the column of row names out of the header."""
+    is_wider = all(len(cells) == len(names) + 1 for _, cells in body)
+    counts_rows = all(cells[0].strip() == str(row) for row, (_, cells) in enumerate(body, 1))
+    return is_wider and counts_rows and any(cells[-1].strip() for _, cells in body)
+
+
+def _columns(body: list[Line], names: list[str]) -> list[tuple[str, ...]]:
+    width = len(names)
+    needed = max((index + 1 for index, name in enumerate(names) if name), default=_filled(body[0][1]))
+    for number, cells in body:
+        if len(cells) != width:
+            if len(cells) < needed or _filled(cells[width:]):
+                raise InputError(
+                    f"line {number} has {counted(len(cells), 'cell')}, but the table has "
+                    f"{counted(needed, 'column')}. Look for a stray or missing separator, or "
+                    "a note below the table."
+                )
+            cells[:] = (cells + [""] * width)[:width]
+    return list(zip(*(cells for _, cells in body), strict=True))
+
+
+def _is_padding(name: str, column: tuple[str, ...], may_be_index: bool) -> bool:
+    if name and not re.fullmatch(r"Unnamed: \d+", name):
+        return False
+    if not any(cell.strip() for cell in column):
+        return True
+    cells = {cell.strip() for cell in column}
+    return may_be_index and (len(cells) == len(column) or all(map(str.isdigit, cells)))
+
+
+def distinct_names(names: list[str], number_duplicates: bool) -> list[str]:
+    taken, result = set(names), []
+    seen: dict[str, int] = {}
+    for position, name in enumerate(names, 1):
+        if name in seen:
+            if not number_duplicates:
+                raise InputError(
+                    f"columns {seen[name]} and {position} are both called {name!r}. Rename one, "
+                    "or give --number-duplicates (read_table: number_duplicates=True)."
+                )
+            name = next(new for n in range(2, len(names) + 2) if (new := f"{name}_{n}") not in taken)
+            taken.add(name)
+        seen[name] = position
+        result.append(name)
+    return result

@@ -1,0 +1,32 @@
+"""Independent jobs (chains, modes, folds), run wherever joblib is configured to run them."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import joblib
+import numpy as np
+from joblib.parallel import get_active_backend
+
+from pbnn._progress import Monitor
+
+Output = TypeVar("Output")
+
+
+def spawn_seeds(seed: int, count: int) -> list[int]:
+    children = np.random.SeedSequence(seed).spawn(count)
+    return [int(child.generate_state(1, np.uint64)[0] >> np.uint64(1)) for child in children]
+
+
+def run_jobs(jobs: Sequence[Callable[[], Output]], monitor: Monitor, threads: bool) -> list[Output]:
+    """Use the backend of `joblib.parallel_config`; without one, threads if the jobs gain by them."""
+    backend, configured_jobs = get_active_backend(prefer="threads")
+    is_local = getattr(backend, "uses_threads", False) and getattr(backend, "supports_sharedmem", 0)
+    if is_local and not (threads and len(jobs) > 1):
+        return [job() for job in jobs]
+    workers = configured_jobs or (min(len(jobs), joblib.cpu_count()) if is_local else -1)
+    parallel = joblib.Parallel(n_jobs=workers, prefer="threads", batch_size=1)
+    try:
+        return list(parallel(joblib.delayed(job)() for job in jobs))
+    except BaseException:
+        monitor.stop_flag[0] = 1  # threads cannot be killed, only asked
+        raise

@@ -1,0 +1,120 @@
+"""The search for a mode under fixed scales.
+
+A round takes one Levenberg-Marquardt step, then L-BFGS steps that use the same damped curvature
+as their first guess. Gradients are far cheaper than curvature, and they supply what Gauss-Newton
+leaves out of the Hessian.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pbnn._posterior._covariance import Covariance
+from pbnn._progress import Monitor
+from pbnn.inference._laplace._curvature import Curvature, gauss_newton
+from pbnn.models._program import Program
+
+Objective = Callable[[Tensor], tuple[float, Tensor]]
+
+STEPS = 20
+_SUFFICIENT_DECREASE = 1e-4
+
+
+class ModeSearch:
+    def __init__(self, program: Program, structure: str, monitor: Monitor) -> None:
+        self.program, self.structure, self.monitor = program, structure, monitor
+        self.damping = 10.0  # in units of the prior's precision
+        # While searching, a spread of rows gives the curvature well enough.
+        enough = max(8_000, 6 * program.network.size) // program.family.width
+        stride = max(1, len(program) // max(enough, 2_000))
+        order = torch.randperm(len(program), generator=torch.Generator().manual_seed(0), device="cpu")
+        self.sample = program if stride == 1 else program.subset(order[::stride])
+
+    def curvature(self, weights: Tensor, beta: Tensor) -> Curvature:
+        found = gauss_newton(self.sample, weights, beta, self.structure)
+        return found if self.sample is self.program else found.scaled(len(self.program) / len(self.sample))
+
+    def objective(self, alpha: Tensor, beta: Tensor) -> Objective:
+        precision = self.program.prior.per_weight(alpha)
+        parts = [self.program.subset(rows) for rows in self.program.chunks()]
+
+        def evaluate(weights: Tensor) -> tuple[float, Tensor]:
+            gradient = precision * weights
+            value = 0.5 * float(gradient @ weights)
+            for part in parts:
+                self.monitor.check()
+                log_likelihood, slope = part.log_likelihood_and_gradient(weights, beta)
+                value, gradient = value - log_likelihood, gradient - slope
+            return value if math.isfinite(value) else math.inf, gradient
+
+        return evaluate
+
+    def improve(
+        self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, steps: int = STEPS
+    ) -> tuple[Tensor, float]:
+        """One round. Returns the new weights and how far the objective fell."""
+        evaluate, precision = self.objective(alpha, beta), self.program.prior.per_weight(alpha)
+        before, gradient = evaluate(weights)
+        for _ in range(12):
+            guess = curvature.covariance(precision * (1 + self.damping))
+            step = -guess.solve(gradient)
+            promised = -0.5 * float(gradient @ step)
+            value, new_gradient = evaluate(weights + step)
+            if before - value > 0.25 * promised or promised < 1e-10:
+                self.damping /= 5 if before - value > 0.5 * promised else 1.5
+                break
+            self.damping = 5 * self.damping + 0.1
+        else:
+            self.damping = 10.0  # a kink in the objective, which no damping smooths
+            return weights, 0.0
+        history = [(step, new_gradient - gradient)]
+        weights, value = _lbfgs(evaluate, guess, weights + step, value, new_gradient, history, steps)
+        return weights, before - value
+
+    def converge(self, weights: Tensor, alpha: Tensor, beta: Tensor, rounds: int) -> Tensor:
+        for _ in range(rounds):
+            curvature = self.curvature(weights, beta)
+            weights, fall = self.improve(weights, alpha, beta, curvature, 2 * STEPS)
+            self.monitor.advance()
+            if fall < 1e-6:
+                break
+        return weights
+
+
+def _lbfgs(
+    evaluate: Objective,
+    guess: Covariance,
+    weights: Tensor,
+    value: float,
+    gradient: Tensor,
+    pairs: list[tuple[Tensor, Tensor]],
+    steps: int,
+) -> tuple[Tensor, float]:
+    """Written out because neither torch's nor SciPy's takes a first guess at the curvature."""
+    history: list[tuple[Tensor, Tensor, float]] = []
+    step, change = pairs[0]
+    for _ in range(steps):
+        if (bend := float(step @ change)) > 1e-14:
+            history.append((step, change, 1 / bend))
+        direction, shares = -gradient, []
+        for step, change, inverse in reversed(history):
+            shares.append(inverse * float(step @ direction))
+            direction = direction.sub(change, alpha=shares[-1])
+        direction = guess.solve(direction)
+        for (step, change, inverse), share in zip(history, reversed(shares), strict=True):
+            direction = direction.add(step, alpha=share - inverse * float(change @ direction))
+        slope, length = float(gradient @ direction), 1.0
+        if not slope < -1e-12:
+            break
+        for _ in range(8):
+            new_value, new_gradient = evaluate(weights + length * direction)
+            if new_value <= value + _SUFFICIENT_DECREASE * length * slope:
+                break
+            length *= max(0.1, min(0.5, -slope * length / 2 / (new_value - value - slope * length)))
+        else:
+            break
+        step, change = length * direction, new_gradient - gradient
+        weights, value, gradient = weights + step, new_value, new_gradient
+    return weights, value

@@ -1,0 +1,116 @@
+"""Hamiltonian Monte Carlo (Neal 1996) and the No-U-Turn sampler (Hoffman and Gelman 2014)."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from pbnn import _checks
+from pbnn._errors import InputError
+from pbnn._posterior._draws import Draws
+from pbnn._posterior._result import Result
+from pbnn._progress import Monitor
+from pbnn.inference._jobs import run_jobs, spawn_seeds
+from pbnn.inference._mcmc import _pyro_engine
+from pbnn.inference._mcmc._plan import Plan
+from pbnn.inference._method import Method
+from pbnn.models._mlp import Perceptron
+from pbnn.models._program import CPU, Program
+
+
+class _Sampler(Method):
+    draws: int
+    warmup: int
+    chains: int
+    target_accept: float
+    engine: str
+
+    def __post_init__(self) -> None:
+        self._check("draws", _checks.whole)
+        self._check("warmup", _checks.whole, 0)
+        self._check("chains", _checks.whole)
+        self._check("target_accept", _checks.between, 0.0, 1.0)
+        self._check("engine", _checks.one_of, ("auto", "compiled", "pyro"))
+
+    @abstractmethod
+    def _plan(self) -> Plan: ...
+
+    def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
+        _checks.storable(
+            f"{self.chains} chains of {self.draws:,} draws of {program.network.size:,} weights",
+            self.chains * self.draws * program.network.size,
+            "Take fewer draws, or use Laplace or Dropout, which suit large networks.",
+        )
+        can_compile = isinstance(program.network, Perceptron) and program.device == CPU
+        if self.engine == "compiled" and not can_compile:
+            raise InputError('engine="compiled" runs an MLP on the CPU. Use engine="pyro".')
+        is_compiled, run_chain = can_compile and self.engine != "pyro", _pyro_engine.run_chain
+        if is_compiled:
+            from pbnn.inference._mcmc import _compiled  # Numba is slow to import
+
+            _compiled.prepare(program, monitor)
+            run_chain = _compiled.run_chain
+
+        monitor.begin(type(self).__name__, self.chains * (self.warmup + self.draws))
+        jobs = [
+            partial(run_chain, program, self._plan(), index, chain_seed, monitor)
+            for index, chain_seed in enumerate(spawn_seeds(seed, self.chains))
+        ]
+        chains = run_jobs(jobs, monitor, threads=is_compiled)
+        weights, alpha, beta = (
+            torch.from_numpy(np.stack([getattr(chain, name) for chain in chains])).to(program.device)
+            for name in ("weights", "alpha", "beta")
+        )
+        stats = {name: np.stack([chain.stats[name] for chain in chains]) for name in chains[0].stats}
+        return Result(Draws(program, weights, alpha, beta), stats=stats)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class NUTS(_Sampler):
+    """The No-U-Turn sampler, which chooses the length of each trajectory.
+
+    Args:
+        draws: kept from each chain.
+        warmup: iterations before those, which adapt the step size and are discarded.
+        chains: independent chains, each from its own starting weights.
+        max_depth: a trajectory has fewer than 2^max_depth leapfrog steps.
+        target_accept: the mean acceptance probability that warm-up aims for.
+        engine: "compiled" (an `MLP` on the CPU), "pyro", or "auto" for the first that applies.
+    """
+
+    _name = "nuts"
+    draws: int = 500
+    warmup: int = 300
+    chains: int = 4
+    max_depth: int = 8
+    target_accept: float = 0.85
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("max_depth", _checks.whole, 1, 15)
+
+    def _plan(self) -> Plan:
+        return Plan(self.draws, self.warmup, self.target_accept, max_depth=self.max_depth)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class HMC(_Sampler):
+    """Hamiltonian Monte Carlo with `steps` leapfrog steps a trajectory; otherwise as `NUTS`."""
+
+    _name = "hmc"
+    draws: int = 500
+    warmup: int = 300
+    chains: int = 4
+    steps: int = 200
+    target_accept: float = 0.8
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("steps", _checks.whole)
+
+    def _plan(self) -> Plan:
+        return Plan(self.draws, self.warmup, self.target_accept, steps=self.steps)

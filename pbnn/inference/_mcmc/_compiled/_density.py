@@ -1,0 +1,188 @@
+"""The negative log density of the weights given the scales, and its gradient.
+
+Here the weights are laid out layer by layer as [weight | bias], a bias being the weight of an
+input that is always one. `weight_order` maps that layout to the Pyro program's.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pbnn.inference._mcmc._compiled._derivatives import DERIVATIVES, misfit
+from pbnn.inference._mcmc._compiled._jit import compiled, reordered
+from pbnn.inference._mcmc._compiled._layers import (
+    ACTIVATIONS,
+    BLOCK,
+    SPARE_UNITS,
+    accumulate,
+    activate,
+    apply_slopes,
+    multiply,
+    padded_inputs,
+)
+from pbnn.inference._mcmc._compiled._simd import LANES, WIDE, filled_like, load, store, total
+from pbnn.models._mlp import Perceptron
+from pbnn.models._program import Program
+
+# The columns of `Density.layers`. INPUTS counts the constant one.
+INPUTS, OUTPUTS, WEIGHTS_AT, UNITS_AT, SUMS_AT, STRIDE = range(6)
+
+
+class Density(NamedTuple):
+    """The data in blocks of rows, and one chain's scratch space."""
+
+    activation: int
+    derivative: int
+    rows: int
+    layers: np.ndarray
+    x: np.ndarray  # (blocks, units × BLOCK), as are the next three
+    y: np.ndarray
+    present: np.ndarray
+    f: np.ndarray  # the outputs at the weights last evaluated
+    constants: np.ndarray
+    beta: np.ndarray  # one an output
+    precision: np.ndarray  # one a weight
+    weights: np.ndarray
+    units: np.ndarray  # values, slopes and errors of every layer's units
+    sums: np.ndarray
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32, starting on a cache line so that no vector straddles two."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + size].reshape(shape)
+
+
+def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
+    blocks = aligned_zeros(-(-len(table) // BLOCK), table.shape[1] + spare, BLOCK)
+    for index, block in enumerate(blocks):
+        rows = table[index * BLOCK : (index + 1) * BLOCK]
+        block[: table.shape[1], : len(rows)] = rows.T
+    return blocks.reshape(len(blocks), -1)
+
+
+def weight_order(program: Program) -> np.ndarray:
+    return torch.cat([layer.index.flatten() for layer in program.network.layers]).numpy()
+
+
+def build_density(program: Program) -> Density:
+    network, family = program.network, program.family
+    assert isinstance(network, Perceptron)
+    layers, weights_at, units_at, sums_at = [], 0, 0, 0
+    for fan_in, outputs in pairwise(network.widths):
+        stride = padded_inputs(fan_in + 1, outputs)
+        layers.append((fan_in + 1, outputs, weights_at, units_at, sums_at, stride))
+        weights_at += outputs * (fan_in + 1)
+        units_at += (outputs + 1) * BLOCK
+        sums_at += (outputs + SPARE_UNITS) * stride * LANES
+    units = aligned_zeros(3, units_at + SPARE_UNITS * BLOCK)
+    for layer in layers:
+        units[0, layer[UNITS_AT] + layer[OUTPUTS] * BLOCK :][:BLOCK] = 1.0
+
+    ones = np.ones((len(program), 1))
+    y = program.y.numpy().reshape(len(program), -1)
+    y = y == np.arange(family.width) if family.coupled else y
+    return Density(
+        activation=ACTIVATIONS.index(network.activation),
+        derivative=DERIVATIVES.index(family.derivative),
+        rows=len(program),
+        layers=np.array(layers, dtype=np.int64),
+        x=blocked(np.hstack([program.x.numpy(), ones], dtype=np.float32), SPARE_UNITS),
+        y=blocked(y),
+        present=blocked(ones),
+        f=blocked(np.zeros((len(program), family.width))),
+        constants=np.array(family.constants(), dtype=float),
+        beta=np.ones(family.width),
+        precision=np.ones(network.size),
+        weights=aligned_zeros(network.size),
+        units=units,
+        sums=aligned_zeros(sums_at),
+    )
+
+
+@reordered
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    result = 0.0
+    for index in range(len(left)):
+        result += left[index] * right[index]
+    return result
+
+
+@compiled
+def block_rows(density: Density, block: int) -> int:
+    return min(BLOCK, (density.rows - block * BLOCK + WIDE - 1) // WIDE * WIDE)
+
+
+@compiled
+def energy(density: Density, position: np.ndarray, gradient: np.ndarray) -> float:
+    """Fills `gradient`. The network runs in float32; everything is summed in float64."""
+    for index in range(len(position)):
+        density.weights[index] = position[index]
+        gradient[index] = density.precision[index] * position[index]
+    cost = 0.5 * dot(gradient, position)
+    blocks = len(density.x)
+    for block in range(blocks):
+        cost += _block(density, block)
+        if block % 128 == 127 or block == blocks - 1:  # before float32 sums grow coarse
+            _flush(density, gradient)
+    return cost
+
+
+@compiled
+def _block(density: Density, block: int) -> float:
+    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
+    values, slopes, errors = density.units[0], density.units[1], density.units[2]
+    last, one = len(layers) - 1, np.int64(1)
+
+    source = density.x[block]
+    for index in range(last + 1):
+        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        weights = density.weights[layers[index, WEIGHTS_AT] :]
+        target = density.f[block] if index == last else values[at:]
+        multiply(weights, inputs, one, source, inputs, target, outputs, rows)
+        if index < last:
+            activate(kind, target, slopes[at:], outputs, rows)
+        source = target
+
+    cost = misfit(
+        density.derivative,
+        density.f[block],
+        density.y[block],
+        density.present[block],
+        density.beta,
+        density.constants,
+        errors[layers[last, UNITS_AT] :],
+        layers[last, OUTPUTS],
+        rows,
+    )
+
+    for index in range(last, -1, -1):
+        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        below = layers[index - 1, UNITS_AT]
+        source = values[below:] if index else density.x[block]
+        sums = density.sums[layers[index, SUMS_AT] :]
+        accumulate(sums, layers[index, STRIDE], errors[at:], outputs, source, rows)
+        if index:
+            weights = density.weights[layers[index, WEIGHTS_AT] :]
+            multiply(weights, one, inputs, errors[at:], outputs, errors[below:], inputs - 1, rows)
+            apply_slopes(kind, errors[below:], source, slopes[below:], inputs - 1, rows)
+    return cost
+
+
+@compiled
+def _flush(density: Density, gradient: np.ndarray) -> None:
+    """Move the lane-wise sums into the gradient, and clear them."""
+    layers, sums = density.layers, density.sums
+    for index in range(len(layers)):
+        inputs = layers[index, INPUTS]
+        for o in range(layers[index, OUTPUTS]):
+            line = layers[index, SUMS_AT] + o * layers[index, STRIDE] * LANES
+            row = gradient[layers[index, WEIGHTS_AT] + o * inputs :]
+            for i in range(inputs):
+                row[i] += total(load(sums, line + i * LANES))
+    for at in range(0, len(sums), LANES):
+        store(sums, at, filled_like(load(sums, at), 0.0))

@@ -1,0 +1,169 @@
+"""The network's arithmetic on one block of rows.
+
+A block is stored unit by unit: unit j's values for the block's rows begin at `j * BLOCK`. Only
+the first `rows` of them, a multiple of `WIDE`, are computed.
+"""
+
+import numpy as np
+
+from pbnn.inference._mcmc._compiled._functions import erf, exp, tanh
+from pbnn.inference._mcmc._compiled._jit import compiled
+from pbnn.inference._mcmc._compiled._simd import (
+    LANES,
+    WIDE,
+    at_least,
+    element,
+    filled_like,
+    fma,
+    load,
+    load_pair,
+    load_wide,
+    store,
+    where_positive,
+)
+
+BLOCK = 96
+SPARE_UNITS = 4  # tiles may read this many units past the end of a buffer, and discard them
+
+ACTIVATIONS = ("tanh", "erf", "sigmoid", "relu")
+TANH, ERF, SIGMOID, RELU = range(4)
+
+
+@compiled
+def multiply(
+    weights: np.ndarray,
+    out_step: int,
+    in_step: int,
+    source: np.ndarray,
+    inputs: int,
+    target: np.ndarray,
+    outputs: int,
+    rows: int,
+) -> None:
+    """target[o] = Σᵢ weights[o * out_step + i * in_step] source[i], five outputs at a time."""
+    tiled = outputs - outputs % 5 if inputs > 2 else 0
+    for o in range(0, tiled, 5):
+        for row in range(0, rows, 2 * LANES):
+            a = b = c = d = e = filled_like(load_pair(source, row), 0.0)
+            for i in range(inputs):
+                x = load_pair(source, i * BLOCK + row)
+                at = o * out_step + i * in_step
+                a = fma(element(weights, at), x, a)
+                b = fma(element(weights, at + out_step), x, b)
+                c = fma(element(weights, at + 2 * out_step), x, c)
+                d = fma(element(weights, at + 3 * out_step), x, d)
+                e = fma(element(weights, at + 4 * out_step), x, e)
+            at = o * BLOCK + row
+            store(target, at, a)
+            store(target, at + BLOCK, b)
+            store(target, at + 2 * BLOCK, c)
+            store(target, at + 3 * BLOCK, d)
+            store(target, at + 4 * BLOCK, e)
+    for o in range(tiled, outputs):
+        for row in range(0, rows, WIDE):
+            sums = element(weights, o * out_step) * load_wide(source, row)
+            for i in range(1, inputs):
+                weight = element(weights, o * out_step + i * in_step)
+                sums = fma(weight, load_wide(source, i * BLOCK + row), sums)
+            store(target, o * BLOCK + row, sums)
+
+
+@compiled
+def activate(kind: int, values: np.ndarray, slopes: np.ndarray, units: int, rows: int) -> None:
+    """In place. Only erf needs `slopes`: the others' follow from their values."""
+    for start in range(0, units * BLOCK, BLOCK):
+        if kind == TANH:
+            for at in range(start, start + rows, WIDE):
+                store(values, at, tanh(load_wide(values, at)))
+        elif kind == RELU:
+            for at in range(start, start + rows, WIDE):
+                store(values, at, at_least(0.0, load_wide(values, at)))
+        elif kind == SIGMOID:
+            for at in range(start, start + rows, WIDE):
+                store(values, at, fma(tanh(load_wide(values, at) * 0.5), 0.5, 0.5))
+        else:
+            for at in range(start, start + rows, WIDE):
+                z = load_wide(values, at)
+                store(values, at, erf(z))
+                store(slopes, at, exp(0.0 - z * z) * 1.1283791670955126)
+
+
+@compiled
+def apply_slopes(
+    kind: int, errors: np.ndarray, values: np.ndarray, slopes: np.ndarray, units: int, rows: int
+) -> None:
+    for start in range(0, units * BLOCK, BLOCK):
+        for at in range(start, start + rows, WIDE):
+            error, h = load_wide(errors, at), load_wide(values, at)
+            if kind == TANH:
+                store(errors, at, error * fma(h * -1.0, h, 1.0))
+            elif kind == RELU:
+                store(errors, at, where_positive(h, error, 0.0))
+            elif kind == SIGMOID:
+                store(errors, at, error * h * (1.0 - h))
+            else:
+                store(errors, at, error * load_wide(slopes, at))
+
+
+def padded_inputs(inputs: int, outputs: int) -> int:
+    """The length of a row of `accumulate`'s sums, in whole tiles."""
+    tile = 3 if outputs > 2 else 4
+    return -(-inputs // tile) * tile
+
+
+@compiled
+def accumulate(
+    sums: np.ndarray,
+    stride: int,
+    errors: np.ndarray,
+    outputs: int,
+    source: np.ndarray,
+    rows: int,
+) -> None:
+    """sums[o, i] += errors[o] source[i], lane by lane; the lanes are added once, at the end."""
+    line = stride * LANES
+    if outputs <= 2:
+        for o in range(outputs):
+            for i in range(0, stride, 4):
+                at = o * line + i * LANES
+                a, b = load(sums, at), load(sums, at + LANES)
+                c, d = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
+                for row in range(0, rows, LANES):
+                    error, x = load(errors, o * BLOCK + row), i * BLOCK + row
+                    a = fma(error, load(source, x), a)
+                    b = fma(error, load(source, x + BLOCK), b)
+                    c = fma(error, load(source, x + 2 * BLOCK), c)
+                    d = fma(error, load(source, x + 3 * BLOCK), d)
+                store(sums, at, a)
+                store(sums, at + LANES, b)
+                store(sums, at + 2 * LANES, c)
+                store(sums, at + 3 * LANES, d)
+        return
+    for o in range(0, outputs, 4):
+        for i in range(0, stride, 3):
+            a = o * line + i * LANES
+            b, c, d = a + line, a + 2 * line, a + 3 * line
+            a0, a1, a2 = load(sums, a), load(sums, a + LANES), load(sums, a + 2 * LANES)
+            b0, b1, b2 = load(sums, b), load(sums, b + LANES), load(sums, b + 2 * LANES)
+            c0, c1, c2 = load(sums, c), load(sums, c + LANES), load(sums, c + 2 * LANES)
+            d0, d1, d2 = load(sums, d), load(sums, d + LANES), load(sums, d + 2 * LANES)
+            for row in range(0, rows, LANES):
+                x, e = i * BLOCK + row, o * BLOCK + row
+                x0, x1, x2 = load(source, x), load(source, x + BLOCK), load(source, x + 2 * BLOCK)
+                error = load(errors, e)
+                a0, a1, a2 = fma(error, x0, a0), fma(error, x1, a1), fma(error, x2, a2)
+                error = load(errors, e + BLOCK)
+                b0, b1, b2 = fma(error, x0, b0), fma(error, x1, b1), fma(error, x2, b2)
+                error = load(errors, e + 2 * BLOCK)
+                c0, c1, c2 = fma(error, x0, c0), fma(error, x1, c1), fma(error, x2, c2)
+                error = load(errors, e + 3 * BLOCK)
+                d0, d1, d2 = fma(error, x0, d0), fma(error, x1, d1), fma(error, x2, d2)
+            for at, first, second, third in (
+                (a, a0, a1, a2),
+                (b, b0, b1, b2),
+                (c, c0, c1, c2),
+                (d, d0, d1, d2),
+            ):
+                store(sums, at, first)
+                store(sums, at + LANES, second)
+                store(sums, at + 2 * LANES, third)

@@ -1,0 +1,137 @@
+"""Stochastic variational inference with any Pyro guide."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from pyro import poutine
+from pyro.infer import autoguide
+from pyro.infer.autoguide.initialization import InitMessenger
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._errors import InputError
+from pbnn._posterior._draws import Draws
+from pbnn._posterior._guides import ScopedGuide
+from pbnn._posterior._result import Result
+from pbnn._progress import Monitor
+from pbnn.inference._descent import Descent, check_finite, diagnose_losses, run_svi
+from pbnn.inference._dropout import _objective
+from pbnn.inference._method import Method
+from pbnn.models._program import Program, isolated_pyro
+
+NAMED_GUIDES = (
+    "AutoNormal",
+    "AutoDiagonalNormal",
+    "AutoLowRankMultivariateNormal",
+    "AutoMultivariateNormal",
+    "AutoDelta",
+)
+_INITIAL_SPREAD = 0.01
+
+
+@dataclass(frozen=True, repr=False)
+class SVI(Method):
+    """Fit a Pyro guide to the weights and the learnt scales.
+
+    The guide starts at a quick point estimate, since from Pyro's default of zero weights it
+    settles on a constant.
+
+    Args:
+        guide: an autoguide class, or any function from a Pyro model to a guide.
+        steps: of Adam on the ELBO.
+        batch_size: rows a step; "auto" grows with the table, from 64 to 512.
+        lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
+        draws: taken from the guide to predict with.
+    """
+
+    _name = "svi"
+    guide: Callable[..., Any] = autoguide.AutoNormal
+    _: KW_ONLY
+    steps: int = 3_000
+    batch_size: int | Literal["auto"] = "auto"
+    lr: float = 0.01
+    draws: int = 1_000
+
+    def __post_init__(self) -> None:
+        if not callable(self.guide) or isinstance(self.guide, autoguide.AutoGuide):
+            raise InputError(
+                "guide must be an autoguide class, or a function from a model to a guide, "
+                f"not {self.guide!r}."
+            )
+        Descent.check(self)
+        self._check("draws", _checks.whole)
+
+    def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
+        size = program.network.size
+        _checks.storable(f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws.")
+        if self.guide is autoguide.AutoMultivariateNormal:
+            # The factor, its gradient, Adam's two moments and the copies made at each step.
+            _checks.storable("Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal.")
+        descent = Descent(self.steps, self.batch_size, self.lr)
+        warm_up = Descent(max(1, self.steps // 2), self.batch_size, self.lr)
+        monitor.begin("SVI", warm_up.steps + self.steps)
+        start = _point_estimate(program, warm_up, seed, monitor)
+        model = partial(program.pyro_model, batch_size=descent.rows(len(program)))
+        with isolated_pyro(seed, program.device) as store:
+            # Set from inside, the start reaches a guide whatever function builds it.
+            started = InitMessenger(autoguide.init_to_value(values=start))(model)
+            guide = self.guide(started, **self._spread())
+            _check_covers(guide, start)
+            losses = run_svi(model, guide, descent, monitor) / len(program)
+            check_finite(losses, losses)
+            with torch.no_grad():
+                draws = [program.from_sites(_draw(guide, start)) for _ in range(self.draws)]
+        weights, alpha, beta = (torch.stack(part).double()[None] for part in zip(*draws, strict=True))
+        check_finite(losses, weights)
+        return Result(
+            Draws(program, weights, alpha, beta, origin="guide"),
+            diagnostics=diagnose_losses(losses, {}),
+            guide=ScopedGuide(guide, store),
+        )
+
+    def _spread(self) -> dict[str, float]:
+        """Pyro's initial scale of 0.1 would blur the point estimate away."""
+        is_class = isinstance(self.guide, type)
+        takes_it = is_class and "init_scale" in inspect.signature(self.guide).parameters
+        return {"init_scale": _INITIAL_SPREAD} if takes_it else {}
+
+    def _guide_name(self) -> str:
+        return getattr(self.guide, "__name__", type(self.guide).__name__)
+
+    def _to_dict(self) -> dict[str, Any]:
+        return super()._to_dict() | {"guide": self._guide_name()}
+
+    @classmethod
+    def _parse(cls, key: str, value: Any) -> Any:
+        return getattr(autoguide, _checks.one_of(key, value, NAMED_GUIDES)) if key == "guide" else value
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(repr(self.guide), self._guide_name())
+
+
+def _point_estimate(
+    program: Program, descent: Descent, seed: int, monitor: Monitor
+) -> dict[str, Tensor]:
+    (trained,) = _objective.train(program, [0.0], descent, seed, monitor)
+    check_finite(trained.losses, trained.weights)
+    prior, weights = program.prior, trained.weights
+    sizes, squares = prior.summed(torch.ones_like(weights)), prior.summed(prior.multiplier * weights**2)
+    return program.site_values(weights, prior.precisions.reestimated(sizes, squares), trained.beta)
+
+
+def _draw(guide: Callable[[], Any], sites: dict[str, Tensor]) -> dict[str, Tensor]:
+    nodes = poutine.trace(guide).get_trace().nodes
+    return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
+
+
+def _check_covers(guide: Callable[[], Any], sites: dict[str, Tensor]) -> None:
+    drawn = _draw(guide, sites)
+    for name, value in sites.items():
+        if name not in drawn or drawn[name].shape != value.shape:
+            raise InputError(
+                f"The guide must sample the site {name!r}, with shape {tuple(value.shape)}."
+            )

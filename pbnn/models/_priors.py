@@ -1,0 +1,99 @@
+"""Gaussian weight priors, and scales that are either fixed or learnt."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from pbnn import _checks
+from pbnn._errors import InputError
+from pbnn._settings import Settings, located
+
+
+def fixed_scale(name: str, value: Any) -> float:
+    _checks.between(name, value, 0.0)
+    return _checks.between(name, value, 1e-100, 1e100)
+
+
+@dataclass(frozen=True, repr=False)
+class Learned(Settings):
+    """A scale that is learnt from the data: precision ~ Gamma(shape, rate=shape × scale²).
+
+    `scale` acts as a soft floor and a small `shape` makes the prior vague. Whichever is left
+    out takes the default of its role: 0.3 and 0.5 for weights and biases, 0.003 and 0.1 for noise.
+    """
+
+    scale: float | None = None
+    _: KW_ONLY
+    shape: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None:
+            self._check("scale", fixed_scale)
+        if self.shape is not None:
+            self._check("shape", _checks.between, 0.0)
+
+
+Scale = float | Learned
+
+WEIGHT_DEFAULT = Learned(0.3, shape=0.5)
+NOISE_DEFAULT = Learned(0.003, shape=0.1)
+
+
+def checked_scale(name: str, value: Any, default: Learned) -> Scale:
+    """Defaults are written out here, so that an archive outlives a retuning of them."""
+    if isinstance(value, Learned):
+        return Learned(value.scale or default.scale, shape=value.shape or default.shape)
+    if isinstance(value, str) or value is None or value is Learned:
+        raise InputError(f'{name} must be a number or Learned() (TOML: "learned"), not {value!r}.')
+    return fixed_scale(name, value)
+
+
+def parse_scale(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        with located(key):
+            return Learned._from_dict(value)
+    return Learned() if value == "learned" else value
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Prior(Settings):
+    """Zero-mean Gaussian priors on the weights, whose scales are standard deviations.
+
+    Args:
+        weight: the scale of the weights, and under `groups="shared"` of the biases too.
+        bias: the scale of the biases.
+        groups: which weights share a scale. "shared": all. "layer": each layer's weights, and
+            each layer's biases. "ard": as "layer", with one scale per input column in the first
+            layer. "auto": "ard" for an `MLP`, "layer" for a module.
+        fan_in: divide a weight's scale by the square root of its layer's input width.
+        scales: fixed scales for single groups, named as in `Posterior.hyperparameters`.
+    """
+
+    weight: Scale = Learned()
+    bias: Scale = Learned()
+    groups: str = "auto"
+    fan_in: bool = True
+    scales: Mapping[str, float] | Iterable[tuple[str, float]] = ()
+
+    def __post_init__(self) -> None:
+        self._check("weight", checked_scale, WEIGHT_DEFAULT)
+        self._check("bias", checked_scale, WEIGHT_DEFAULT)
+        self._check("groups", _checks.one_of, ("auto", "shared", "layer", "ard"))
+        self._check("fan_in", _checks.flag)
+        try:
+            named = dict(self.scales)
+        except (TypeError, ValueError):
+            raise InputError(f"scales must map names to numbers, not {self.scales!r}.") from None
+        pairs = ((str(key), fixed_scale(f"scales[{key!r}]", named[key])) for key in named)
+        self._set("scales", tuple(sorted(pairs)))
+        if self.groups == "shared" and self.bias not in (self.weight, WEIGHT_DEFAULT):
+            raise InputError(
+                'bias cannot differ from weight under groups="shared". Use groups="layer".'
+            )
+
+    def _to_dict(self) -> dict[str, Any]:
+        return super()._to_dict() | {"scales": dict(self.scales)}
+
+    @classmethod
+    def _parse(cls, key: str, value: Any) -> Any:
+        return parse_scale(key, value) if key in ("weight", "bias") else value
