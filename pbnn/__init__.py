@@ -3,6 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from pbnn._version import __version__ as __version__
+
 if _TYPE_CHECKING:
     from pbnn._errors import ConvergenceWarning, InputError, InputWarning
     from pbnn._posterior import Diagnostics, Posterior, Predictive, load
@@ -22,8 +24,6 @@ if _TYPE_CHECKING:
         StudentT,
         read_model,
     )
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BNN", "HMC", "MLP", "NUTS", "SVI", "Bernoulli", "Categorical", "ConvergenceWarning",

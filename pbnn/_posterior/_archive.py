@@ -13,7 +13,6 @@ import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
-import pbnn
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, write_atomically
 from pbnn._posterior._belief import Belief, under
@@ -26,6 +25,7 @@ from pbnn._posterior._result import Result
 from pbnn._settings import located
 from pbnn._tables import InputEncoder, TargetEncoder
 from pbnn._tables._training import TrainingData
+from pbnn._version import __version__
 from pbnn.models import BNN
 from pbnn.models._program import Program
 
@@ -56,16 +56,23 @@ def _probe(program: Program, weights: Tensor) -> Tensor:
 def write(path: FilePath, result: Result, method: Mapping[str, Any]) -> None:
     program = result.belief.program
     data, model = program.data, program.model._to_dict()
-    arrays = {"data/features": data.features, "data/observed": data.observed, "data/rows": data.rows}
+    arrays = {
+        "data/features": data.features,
+        "data/observed": data.observed,
+        "data/rows": data.rows,
+    }
     arrays |= {f"belief/{name}": value.numpy() for name, value in result.belief.tensors().items()}
     arrays |= {f"stats/{name}": value for name, value in result.stats.items()}
     if model["network"] is None:
         weights = program.network.initial(torch.Generator().manual_seed(0), run=1)
-        arrays |= {"probe/weights": weights.numpy(), "probe/outputs": _probe(program, weights).numpy()}
+        arrays |= {
+            "probe/weights": weights.numpy(),
+            "probe/outputs": _probe(program, weights).numpy(),
+        }
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     header = json.dumps(
         {
-            "written_by": pbnn.__version__,
+            "written_by": __version__,
             "model": model,
             "method": method,
             "inputs": data.inputs.to_dict(),
@@ -113,7 +120,9 @@ def _verified(path: Path) -> tuple[str, dict[str, np.ndarray]]:
     return header, arrays
 
 
-def _restore(stored: dict[str, Any], arrays: dict[str, np.ndarray], network: nn.Module | None) -> Result:
+def _restore(
+    stored: dict[str, Any], arrays: dict[str, np.ndarray], network: nn.Module | None
+) -> Result:
     has_module = stored["model"]["network"] is None
     if has_module and not isinstance(network, nn.Module):
         raise InputError(

@@ -18,7 +18,7 @@ from pbnn.models._program import Program
 
 # The thresholds; docs/diagnostics.md gives the reasons.
 MOST_RHAT, LEAST_ESS, LEAST_EBFMI = 1.01, 400, 0.3
-MOST_DISAGREEMENT, MOST_DISAGREEMENT_AWAY, MOST_DIVERGENT = 0.4, 0.7, 0.1
+MOST_DISAGREEMENT, MOST_DISAGREEMENT_AWAY, MOST_DIVERGENT = 0.4, 0.8, 0.1
 FEWEST_DRAWS, LEAST_MOVING = 50, 0.1
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
@@ -42,13 +42,25 @@ def diagnose(belief: Draws, stats: dict[str, np.ndarray], max_depth: int | None)
 
     sample = belief.export()
     f = program.family.identified(sample.functions(torch.cat(probe_rows(program))))
-    watched = [f.flatten(1), sample.beta[:, program.noise.learned].log(), torch.from_numpy(stats["lp"]).view(-1, 1)]
+    watched = [
+        f.flatten(1),
+        sample.beta[:, program.noise.learned].log(),
+        torch.from_numpy(stats["lp"]).view(-1, 1),
+    ]
     quantities = torch.cat(watched, dim=1).view(chains, draws, -1).numpy()
-    mixing = _arviz.mixing(quantities[..., np.ptp(quantities, axis=(0, 1)) > 0] if np.ptp(quantities[..., -1]) else quantities)
+    mixing = _arviz.mixing(
+        quantities[..., np.ptp(quantities, axis=(0, 1)) > 0]
+        if np.ptp(quantities[..., -1])
+        else quantities
+    )
     rhat = np.nan_to_num(mixing.rhat, nan=np.inf, posinf=np.inf)
     bulk, tail = (float(np.nan_to_num(ess).min()) for ess in (mixing.bulk_ess, mixing.tail_ess))
 
-    details: dict[str, Any] = {"median_rhat": float(np.median(rhat)), "min_bulk_ess": bulk, "min_tail_ess": tail}
+    details: dict[str, Any] = {
+        "median_rhat": float(np.median(rhat)),
+        "min_bulk_ess": bulk,
+        "min_tail_ess": tail,
+    }
     details |= _shares_of_spread(program, f, sample.beta, chains)
     if "energy" in stats:
         energy = stats["energy"]
@@ -57,7 +69,11 @@ def diagnose(belief: Draws, stats: dict[str, np.ndarray], max_depth: int | None)
     if "tree_depth" in stats:
         details["mean_tree_depth"] = float(stats["tree_depth"].mean())
         details["share_at_max_depth"] = float((stats["tree_depth"] == max_depth).mean())
-    figures = {"max_rhat": float(rhat.max()), "min_ess": min(bulk, tail), "divergences": divergences}
+    figures = {
+        "max_rhat": float(rhat.max()),
+        "min_ess": min(bulk, tail),
+        "divergences": divergences,
+    }
     moving = (belief.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
     verdict, advice = _judge(figures | details, moving, draws)
     return Diagnostics(verdict, advice, details=details, **figures)  # type: ignore[arg-type]
@@ -69,7 +85,9 @@ def _shares_of_spread(program: Program, f: Tensor, beta: Tensor, chains: int) ->
     total = (mean.var(0) + variance.mean(0)).clamp(min=1e-300)
     # Half-chains, as in split R-hat, so that a chain that drifts disagrees with itself.
     halves = [half.mean(0) for chain in mean.chunk(chains) for half in chain.chunk(2)]
-    noises = torch.stack([half.mean(0).sqrt() for chain in variance.chunk(chains) for half in chain.chunk(2)])
+    noises = torch.stack(
+        [half.mean(0).sqrt() for chain in variance.chunk(chains) for half in chain.chunk(2)]
+    )
     between = torch.stack(halves).var(0) + noises.var(0)
     # Classes share one distribution, so their terms pool; separate targets must each agree.
     if program.data.targets.kind == "class":
@@ -80,7 +98,11 @@ def _shares_of_spread(program: Program, f: Tensor, beta: Tensor, chains: int) ->
 
     series = mean.flatten(1).view(chains, -1, total.numel()).numpy()
     errors = _arviz.mean_errors(series) / total.flatten().sqrt().numpy()
-    return {"disagreement": near, "disagreement_away": away, "mcse_share": float(np.sqrt(np.nanmean(errors**2)))}
+    return {
+        "disagreement": near,
+        "disagreement_away": away,
+        "mcse_share": float(np.sqrt(np.nanmean(errors**2))),
+    }
 
 
 def _too_short(draws: int) -> str:

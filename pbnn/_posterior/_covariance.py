@@ -209,4 +209,6 @@ class Covariance:
         for key, value in tensors.items():
             part, structure, name = key.split("/")
             found.setdefault((int(part), structure), {})[name] = value
-        return cls([_STRUCTURES[kind](network, part, **found[part, kind]) for part, kind in sorted(found)])
+        return cls(
+            [_STRUCTURES[kind](network, part, **found[part, kind]) for part, kind in sorted(found)]
+        )

@@ -81,7 +81,7 @@ class Networks(Belief):
 
 @dataclass(eq=False)
 class Draws(Networks):
-    """Stored weights and precisions, (chains, draws, ...), from Markov chains, a guide or the prior."""
+    """Weights and precisions, (chains, draws, ...), from Markov chains, a guide or the prior."""
 
     kind = "draws"
     program: Program

@@ -15,7 +15,9 @@ from pbnn.models._program import Program
 _DRAWS = ("chain", "draw")
 
 
-def at_training_rows(belief: Belief, most: int | None, remedy: str) -> tuple[Sample, torch.Tensor, np.ndarray]:
+def at_training_rows(
+    belief: Belief, most: int | None, remedy: str
+) -> tuple[Sample, torch.Tensor, np.ndarray]:
     """The draws, their outputs, and their log-likelihoods as (draws, rows)."""
     program = belief.program
     chains, draws = belief.export_shape(most)
@@ -54,13 +56,18 @@ def to_arviz(
         if sample.weights is None:
             raise InputError("The GP limit has no weights to export.")
         for name, value in program.network.unflatten(sample.weights()).items():
-            posterior[name] = by_chain(tuple(f"{name}_dim_{i}" for i in range(value.ndim - 1)), value)
+            posterior[name] = by_chain(
+                tuple(f"{name}_dim_{i}" for i in range(value.ndim - 1)), value
+            )
 
-    replicas, observed = family.sample(f, sample.beta[:, None], np.random.default_rng(0)), program.data.observed
+    replicas, observed = (
+        family.sample(f, sample.beta[:, None], np.random.default_rng(0)),
+        program.data.observed,
+    )
     if targets.kind != "class":
         replicas, observed = targets.shaped(targets.restore(replicas)), targets.shaped(observed)
     kind = float if targets.kind == "real" else np.int64
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": posterior,
         "log_likelihood": {"y": by_chain(("row",), log_likelihood)},
         "posterior_predictive": {"y": by_chain(per_row, replicas.astype(kind))},
@@ -73,7 +80,9 @@ def to_arviz(
         "row": program.data.rows,
         "target": list(targets.names),
         "output": family.output_names(targets),
-        "group": [n for n, keep in zip(program.prior.precisions.names, learned, strict=True) if keep],
+        "group": [
+            n for n, keep in zip(program.prior.precisions.names, learned, strict=True) if keep
+        ],
     }
     if targets.kind == "class":
         # ArviZ's plots need numbers, so y holds positions among these.

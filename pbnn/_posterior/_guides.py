@@ -78,7 +78,9 @@ class LaplaceGuide(AutoContinuous):
             return _GaussianMixture(self.modes)
         if "_normal" not in vars(self):
             precision = dense.cholesky @ dense.cholesky.T
-            self._normal = dist.MultivariateNormal(self.modes[0].weights, precision_matrix=precision)
+            self._normal = dist.MultivariateNormal(
+                self.modes[0].weights, precision_matrix=precision
+            )
         return self._normal
 
     def _loc_scale(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,9 @@ class Masked(Networks):
     ) -> Self:
         """Each unit is dropped in its due share of the draws, give or take one."""
         units = sum(mask_widths(program.network))
-        uniforms = torch.rand(draws + 1, units, generator=generator, dtype=torch.float32, device="cpu")
+        uniforms = torch.rand(
+            draws + 1, units, generator=generator, dtype=torch.float32, device="cpu"
+        )
         masks = (uniforms[1:].argsort(0) + uniforms[0]) / draws >= rate
         return cls(program, means, alpha, beta, means.new_tensor([rate]), masks.to(means.device))
 
@@ -59,7 +61,9 @@ class Masked(Networks):
         network = self.program.network
         weights = self.means.expand(*masks.shape[:-1], -1).clone()
         for layer, mask in zip(network.layers, masks.split(mask_widths(network), -1), strict=True):
-            weights[..., layer.weight.span].unflatten(-1, layer.weight.shape).mul_(mask[..., None, :])
+            weights[..., layer.weight.span].unflatten(-1, layer.weight.shape).mul_(
+                mask[..., None, :]
+            )
         return weights
 
     def weights_of(self, index: Tensor) -> Tensor:

@@ -23,7 +23,11 @@ def adopt(program: Program, draws: Mapping[str, Any]) -> Result:
             raise InputError(f"draws has no site {name!r}. It must map {listing(sites)} to arrays.")
         array = as_array(draws[name], f"draws[{name!r}]")
         leading = leading or array.shape[:2]
-        if array.shape != (*leading, *example.shape) or array.ndim != example.ndim + 2 or not array.size:
+        if (
+            array.shape != (*leading, *example.shape)
+            or array.ndim != example.ndim + 2
+            or not array.size
+        ):
             raise InputError(
                 f"draws[{name!r}] has shape {array.shape}, but must be (chain, draw), the same "
                 f"for every site, followed by {tuple(example.shape)}."

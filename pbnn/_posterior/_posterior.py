@@ -98,7 +98,9 @@ class Posterior(Summarised):
             return self._result.diagnostics
         assert isinstance(self._belief, Draws)
         with torch.no_grad():
-            return _convergence.diagnose(self._belief, self._result.stats, self._method.get("max_depth"))
+            return _convergence.diagnose(
+                self._belief, self._result.stats, self._method.get("max_depth")
+            )
 
     def diagnostics(self) -> Diagnostics:
         """Whether the fit can be trusted. A verdict of "failed" raises `ConvergenceWarning`."""
@@ -109,7 +111,9 @@ class Posterior(Summarised):
     @property
     def _has_relevance(self) -> bool:
         prior = self._program.prior
-        return self._belief.learns_prior and bool(prior.precisions.learned[list(prior.column_groups)].any())
+        return self._belief.learns_prior and bool(
+            prior.precisions.learned[list(prior.column_groups)].any()
+        )
 
     def relevance(self) -> pd.Series:
         """Each input column's learnt ARD scale, times the spread of its features.
@@ -124,7 +128,9 @@ class Posterior(Summarised):
         data, groups = self._program.data, list(self._program.prior.column_groups)
         scales = self._belief.precisions()[0][groups].rsqrt().numpy()
         spreads = [np.sqrt(data.features[:, span].var(0).sum()) for span in data.inputs.spans]
-        found = pd.Series(scales * spreads, [column.name for column in data.inputs.used], name="relevance")
+        found = pd.Series(
+            scales * spreads, [column.name for column in data.inputs.used], name="relevance"
+        )
         return found.reindex([column.name for column in data.inputs.columns], fill_value=0.0)
 
     def save(self, path: FilePath) -> None:
@@ -137,12 +143,18 @@ class Posterior(Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         program, data = self._program, self._program.data
-        settings = ", ".join(f"{key}={value}" for key, value in self._method.items() if key != "method")
+        settings = ", ".join(
+            f"{key}={value}" for key, value in self._method.items() if key != "method"
+        )
         facts = {
             "model": repr(self.model),
             "method": self._method["method"] + (f" ({settings})" if settings else ""),
             "data": f"{counted(len(program), 'row')}, "
-            + (counted(len(data.inputs.used), "column") if data.inputs.columns else f"each {data.inputs.shape}"),
+            + (
+                counted(len(data.inputs.used), "column")
+                if data.inputs.columns
+                else f"each {data.inputs.shape}"
+            ),
         }
         if self.log_evidence is not None:
             facts["log evidence"] = f"{self.log_evidence:,.2f}"

@@ -56,7 +56,9 @@ class Predictive(Summarised):
         for rows, outputs in self._chunks():
             part = np.asarray(compute(outputs, rows))
             # Filled in place: small parts left among large temporaries fragment the heap.
-            result = np.empty((len(self), *part.shape[1:]), part.dtype) if result is None else result
+            result = (
+                np.empty((len(self), *part.shape[1:]), part.dtype) if result is None else result
+            )
             result[rows] = part
         assert result is not None
         return result
@@ -225,11 +227,16 @@ class Predictive(Summarised):
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         head = Predictive(self._belief, self._x[:5].numpy(), self._index[:5])
         facts = {
-            str(name): "  ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in column)
+            str(name): "  ".join(
+                f"{value:.4g}" if isinstance(value, float) else str(value) for value in column
+            )
             + ("  ..." if len(self) > 5 else "")
             for name, column in head.to_frame().items()
         }
-        return f"Predictive of {', '.join(self._targets.names)} at {counted(len(self), 'row')}", facts
+        return (
+            f"Predictive of {', '.join(self._targets.names)} at {counted(len(self), 'row')}",
+            facts,
+        )
 
 
 def _check_finite(outputs: Outputs, index: pd.Index) -> None:

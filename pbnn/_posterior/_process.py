@@ -42,7 +42,9 @@ class Solver:
         columns = vectors.reshape(-1, *vectors.shape[-2:]).permute(2, 1, 0)
         solved = self._separately(columns)
         if self.coupled:
-            solved = solved - self._separately(torch.cholesky_solve(solved.sum(0), self.joint_factor))
+            solved = solved - self._separately(
+                torch.cholesky_solve(solved.sum(0), self.joint_factor)
+            )
         return solved.permute(2, 1, 0).reshape(vectors.shape)
 
     def explained(self, cross: Tensor) -> Tensor:
@@ -89,7 +91,9 @@ class Process(Belief):
 
     def outputs(self, x: Tensor) -> Outputs:
         cross = self.kernel(self.program.x, x)
-        prior = torch.diag_embed(self.kernel.diagonal(x)[:, None].expand(-1, self.program.family.width))
+        prior = torch.diag_embed(
+            self.kernel.diagonal(x)[:, None].expand(-1, self.program.family.width)
+        )
         covariance = prior - self.solver.explained(cross)
         covariance.diagonal(dim1=-2, dim2=-1).clamp_(min=0)  # rounding, where the data fix f
         return Outputs((cross.T @ self.coefficients)[None], covariance[None], self.beta[None, None])

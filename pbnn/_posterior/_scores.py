@@ -88,7 +88,9 @@ def summarise(scores: RowScores) -> dict[str, float]:
             summary["rmse"] = float(np.sqrt(values.mean()))
         elif name == "confidence":
             rows, confidence, accuracy = confidence_bins(scores)
-            summary["calibration_error"] = float(np.average(abs(confidence - accuracy), weights=rows))
+            summary["calibration_error"] = float(
+                np.average(abs(confidence - accuracy), weights=rows)
+            )
         else:
             summary[name] = float(values.mean())
     return summary

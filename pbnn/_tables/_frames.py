@@ -33,7 +33,7 @@ def as_array(data: Any, role: str) -> np.ndarray:
         data = data.detach().cpu()
         data = data.double() if data.is_floating_point() else data
     if np.ma.isMaskedArray(data):
-        data = np.where(np.ma.getmaskarray(data), None, data.data)
+        data = data.tolist()  # masked cells become None
     try:
         array = np.asarray(data)
     except ValueError:

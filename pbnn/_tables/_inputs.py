@@ -38,7 +38,9 @@ class InputEncoder:
             raise InputError("X has no usable column: each one is empty or an identifier.")
         return cls((width,), columns, by_name)
 
-    def relearnt(self, features: np.ndarray, rows: np.ndarray, standardize: bool) -> tuple[Self, np.ndarray]:
+    def relearnt(
+        self, features: np.ndarray, rows: np.ndarray, standardize: bool
+    ) -> tuple[Self, np.ndarray]:
         """The encoder with its averages taken from `rows` alone, and all the features under it."""
         if not self.columns:
             values = features / self.gain + self.centre

@@ -71,7 +71,9 @@ def _regularity(sample: str, delimiter: str) -> float:
         return 0
     widths = [len(cells) for _, cells in lines]
     width, count = Counter(reversed(widths)).most_common(1)[0]
-    start = next(index for index, found in enumerate(widths) if found >= max(2, width - 1) or found == width)
+    start = next(
+        index for index, found in enumerate(widths) if found >= max(2, width - 1) or found == width
+    )
     is_one_column = start > 0 and all(is_value(delimiter.join(cells)) for _, cells in lines[start:])
     if width == 1 or (is_one_column and delimiter == ","):
         return 0
@@ -97,7 +99,9 @@ def _split(text: str, delimiter: str, strict: bool = True) -> list[Line]:
             start = reader.line_num + 1
     except csv.Error as error:
         if strict:
-            raise InputError(f"line {start} cannot be read: {error}. Is a quote unclosed?") from None
+            raise InputError(
+                f"line {start} cannot be read: {error}. Is a quote unclosed?"
+            ) from None
     return lines
 
 
@@ -191,7 +195,9 @@ def _has_row_names(names: list[str], body: list[Line]) -> bool:
 
 def _columns(body: list[Line], names: list[str]) -> list[tuple[str, ...]]:
     width = len(names)
-    needed = max((index + 1 for index, name in enumerate(names) if name), default=_filled(body[0][1]))
+    needed = max(
+        (index + 1 for index, name in enumerate(names) if name), default=_filled(body[0][1])
+    )
     for number, cells in body:
         if len(cells) != width:
             if len(cells) < needed or _filled(cells[width:]):
@@ -223,7 +229,9 @@ def distinct_names(names: list[str], number_duplicates: bool) -> list[str]:
                     f"columns {seen[name]} and {position} are both called {name!r}. Rename one, "
                     "or give --number-duplicates (read_table: number_duplicates=True)."
                 )
-            name = next(new for n in range(2, len(names) + 2) if (new := f"{name}_{n}") not in taken)
+            name = next(
+                new for n in range(2, len(names) + 2) if (new := f"{name}_{n}") not in taken
+            )
             taken.add(name)
         seen[name] = position
         result.append(name)

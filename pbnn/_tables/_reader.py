@@ -150,7 +150,9 @@ def _typed(
     return pd.DataFrame(typed)
 
 
-def _convert(column: TextColumn, kind: str, decimal: str | None, dayfirst: bool | None) -> pd.Series:
+def _convert(
+    column: TextColumn, kind: str, decimal: str | None, dayfirst: bool | None
+) -> pd.Series:
     if kind == "category":
         return column.labels()
     if kind == "number":

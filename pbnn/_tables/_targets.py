@@ -133,7 +133,9 @@ def _measurements(column: pd.Series, kind: TargetKind) -> np.ndarray:
     values = as_numbers(column)
     if kind == "count":
         negative_as_half = np.where(values < 0, 0.5, values)
-        _require_whole(column, negative_as_half, "is not a count (0, 1, 2, ...), as Poisson() needs")
+        _require_whole(
+            column, negative_as_half, "is not a count (0, 1, 2, ...), as Poisson() needs"
+        )
     return values
 
 

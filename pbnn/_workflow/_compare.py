@@ -12,7 +12,11 @@ import torch
 from pbnn._errors import InputError
 from pbnn._posterior import Posterior, Predictive, _arviz, _export, _scores
 from pbnn._posterior._draws import Draws
-from pbnn._workflow._folds import Fold
+from pbnn._workflow._folds import Fold, fit_folds
+from pbnn.inference import HMC, NUTS
+from pbnn.inference._method import Method
+from pbnn.models import BNN
+from pbnn.models._program import CPU
 
 _MOST_BAD_K = 0.05
 _VERDICTS = ("converged", "usable", "failed")
@@ -27,7 +31,9 @@ class Entry:
 
     @classmethod
     def of_folds(cls, folds: list[Fold], is_sampler: bool) -> "Entry":
-        scores = {name: np.concatenate([fold.scores[name] for fold in folds]) for name in folds[0].scores}
+        scores = {
+            name: np.concatenate([fold.scores[name] for fold in folds]) for name in folds[0].scores
+        }
         centre, spread = (np.concatenate([fold.moments[part] for fold in folds]) for part in (0, 1))
         worst = max((fold.verdict for fold in folds), key=_VERDICTS.index)
         return cls(scores, (centre, spread), worst, is_sampler)
@@ -49,6 +55,17 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
     for name, posterior in posteriors.items():
         predictive = posterior.predict(X)
         entries[name] = _entry(posterior, predictive, _scores.per_row(predictive, y))
+    return tabulate(entries)
+
+
+def compare_by_folds(
+    model: BNN, X: Any, y: Any, methods: Mapping[str, Method], folds: int, seed: int
+) -> pd.DataFrame:
+    """The table of `compare`, with each row scored by the fit that left its fold out."""
+    data, entries = model._encode(X, y), {}
+    for name, method in methods.items():
+        results = fit_folds(model, data, method, folds, seed, "auto", CPU)
+        entries[name] = Entry.of_folds(results, isinstance(method, NUTS | HMC))
     return tabulate(entries)
 
 
@@ -85,11 +102,16 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
     rows = []
     for entry in (entries[name] for name in order):
         summary, own = _scores.summarise(entry.scores), entry.scores["log_likelihood"]
-        row: dict[str, Any] = {"log_likelihood": summary.pop("log_likelihood"), "se": _standard_error(own)}
+        row: dict[str, Any] = {
+            "log_likelihood": summary.pop("log_likelihood"),
+            "se": _standard_error(own),
+        }
         row |= {"diff": (own - best).mean(), "diff_se": _standard_error(own - best)} | summary
         if reference is not None and len(entries) > 1:
             (centre, spread), (true_centre, true_spread) = entry.moments, reference.moments
-            row["mean_gap"] = math.sqrt(np.square(centre - true_centre).mean() / np.square(true_spread).mean())
+            row["mean_gap"] = math.sqrt(
+                np.square(centre - true_centre).mean() / np.square(true_spread).mean()
+            )
             row["spread_ratio"] = float(np.median(spread / np.maximum(true_spread, 1e-300)))
         rows.append(row | {"verdict": entry.verdict})
     return pd.DataFrame(rows, index=pd.Index(order, name="fit"))
@@ -99,7 +121,9 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
 def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     first = next(iter(posteriors))
     for name, posterior in posteriors.items():
-        if not np.array_equal(posterior._program.data.observed, posteriors[first]._program.data.observed):
+        if not np.array_equal(
+            posterior._program.data.observed, posteriors[first]._program.data.observed
+        ):
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
                 "compare them. Give held-out X and y."

@@ -82,4 +82,6 @@ def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 
     weights *= program.prior.per_weight(alpha).rsqrt_()
     belief = Draws(program, weights[None], alpha[None], beta[None], origin="prior")
     advice = "These are exact, independent draws from the prior. Fit the model to use the targets."
-    return Posterior(Result(belief, diagnostics=Diagnostics("converged", advice)), {"method": "prior"})
+    return Posterior(
+        Result(belief, diagnostics=Diagnostics("converged", advice)), {"method": "prior"}
+    )

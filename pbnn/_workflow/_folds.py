@@ -99,7 +99,14 @@ def _fit_fold(
     monitor: Monitor,
 ) -> Fold:
     training, features = data.without(is_held_out, model._standardizes)
-    posterior = Posterior(method._run(Program(model, training, device), seed, monitor), method._to_dict())
+    posterior = Posterior(
+        method._run(Program(model, training, device), seed, monitor), method._to_dict()
+    )
     predictive = Predictive(posterior._predictor, features)
     scores = _scores.of_values(predictive, data.observed[is_held_out])
-    return Fold(np.flatnonzero(is_held_out), scores, _scores.moments(predictive), posterior._diagnostics.verdict)
+    return Fold(
+        np.flatnonzero(is_held_out),
+        scores,
+        _scores.moments(predictive),
+        posterior._diagnostics.verdict,
+    )

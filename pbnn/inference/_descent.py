@@ -63,7 +63,8 @@ def run_svi(
     progress_per_step: float = 1.0,
 ) -> Tensor:
     """Train the guide, inside `isolated_pyro`. Returns the loss at each step."""
-    store, losses = pyro.get_param_store(), []
+    store = pyro.get_param_store()
+    losses: list[float] = []
 
     def share(parameter: Tensor) -> float:
         # Adam moves every entry alike, so a row of a covariance factor would random-walk away.
@@ -100,7 +101,9 @@ def check_finite(losses: Tensor, weights: Tensor) -> None:
 def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
     """Compare two stretches at the full learning rate: once it falls, any loss levels off."""
     if len(losses) < _FEWEST_STEPS:
-        advice = f"{len(losses)} steps are too few to tell whether the loss levelled off. Raise steps."
+        advice = (
+            f"{len(losses)} steps are too few to tell whether the loss levelled off. Raise steps."
+        )
         return Diagnostics("failed", advice, details=details | {"levelled_off": False})
     end = int(_STEADY * len(losses))
     earlier, later = losses[end // 2 : end].chunk(2)

@@ -49,7 +49,10 @@ class GPLimit(Method):
                 "The kernel matrix is singular to rounding: the noise is too small beside the "
                 "prior's scales. Raise or learn the noise, or standardise the data."
             ) from None
-        details = {"gradient_norm": gradient_norm, "evidence": "settled" if is_settled else "still moving"}
+        details = {
+            "gradient_norm": gradient_norm,
+            "evidence": "settled" if is_settled else "still moving",
+        }
         if is_settled:
             advice = "The scales are at a maximum of the evidence. Go on to check the predictions."
         else:
@@ -57,7 +60,9 @@ class GPLimit(Method):
         return Result(
             Process(program, alpha, beta, coefficients, information),
             log_evidence=value - len(program) * program.data.targets.log_scale,
-            diagnostics=Diagnostics("converged" if is_settled else "usable", advice, details=details),
+            diagnostics=Diagnostics(
+                "converged" if is_settled else "usable", advice, details=details
+            ),
         )
 
 
@@ -139,7 +144,9 @@ class _Evidence:
             coefficients = self._newton(gram, f, beta)
             f = gram @ coefficients
             value = family.log_prob(f, y, beta).sum() - 0.5 * (coefficients * f).sum()
-            value = value - 0.5 * Solver(gram, family.information(f, beta), family.coupled).log_det()
+            value = (
+                value - 0.5 * Solver(gram, family.information(f, beta), family.coupled).log_det()
+            )
             (by_gram,) = torch.autograd.grad(value, gram)
         return value.item(), by_gram, torch.zeros_like(beta)
 
@@ -153,7 +160,9 @@ class _Evidence:
             solved = torch.cholesky_solve(targets, factor)
             log_norm = factor.diagonal().log().sum() + 0.5 * len(y) * math.log(2 * math.pi)
             value -= float(0.5 * (targets * solved).sum() + targets.shape[1] * log_norm)
-            slope = torch.cholesky_inverse(factor).addmm_(solved, solved.T, beta=-targets.shape[1] / 2, alpha=0.5)
+            slope = torch.cholesky_inverse(factor).addmm_(
+                solved, solved.T, beta=-targets.shape[1] / 2, alpha=0.5
+            )
             by_gram += slope
             by_beta[index] = -slope.trace() / beta[index] ** 2
         return value, by_gram, by_beta
@@ -163,7 +172,9 @@ class _Evidence:
         family = self.program.family
         with torch.enable_grad():
             point = f.detach().requires_grad_()
-            (slope,) = torch.autograd.grad(family.log_prob(point, self.program.y, beta).sum(), point)
+            (slope,) = torch.autograd.grad(
+                family.log_prob(point, self.program.y, beta).sum(), point
+            )
         solver = Solver(gram, family.information(f, beta), family.coupled)
         pull = solver.curvature_times(f) + slope
         return pull - solver.solve(gram @ pull)

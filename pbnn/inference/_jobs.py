@@ -18,9 +18,9 @@ def spawn_seeds(seed: int, count: int) -> list[int]:
 
 
 def run_jobs(jobs: Sequence[Callable[[], Output]], monitor: Monitor, threads: bool) -> list[Output]:
-    """Use the backend of `joblib.parallel_config`; without one, threads if the jobs gain by them."""
-    backend, configured_jobs = get_active_backend(prefer="threads")
-    is_local = getattr(backend, "uses_threads", False) and getattr(backend, "supports_sharedmem", 0)
+    """Use the backend of `joblib.parallel_config`; without one, threads if they help."""
+    is_local = getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)
+    configured_jobs = get_active_backend()[1]  # asked apart: preferring threads resets it to one
     if is_local and not (threads and len(jobs) > 1):
         return [job() for job in jobs]
     workers = configured_jobs or (min(len(jobs), joblib.cpu_count()) if is_local else -1)

@@ -67,10 +67,14 @@ class SVI(Method):
 
     def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
         size = program.network.size
-        _checks.storable(f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws.")
+        _checks.storable(
+            f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws."
+        )
         if self.guide is autoguide.AutoMultivariateNormal:
             # The factor, its gradient, Adam's two moments and the copies made at each step.
-            _checks.storable("Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal.")
+            _checks.storable(
+                "Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal."
+            )
         descent = Descent(self.steps, self.batch_size, self.lr)
         warm_up = Descent(max(1, self.steps // 2), self.batch_size, self.lr)
         monitor.begin("SVI", warm_up.steps + self.steps)
@@ -85,7 +89,9 @@ class SVI(Method):
             check_finite(losses, losses)
             with torch.no_grad():
                 draws = [program.from_sites(_draw(guide, start)) for _ in range(self.draws)]
-        weights, alpha, beta = (torch.stack(part).double()[None] for part in zip(*draws, strict=True))
+        weights, alpha, beta = (
+            torch.stack(part).double()[None] for part in zip(*draws, strict=True)
+        )
         check_finite(losses, weights)
         return Result(
             Draws(program, weights, alpha, beta, origin="guide"),
@@ -107,7 +113,11 @@ class SVI(Method):
 
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:
-        return getattr(autoguide, _checks.one_of(key, value, NAMED_GUIDES)) if key == "guide" else value
+        return (
+            getattr(autoguide, _checks.one_of(key, value, NAMED_GUIDES))
+            if key == "guide"
+            else value
+        )
 
     def __repr__(self) -> str:
         return super().__repr__().replace(repr(self.guide), self._guide_name())
@@ -119,7 +129,10 @@ def _point_estimate(
     (trained,) = _objective.train(program, [0.0], descent, seed, monitor)
     check_finite(trained.losses, trained.weights)
     prior, weights = program.prior, trained.weights
-    sizes, squares = prior.summed(torch.ones_like(weights)), prior.summed(prior.multiplier * weights**2)
+    sizes, squares = (
+        prior.summed(torch.ones_like(weights)),
+        prior.summed(prior.multiplier * weights**2),
+    )
     return program.site_values(weights, prior.precisions.reestimated(sizes, squares), trained.beta)
 
 

@@ -43,7 +43,7 @@ class BNN(Settings):
             ("likelihood", Likelihood, "Gaussian()"),
             ("prior", Prior, "Prior()"),
         ]:
-            if not isinstance(value := getattr(self, name), kind):  # type: ignore[arg-type]
+            if not isinstance(value := getattr(self, name), kind):
                 raise InputError(f"{name} must be a value such as {example}, not {value!r}.")
         if self.standardize != "auto":
             self._set("standardize", _checks.flag('standardize (if not "auto")', self.standardize))
@@ -63,7 +63,7 @@ class BNN(Settings):
         """The same model with the named scales fixed, as in `Posterior.hyperparameters`."""
         if not isinstance(hyperparameters, Mapping):
             raise InputError(
-                f"fix takes a dictionary such as posterior.hyperparameters, not {hyperparameters!r}."
+                f"fix takes a dictionary like posterior.hyperparameters, not {hyperparameters!r}."
             )
         scales: dict[str, Any] = dict(hyperparameters)
         likelihood = self.likelihood

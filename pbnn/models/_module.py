@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from pbnn._errors import InputError
-from pbnn.models._network import Layer, Linearisation, Network, lay_out
+from pbnn.models._network import Layer, Linearisation, Network, Site, lay_out
 
 _PREFIX = "net."  # keeps a parameter's name apart from pbnn's own sites
 
@@ -41,9 +41,9 @@ class ModuleNetwork(Network):
         self.width = width
         self._find_layers(x[:3], dict(zip(trainable.values(), self.sites, strict=True)))
 
-    def _find_layers(self, x: Tensor, sites: dict[nn.Parameter, Any]) -> None:
+    def _find_layers(self, x: Tensor, sites: dict[Tensor, Site]) -> None:
         """Run a few rows through the module to check its output and find its linear layers."""
-        seen: dict[str, list[Tensor]] = defaultdict(list)
+        seen: dict[str, list[Tensor | None]] = defaultdict(list)
         sizes = [x.numel()]
 
         def record(name: str, _: nn.Module, arguments: Any, output: Any) -> None:
@@ -60,7 +60,11 @@ class ModuleNetwork(Network):
             if type(part) is not nn.Linear or part.weight not in sites or len(seen[name]) != 1:
                 continue
             inputs = seen[name][0]
-            if inputs is None or inputs.shape[:-1] != x.shape[:1] or uses.count(id(part.weight)) > 1:
+            if (
+                inputs is None
+                or inputs.shape[:-1] != x.shape[:1]
+                or uses.count(id(part.weight)) > 1
+            ):
                 continue
             self.layers.append(Layer(sites[part.weight], sites.get(part.bias)))
             self._layer_names.append(name)

@@ -122,7 +122,9 @@ class Network(ABC):
     def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
         """Starting weights, on the CPU, for the chain or mode numbered `run`."""
 
-    def pullback(self, weights: Tensor, x: Tensor, score: Callable[[Tensor], Tensor]) -> tuple[float, Tensor]:
+    def pullback(
+        self, weights: Tensor, x: Tensor, score: Callable[[Tensor], Tensor]
+    ) -> tuple[float, Tensor]:
         """score(outputs), and its gradient in the weights."""
         with torch.enable_grad():
             point = weights.detach().requires_grad_()

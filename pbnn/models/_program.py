@@ -105,7 +105,9 @@ class Program:
 
     def log_likelihood_and_gradient(self, weights: Tensor, beta: Tensor) -> tuple[float, Tensor]:
         """Of all the rows at once."""
-        return self.network.pullback(weights, self.x, lambda f: self.family.log_prob(f, self.y, beta).sum())
+        return self.network.pullback(
+            weights, self.x, lambda f: self.family.log_prob(f, self.y, beta).sum()
+        )
 
     def log_joint(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
         scales = self.prior.precisions.log_prob(alpha) + self.noise.log_prob(beta)
@@ -148,8 +150,11 @@ def _bind_network(network: MLP | torch.nn.Module, x: Tensor, width: int) -> Netw
             f"X has shape {tuple(x.shape)}, but an MLP takes rows by columns. Reshape X, or use "
             "a torch module as the network."
         )
-    is_mlp = isinstance(network, MLP)
-    bound = Perceptron(network, x.shape[1], width) if is_mlp else ModuleNetwork(network, x, width)
+    bound: Network
+    if isinstance(network, MLP):
+        bound = Perceptron(network, x.shape[1], width)
+    else:
+        bound = ModuleNetwork(network, x, width)
     if bound.size > _limits.WEIGHTS:
         raise InputError(
             f"The network has {bound.size:,} weights, and the limit is {_limits.WEIGHTS:,}. Use "

@@ -37,7 +37,9 @@ def loss(
     penalty = 0.5 * (decay * weights.square()).sum(-1)
     if program.noise.any_learned:
         noise = program.noise
-        penalty = penalty + (noise.learned * (noise.rate * beta - (noise.shape - 1) * beta.log())).sum(-1)
+        penalty = penalty + (
+            noise.learned * (noise.rate * beta - (noise.shape - 1) * beta.log())
+        ).sum(-1)
     return misfit + penalty / len(program)
 
 
@@ -49,7 +51,9 @@ def train(
     x, y, noise = program.x.float(), program.y.float(), program.noise
     keep = 1 - torch.tensor(rates, dtype=torch.float32, device=device)
     decay, widths = weight_decay(program, keep).float(), mask_widths(program.network)
-    start = torch.cat([program.network.initial(generator).to(device), program.starting_noise(0.5).log()])
+    start = torch.cat(
+        [program.network.initial(generator).to(device), program.starting_noise(0.5).log()]
+    )
     parameters = start.float().repeat(len(rates), 1).requires_grad_()
     optimiser = torch.optim.Adam([parameters], betas=(0.9, 0.99), fused=True)
     losses = torch.empty(descent.steps, len(rates), dtype=torch.float32, device=device)
@@ -60,7 +64,9 @@ def train(
 
     with torch.enable_grad():
         for step, rows in enumerate(descent.batches(len(program), generator)):
-            uniforms = torch.rand(len(rows), sum(widths), generator=generator, dtype=torch.float32, device="cpu")
+            uniforms = torch.rand(
+                len(rows), sum(widths), generator=generator, dtype=torch.float32, device="cpu"
+            )
             masks = (uniforms.to(device) < keep[:, None, None]).float().split(widths, dim=-1)
             values = loss(program, *unpack(parameters), decay, x[rows], y[rows], list(masks))
             (parameters.grad,) = torch.autograd.grad(values.sum(), parameters)

@@ -27,7 +27,9 @@ class MaskedProgram:
         return pyro.plate("rows", len(self.program), self.batch_size, device=self.program.device)
 
     def _masks(self) -> Tensor:
-        return pyro.sample("masks", dist.Bernoulli(self.keep).expand([sum(self.widths)]).to_event(1))
+        return pyro.sample(
+            "masks", dist.Bernoulli(self.keep).expand([sum(self.widths)]).to_event(1)
+        )
 
     def model(self) -> None:
         program, beta = self.program, self.program.noise.value

@@ -100,7 +100,9 @@ def _find_mode(
     guide.find_mode(_FINAL_ROUNDS, monitor)
     (mode,) = guide.laplace_approximation().modes
 
-    _, gradient = ModeSearch(program, structure, monitor).objective(mode.alpha, mode.beta)(mode.weights)
+    _, gradient = ModeSearch(program, structure, monitor).objective(mode.alpha, mode.beta)(
+        mode.weights
+    )
     return _Found(
         mode,
         _evidence.log_evidence(program, mode),

@@ -31,7 +31,7 @@ class Curvature:
         for part, factors in self.parts.items():
             prior = prior_precision[Block.index_of(network, part)]
             if len(factors) == 2:
-                blocks.append(Kronecker.of(network, part, *factors, prior[0]))
+                blocks.append(Kronecker.of(network, part, factors[0], factors[1], prior[0]))
             elif factors[0].shape == prior.shape:
                 blocks.append(Diagonal(network, part, factors[0] + prior))
             else:

@@ -16,7 +16,8 @@ from pbnn.models._program import Program
 ROUNDS = 60
 FEWEST_GUARDED_ROWS = 50
 _LARGEST_CHANGE = 0.7  # of a log precision in one round
-_SETTLED = 0.01  # of the objective's change in a round, in nats
+_SETTLED = 0.01  # the same, at which the scales count as settled
+_GUARD_ERRORS = 0.5  # standard errors by which held-out rows must have become worse
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,9 @@ def _noise_estimate(search: ModeSearch, mode: Mode, gamma: Tensor) -> Tensor:
     if not program.noise.any_learned:
         return beta
     squares = sum(
-        program.family.noise_squares(program.network(mode.weights, program.x[rows]), program.y[rows], beta).sum(0)
+        program.family.noise_squares(
+            program.network(mode.weights, program.x[rows]), program.y[rows], beta
+        ).sum(0)
         for rows in program.chunks()
     )
     assert isinstance(squares, Tensor)
@@ -92,7 +95,9 @@ def _updates(search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor) -
             curvature = curvature.scaled(float((beta / mode.beta).mean()))
 
 
-def _until_settled(search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor) -> Iterator[tuple[Mode, bool]]:
+def _until_settled(
+    search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor
+) -> Iterator[tuple[Mode, bool]]:
     previous, calm = None, 0
     for _, mode in zip(range(ROUNDS), _updates(search, weights, alpha, beta), strict=False):
         scales = torch.cat([mode.alpha, mode.beta]).log()
@@ -114,7 +119,12 @@ def _held_out_log_prob(mode: Mode, held_out: Program) -> Tensor:
 
 
 def tune(
-    program: Program, weights: Tensor, structure: str, guard: bool, generator: torch.Generator, monitor: Monitor
+    program: Program,
+    weights: Tensor,
+    structure: str,
+    guard: bool,
+    generator: torch.Generator,
+    monitor: Monitor,
 ) -> Tuned:
     """Choose the learnt scales. The weights returned are near, but not yet at, their mode."""
     alpha, beta = program.prior.precisions.starting_at(1.0), program.starting_noise(0.5)
@@ -125,13 +135,23 @@ def tune(
         if trial.outcome == "stopped by the guard":
             return trial
         weights, alpha, beta = trial.weights, trial.alpha, trial.beta
-    for mode, is_settled in _until_settled(ModeSearch(program, structure, monitor), weights, alpha, beta):
-        tuned = Tuned(mode.weights, mode.alpha, mode.beta, "settled" if is_settled else "still moving")
+    for mode, is_settled in _until_settled(
+        ModeSearch(program, structure, monitor), weights, alpha, beta
+    ):
+        tuned = Tuned(
+            mode.weights, mode.alpha, mode.beta, "settled" if is_settled else "still moving"
+        )
     return tuned
 
 
 def _trial(
-    program: Program, weights: Tensor, alpha: Tensor, beta: Tensor, structure: str, generator: torch.Generator, monitor: Monitor
+    program: Program,
+    weights: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    structure: str,
+    generator: torch.Generator,
+    monitor: Monitor,
 ) -> Tuned:
     """Run the updates without some rows, and see whether they come to predict those worse."""
     training, held_out = program.split(min(len(program) // 5, 2_000), generator)
@@ -139,12 +159,10 @@ def _trial(
     worse = 0
     for mode, _ in _until_settled(ModeSearch(training, structure, monitor), weights, alpha, beta):
         scores = _held_out_log_prob(mode, held_out)
-        import os
-        if os.environ.get("DBG"): print(round(float(scores.mean()),3), end=" ")
         if best is None or scores.mean() > best[0].mean():
             best = scores, Tuned(mode.weights, mode.alpha, mode.beta, "stopped by the guard")
         loss = best[0] - scores
-        is_worse = loss.mean() > 1.5 * loss.std() / math.sqrt(len(loss)) + 0.01
+        is_worse = loss.mean() > _GUARD_ERRORS * loss.std() / math.sqrt(len(loss)) + 0.01
         worse = worse + 1 if is_worse else 0
         if worse >= 8:
             break

@@ -18,7 +18,9 @@ class NetworkLaplace(AutoLaplaceApproximation):
     Pyro's own inverts the exact Hessian, which for a network is seldom positive definite.
     """
 
-    def __init__(self, program: Program, start: Tensor, alpha: Tensor, beta: Tensor, curvature: str) -> None:
+    def __init__(
+        self, program: Program, start: Tensor, alpha: Tensor, beta: Tensor, curvature: str
+    ) -> None:
         initial = init_to_value(values=program.network.unflatten(start))
         super().__init__(weights_model(program, alpha, beta), init_loc_fn=initial)
         self.program, self.alpha, self.beta, self.curvature = program, alpha, beta, curvature

@@ -18,7 +18,7 @@ from pbnn.models._program import Program
 
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
-STEPS = 20
+STEPS = 8
 _SUFFICIENT_DECREASE = 1e-4
 
 
@@ -29,12 +29,18 @@ class ModeSearch:
         # While searching, a spread of rows gives the curvature well enough.
         enough = max(8_000, 6 * program.network.size) // program.family.width
         stride = max(1, len(program) // max(enough, 2_000))
-        order = torch.randperm(len(program), generator=torch.Generator().manual_seed(0), device="cpu")
+        order = torch.randperm(
+            len(program), generator=torch.Generator().manual_seed(0), device="cpu"
+        )
         self.sample = program if stride == 1 else program.subset(order[::stride])
 
     def curvature(self, weights: Tensor, beta: Tensor) -> Curvature:
         found = gauss_newton(self.sample, weights, beta, self.structure)
-        return found if self.sample is self.program else found.scaled(len(self.program) / len(self.sample))
+        return (
+            found
+            if self.sample is self.program
+            else found.scaled(len(self.program) / len(self.sample))
+        )
 
     def objective(self, alpha: Tensor, beta: Tensor) -> Objective:
         precision = self.program.prior.per_weight(alpha)
@@ -52,7 +58,7 @@ class ModeSearch:
         return evaluate
 
     def improve(
-        self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, steps: int = STEPS
+        self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, effort: int = 1
     ) -> tuple[Tensor, float]:
         """One round. Returns the new weights and how far the objective fell."""
         evaluate, precision = self.objective(alpha, beta), self.program.prior.per_weight(alpha)
@@ -70,13 +76,15 @@ class ModeSearch:
             self.damping = 10.0  # a kink in the objective, which no damping smooths
             return weights, 0.0
         history = [(step, new_gradient - gradient)]
-        weights, value = _lbfgs(evaluate, guess, weights + step, value, new_gradient, history, steps)
+        weights, value = _lbfgs(
+            evaluate, guess, weights + step, value, new_gradient, history, effort * STEPS
+        )
         return weights, before - value
 
     def converge(self, weights: Tensor, alpha: Tensor, beta: Tensor, rounds: int) -> Tensor:
         for _ in range(rounds):
             curvature = self.curvature(weights, beta)
-            weights, fall = self.improve(weights, alpha, beta, curvature, 2 * STEPS)
+            weights, fall = self.improve(weights, alpha, beta, curvature, effort=5)
             self.monitor.advance()
             if fall < 1e-6:
                 break

@@ -60,10 +60,14 @@ class _Sampler(Method):
         ]
         chains = run_jobs(jobs, monitor, threads=is_compiled)
         weights, alpha, beta = (
-            torch.from_numpy(np.stack([getattr(chain, name) for chain in chains])).to(program.device)
+            torch.from_numpy(np.stack([getattr(chain, name) for chain in chains])).to(
+                program.device
+            )
             for name in ("weights", "alpha", "beta")
         )
-        stats = {name: np.stack([chain.stats[name] for chain in chains]) for name in chains[0].stats}
+        stats = {
+            name: np.stack([chain.stats[name] for chain in chains]) for name in chains[0].stats
+        }
         return Result(Draws(program, weights, alpha, beta), stats=stats)
 
 
@@ -82,7 +86,7 @@ class NUTS(_Sampler):
 
     _name = "nuts"
     draws: int = 500
-    warmup: int = 300
+    warmup: int = 200
     chains: int = 4
     max_depth: int = 8
     target_accept: float = 0.85
@@ -102,9 +106,9 @@ class HMC(_Sampler):
 
     _name = "hmc"
     draws: int = 500
-    warmup: int = 300
+    warmup: int = 200
     chains: int = 4
-    steps: int = 200
+    steps: int = 150
     target_accept: float = 0.8
     engine: str = "auto"
 

@@ -29,7 +29,7 @@ class Chain:
 
     @classmethod
     def empty(cls, program: Program, plan: Plan) -> Self:
-        kinds = {"diverging": bool, "n_steps": np.int64, "tree_depth": np.int64}
+        kinds: dict[str, type] = {"diverging": bool, "n_steps": np.int64, "tree_depth": np.int64}
         kinds |= dict.fromkeys(("energy", "lp", "step_size", "acceptance_rate"), float)
         if plan.steps:
             del kinds["tree_depth"]

@@ -1,6 +1,7 @@
 """Distribution functions, quantiles and CRPS of the mixtures that predictions are."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -91,7 +92,7 @@ class PoissonMixture:
         # Strides grow geometrically, so that a long tail does not starve the bulk.
         edges = low + np.maximum(steps, np.floor((high - low + 1) ** (steps / 400)) - 1)
         overlap = np.zeros_like(distance)
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             middle = (start + stop - 1) / 2
             share = (self.cdf(np.floor(middle)) + self.cdf(np.ceil(middle))) / 2
             overlap += share * (1 - share) * (stop - start) * (start < high)

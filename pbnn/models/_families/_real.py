@@ -43,7 +43,9 @@ class GaussianFamily(Family):
         if outputs.covariance is None:
             return super().predictive_log_prob(outputs, y)
         noise = torch.diag_embed(outputs.beta.reciprocal().expand_as(outputs.mean))
-        normal = dist.MultivariateNormal(outputs.mean, outputs.covariance + noise, validate_args=False)
+        normal = dist.MultivariateNormal(
+            outputs.mean, outputs.covariance + noise, validate_args=False
+        )
         return log_mean_exp(normal.log_prob(y))
 
     def predictive_moments(self, outputs: Outputs) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +66,9 @@ class StudentTFamily(Family):
     log_concave = False
 
     def distribution(self, f: Tensor, beta: Tensor) -> dist.Distribution:
-        return dist.StudentT(f.new_tensor(self.df), f, beta.rsqrt(), validate_args=False).to_event(1)
+        return dist.StudentT(f.new_tensor(self.df), f, beta.rsqrt(), validate_args=False).to_event(
+            1
+        )
 
     def information(self, f: Tensor, beta: Tensor) -> Tensor:
         return (beta * (self.df + 1) / (self.df + 3)).expand_as(f)

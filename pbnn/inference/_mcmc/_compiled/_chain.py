@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba.core import event
 
 from pbnn._progress import Monitor
 from pbnn.inference._mcmc._compiled import _gibbs, _metric
@@ -132,7 +133,6 @@ class StepSize:
 
 def prepare(program: Program, monitor: Monitor) -> None:
     """Load or compile the sampler once, in the main thread, where Ctrl-C can reach it."""
-    from numba.core import event
 
     class Announcer(event.Listener):
         is_due = True
@@ -146,7 +146,9 @@ def prepare(program: Program, monitor: Monitor) -> None:
 
     if not transition.signatures:
         start = torch.zeros(program.network.size, dtype=torch.float64)
-        sampler = Sampler(program.subset(slice(2)), Plan(1, 0, 0.8, steps=1), start, monitor.stop_flag)
+        sampler = Sampler(
+            program.subset(slice(2)), Plan(1, 0, 0.8, steps=1), start, monitor.stop_flag
+        )
         with event.install_listener("numba:compile", Announcer()):
             sampler.step(np.random.default_rng(0), 0.1, False)
 
@@ -182,8 +184,8 @@ def _add_normalisers(program: Program, chain: Chain) -> None:
     weights, alpha, beta = map(torch.from_numpy, (chain.weights, chain.alpha, chain.beta))
     sizes = program.prior.summed(torch.ones_like(weights[0]))
     per_noise = len(program) * program.family.width / max(1, len(program.noise))
-    terms = 0.5 * (alpha.log() @ sizes + per_noise * beta.log().sum(-1))
-    terms = (terms + program.prior.precisions.log_prob(alpha) + program.noise.log_prob(beta)).numpy()
+    hyperpriors = program.prior.precisions.log_prob(alpha) + program.noise.log_prob(beta)
+    terms = (hyperpriors + 0.5 * (alpha.log() @ sizes + per_noise * beta.log().sum(-1))).numpy()
     # What remains is the same for every draw, so one exact evaluation finds it.
     exact = program.log_joint(weights[-1], alpha[-1], beta[-1]).item()
     terms += exact - terms[-1] - chain.stats["lp"][-1]

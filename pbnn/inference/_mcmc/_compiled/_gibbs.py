@@ -26,7 +26,9 @@ def build_scales(prior: Precisions, start: np.ndarray, group: np.ndarray, each: 
     """`each` is the number of values behind one entry of `group`."""
     counts = each * np.bincount(group, minlength=len(prior))
     shape, rate = prior.shape.numpy() + counts / 2, prior.rate.numpy().copy()
-    return Scales(start.copy(), prior.learned.numpy().copy(), shape, rate, group, np.zeros(len(prior)))
+    return Scales(
+        start.copy(), prior.learned.numpy().copy(), shape, rate, group, np.zeros(len(prior))
+    )
 
 
 @allocating

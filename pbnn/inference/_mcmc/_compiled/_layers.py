@@ -11,7 +11,7 @@ from pbnn.inference._mcmc._compiled._jit import compiled
 from pbnn.inference._mcmc._compiled._simd import (
     LANES,
     WIDE,
-    at_least,
+    absolute,
     element,
     filled_like,
     fma,
@@ -32,8 +32,8 @@ TANH, ERF, SIGMOID, RELU = range(4)
 @compiled
 def multiply(
     weights: np.ndarray,
-    out_step: int,
-    in_step: int,
+    out_step: int | np.int64,  # a literal 1 would have Numba compile the function twice
+    in_step: int | np.int64,
     source: np.ndarray,
     inputs: int,
     target: np.ndarray,
@@ -77,7 +77,9 @@ def activate(kind: int, values: np.ndarray, slopes: np.ndarray, units: int, rows
                 store(values, at, tanh(load_wide(values, at)))
         elif kind == RELU:
             for at in range(start, start + rows, WIDE):
-                store(values, at, at_least(0.0, load_wide(values, at)))
+                # Not a maximum, which LLVM turns into a masked store that is slow on AMD.
+                z = load_wide(values, at)
+                store(values, at, (z + absolute(z)) * 0.5)
         elif kind == SIGMOID:
             for at in range(start, start + rows, WIDE):
                 store(values, at, fma(tanh(load_wide(values, at) * 0.5), 0.5, 0.5))
@@ -98,7 +100,7 @@ def apply_slopes(
             if kind == TANH:
                 store(errors, at, error * fma(h * -1.0, h, 1.0))
             elif kind == RELU:
-                store(errors, at, where_positive(h, error, 0.0))
+                store(errors, at, error * where_positive(h, 1.0, 0.0))
             elif kind == SIGMOID:
                 store(errors, at, error * h * (1.0 - h))
             else:

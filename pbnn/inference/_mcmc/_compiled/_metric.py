@@ -105,7 +105,10 @@ def _estimate_activity(density: Density, metric: Metric) -> None:
         if density.activation == RELU:
             square, slope = variance / 2, 0.5
         elif density.activation == SIGMOID:
-            square, slope = 0.25 + 0.25 * variance / (4 + variance), 1 / 16 / math.sqrt(1 + variance)
+            square, slope = (
+                0.25 + 0.25 * variance / (4 + variance),
+                1 / 16 / math.sqrt(1 + variance),
+            )
         else:
             square, slope = variance / (1 + variance), 1 / math.sqrt(1 + 4 * variance)
         metric.activity[index, 0], metric.activity[index, 1] = square, slope

@@ -78,7 +78,9 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
     if isinstance(kind, Vector):
         return value
     blank = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), _INT(0))
+    first = builder.insert_element(
+        blank, context.cast(builder, value, kind, types.float32), _INT(0)
+    )
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, lanes), None))
 
 

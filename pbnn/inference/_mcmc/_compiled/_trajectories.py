@@ -78,12 +78,12 @@ def hmc(density: Density, phase: Phase, step: float, steps: int, uniforms: np.nd
     for taken in range(1, steps + 1):
         end = _leapfrog(density, phase.ends[0], phase.reach, step)
         if not end - start < DIVERGENT_ERROR or phase.stop[0]:  # true of NaN too
-            return Move(0.0, taken, np.int64(0), np.bool_(True), start)
+            return Move(0.0, taken, 0, True, start)
     acceptance = math.exp(min(0.0, start - end))
     is_accepted = uniforms[0] < acceptance
     if is_accepted:
         copy(phase.ends[0, POSITION], phase.position)
-    return Move(acceptance, steps, np.int64(0), np.bool_(False), end if is_accepted else start)
+    return Move(acceptance, steps, 0, False, end if is_accepted else start)
 
 
 @compiled

@@ -1,0 +1,33 @@
+"""The command line. Commands import what they need as they run, so that --help is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from pbnn._cli._app import app
+from pbnn._cli._output import note
+from pbnn._errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            note(f"warning: {message}")
+        shown.add(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        try:
+            app(arguments, prog_name="pbnn")
+        except InputError as error:
+            note(f"error: {error}")
+            sys.exit(2)
+        except MemoryError:
+            note("error: out of memory. Use fewer rows or draws, or a smaller network.")
+            sys.exit(1)
+        except BrokenPipeError:  # as under `| head`; Python would complain again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)

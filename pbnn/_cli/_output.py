@@ -1,0 +1,59 @@
+"""What the commands print and write."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pbnn._display import printable
+from pbnn._errors import InputError
+from pbnn._files import check_writable, write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def result(text: object) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(str(text)).encode(encoding, "replace").decode(encoding))
+
+
+def table(frame: "pd.DataFrame") -> None:
+    result(
+        frame.rename_axis(None).to_string(
+            float_format=lambda value: (
+                f"{value:.3f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.2g}"
+            )
+        )
+    )
+
+
+def check_output(path: Path, inputs: Iterable[object]) -> None:
+    """Before any long work: the output can be written, and would not replace an input."""
+    check_writable(path)
+    for source in map(str, inputs):
+        if path.is_file() and os.path.isfile(source) and path.samefile(source):
+            raise InputError(f"The output {path} is also an input. Choose another name.")
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
+    frame = frame.rename(columns=_inert)
+    if "label" in frame:
+        frame["label"] = frame["label"].map(_inert)
+    text = frame.to_csv(index=False, lineterminator="\n")
+    if path is not None:
+        write_atomically(path, text.encode())
+    else:
+        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
+        sys.stdout.buffer.flush()

@@ -1,0 +1,21 @@
+"""Pictures of a fit, in matplotlib. Each function draws on `ax`, or on new axes, and returns them.
+
+Where a fit has several targets, `target` names the one to show; for classes, it names the class.
+"""
+
+from pbnn.plot._calibration import pit, predicted_vs_observed, reliability
+from pbnn.plot._curves import bands, decision_surface, effect, functions
+from pbnn.plot._draws import relevance, softmax_scatter, traces
+
+__all__ = [
+    "bands",
+    "decision_surface",
+    "effect",
+    "functions",
+    "pit",
+    "predicted_vs_observed",
+    "relevance",
+    "reliability",
+    "softmax_scatter",
+    "traces",
+]

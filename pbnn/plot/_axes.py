@@ -1,0 +1,47 @@
+"""Axes, labels and legends that keep users' text as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from pbnn._display import printable
+from pbnn._errors import InputError, suggestion
+from pbnn._tables import TargetEncoder
+from pbnn._tables._names import match_labels
+
+MOST_POINTS = 3_000  # more would only hide each other
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # only here, so that drawing on given axes needs no back end
+
+        _, ax = pyplot.subplots(figsize=(6, 4), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """matplotlib typesets whatever stands between two dollar signs."""
+    shown = printable(str(text))
+    return (shown if len(shown) <= 40 else shown[:39] + "…").replace("$", r"\$")
+
+
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **options: Any) -> None:
+    """The labels are set afterwards, because matplotlib hides those that begin with "_"."""
+    drawn = ax.legend(handles, ["label"] * len(handles), fontsize="small", **options)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        text.set_text(literal(label))
+
+
+def chosen_target(targets: TargetEncoder, target: Any) -> tuple[int, str]:
+    """The position of a target or class, by default the first or the last, and its axis label."""
+    is_class = targets.kind == "class"
+    options = [str(option) for option in (targets.classes if is_class else targets.names)]
+    if target is None:
+        position = len(options) - 1 if is_class else 0
+    elif (position := match_labels([target], options)[0]) < 0:
+        kind = "class" if is_class else "target"
+        raise InputError(f"There is no {kind} {target!r}. {suggestion(str(target), options)}")
+    return position, literal(f"P({options[position]})" if is_class else options[position])

@@ -1,0 +1,134 @@
+"""scikit-learn estimators, with any network and any inference method."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pbnn._errors import InputError
+from pbnn._posterior import Predictive
+from pbnn._tables._frames import is_labelled
+from pbnn._workflow._fit import DEFAULT_METHOD, fit
+from pbnn.inference._method import Method
+from pbnn.models import BNN, MLP, Categorical, Gaussian
+from pbnn.models._bnn import check_model
+from pbnn.models._likelihoods import Likelihood
+
+__all__ = ["BNNClassifier", "BNNRegressor"]
+
+
+class _Estimator(BaseEstimator):
+    _default_likelihood: Likelihood
+
+    def __init__(
+        self,
+        model: BNN | None = None,
+        method: Method | None = None,
+        *,
+        hidden: Sequence[int] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.model = model
+        self.method = method
+        self.hidden = hidden
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _inputs(self, X: Any, reset: bool) -> Any:
+        """Frames keep their text, dates and categories. Arrays follow scikit-learn's rules."""
+        if is_labelled(X) and getattr(X, "ndim", 2) == 2:
+            # At prediction, pbnn matches the columns by name, in any order.
+            return validate_data(self, X, skip_check_array=True) if reset else X
+        options = {"ensure_all_finite": "allow-nan", "allow_nd": True}
+        return validate_data(self, X, reset=reset, dtype=np.float64, **options)
+
+    def _fit(self, X: Any, y: Any) -> None:
+        if self.model is not None and self.hidden is not None:
+            raise InputError("Give model or hidden, not both.")
+        network = MLP() if self.hidden is None else MLP(self.hidden)
+        model = (
+            BNN(network, self._default_likelihood)
+            if self.model is None
+            else check_model(self.model)
+        )
+        if (model.likelihood._targets == "class") != isinstance(self, BNNClassifier):
+            raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        method = DEFAULT_METHOD if self.method is None else self.method
+        self.posterior_ = fit(model, X, y, method, seed=int(seed), progress=False)
+
+    def _require_targets(self, y: Any) -> None:
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
+
+    def _predictive(self, X: Any) -> Predictive:
+        check_is_fitted(self, "posterior_")
+        return self.posterior_.predict(self._inputs(X, reset=False))
+
+
+class BNNRegressor(RegressorMixin, _Estimator):
+    """Regression with error bars.
+
+    Args:
+        model: a `BNN`; by default an `MLP` with Gaussian noise.
+        method: an inference method; by default `NUTS()`.
+        hidden: the default model's layer widths, for grid searches.
+        random_state: the seed of the fit.
+
+    Attributes:
+        posterior_: the fitted `Posterior`.
+    """
+
+    _default_likelihood = Gaussian()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._require_targets(y)
+        X = self._inputs(X, reset=True)
+        self._fit(X, y if is_labelled(y) else check_array(y, ensure_2d=False, input_name="y"))
+        return self
+
+    def predict(
+        self, X: Any, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The predictive mean and, on request, the standard deviation of a new observation."""
+        predictive = self._predictive(X)
+        return (predictive.mean, predictive.std) if return_std else predictive.mean
+
+
+class BNNClassifier(ClassifierMixin, _Estimator):
+    """Classification, by default with `Categorical()`. The arguments are `BNNRegressor`'s."""
+
+    _default_likelihood = Categorical()
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._require_targets(y)
+        X = self._inputs(X, reset=True)
+        if not isinstance(y, pd.Series):
+            y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+            check_classification_targets(y)
+        self._fit(X, y)
+        self.classes_ = self.posterior_._program.data.targets.labels
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predictive(X).probs
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictive(X).labels

@@ -1,0 +1,88 @@
+"""Small data sets, quick methods and cached fits that many tests share."""
+
+import os
+import subprocess
+import sys
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pbnn
+
+ROOT = Path(__file__).parent.parent
+
+METHODS = {
+    "laplace": pbnn.Laplace(),
+    "nuts": pbnn.NUTS(draws=150, warmup=100, chains=2, max_depth=6),
+    "hmc": pbnn.HMC(draws=150, warmup=100, chains=2, steps=30),
+    "dropout": pbnn.Dropout(rate=0.02, steps=500, draws=200, lr=0.02),
+    "svi": pbnn.SVI(steps=300, draws=200, lr=0.03),
+    "gp": pbnn.GPLimit(),
+}
+LIKELIHOODS = {
+    "gaussian": pbnn.Gaussian(),
+    "two-targets": pbnn.Gaussian(),
+    "student-t": pbnn.StudentT(),
+    "heteroscedastic": pbnn.Heteroscedastic(),
+    "poisson": pbnn.Poisson(),
+    "bernoulli": pbnn.Bernoulli(),
+    "categorical": pbnn.Categorical(),
+}
+PAIRS = [
+    (method, likelihood)
+    for method in METHODS
+    for likelihood in LIKELIHOODS
+    if not (method == "gp" and likelihood in ("student-t", "heteroscedastic"))
+]
+
+every_method = pytest.mark.parametrize("method", METHODS)
+every_pair = pytest.mark.parametrize(("method", "likelihood"), PAIRS)
+
+
+def data(likelihood="gaussian", rows=48, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 2))
+    signal = np.sin(1.5 * X[:, 0]) + 0.5 * X[:, 1]
+    noisy = signal + 0.2 * rng.normal(size=rows)
+    targets = {
+        "two-targets": np.column_stack([10 + 3 * noisy, X[:, 1] + 0.3 * rng.normal(size=rows)]),
+        "poisson": rng.poisson(np.exp(1.5 + signal)),
+        "bernoulli": np.where(noisy > 0, "yes", "no"),
+        "categorical": np.array(["low", "mid", "high"])[np.digitize(noisy, [-0.5, 0.5])],
+    }
+    return X, targets.get(likelihood, 10 + 3 * noisy)
+
+
+def model(likelihood="gaussian"):
+    return pbnn.BNN(pbnn.MLP([6]), LIKELIHOODS[likelihood])
+
+
+def quiet_fit(*args, **kwargs):
+    """For runs too short to pass their diagnostics."""
+    with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
+        return pbnn.fit(*args, **kwargs)
+
+
+@cache
+def fitted(method, likelihood="gaussian"):
+    return quiet_fit(model(likelihood), *data(likelihood), METHODS[method])
+
+
+def run_python(code, *arguments, cwd=None, **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, env=environment, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def shared_file(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is public data that is not part of the repository")
+    return path

@@ -1,0 +1,202 @@
+import io
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import image
+
+import pbnn
+from pbnn._cli import main
+from tests.cases import METHODS, ROOT, data, run_python, shared_file
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = data()
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "grade": data("categorical")[1]})
+    table.to_csv("data.csv", index=False)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(" ".join(map(str, arguments)).split())
+        return Outcome(stopped.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_fit_predict_and_diagnose_equal_the_api(run):
+    fit = run(
+        "fit data.csv --target Y --ignore grade --inference laplace --hidden 4,3 --seed 2",
+        "-o fit.pbnn",
+    )
+    assert (
+        fit.code == 0
+        and "Regression of 'y', with the gaussian" in fit.err
+        and "MLP([4, 3])" in fit.out
+    )
+    table = pbnn.read_table("data.csv")
+    expected = pbnn.fit(
+        pbnn.BNN(pbnn.MLP([4, 3])), table[["a", "b"]], table["y"], pbnn.Laplace(), seed=2
+    )
+    predicted = run("predict fit.pbnn data.csv --level 0.5")
+    assert predicted.out.startswith("mean,std,epistemic_std,lower,upper\n") and predicted.err == ""
+    np.testing.assert_allclose(frame(predicted.out), expected.predict(table).to_frame(0.5))
+    assert run("predict fit.pbnn data.csv --level 0.5 -o out.csv").out == ""
+    assert pd.read_csv("out.csv").equals(frame(predicted.out))
+    assert run("diagnose fit.pbnn").out.strip() == repr(expected.diagnostics())
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "header"),
+    [
+        (
+            "--target grade",
+            "Classification of 'grade', with the categorical",
+            "label,p_high,p_low,p_mid,entropy,mutual_information",
+        ),
+        (
+            "--target y --target b",
+            "Regression of 'y', 'b'",
+            "y_mean,y_std,y_epistemic_std,y_lower,y_upper,b_mean",
+        ),
+        ("--target y --likelihood student-t", "student-t likelihood", "mean,std"),
+        (f"--target y --model {ROOT}/models/mackay-toy.toml", "gaussian", "mean,std"),
+    ],
+)
+def test_the_command_says_what_it_chose(run, options, said, header):
+    assert (
+        said
+        in run(
+            "fit data.csv --hidden 3 -o fit.pbnn --inference",
+            ROOT / "inference/laplace-textbook.toml",
+            options,
+        ).err
+    )
+    assert run("predict fit.pbnn data.csv").out.startswith(header)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit data.csv --target grdae -o f", "no column 'grdae'. Did you mean 'grade'?"),
+        ("fit data.csv --target y --ignore c -o f", "no column 'c'"),
+        ("fit absent.csv --target y -o f", "Cannot read absent.csv"),
+        ("fit data.csv --target y -o nowhere/f", "Cannot write nowhere/f"),
+        ("fit data.csv --target y -o data.csv", "also an input"),
+        ("fit data.csv --target y --inference nut -o f", "Did you mean 'nuts'?"),
+        ("fit data.csv --target y --hidden wide -o f", "--hidden must be widths"),
+        ("fit data.csv --target grade --likelihood gaussian -o f", "holds labels"),
+        ("fit data.csv --target y --model data.csv -o f", "not valid TOML"),
+        ("predict data.csv data.csv", "not a pbnn archive"),
+        ("predict data.csv data.csv --level 90", "--level must be"),
+        ("compare data.csv --target y --folds 100", "only 48 rows"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_before_any_fit(run, monkeypatch, arguments, message):
+    monkeypatch.setattr(pbnn.NUTS, "_run", lambda *_: pytest.fail("the fit began"))
+    outcome = run(arguments)
+    assert (outcome.code, outcome.out, outcome.err.count("error:")) == (2, "", 1)
+    assert message in outcome.err.splitlines()[-1]
+
+
+def test_prediction_reads_only_the_fits_columns_as_their_types(run, tmp_path):
+    rows = [
+        f"{code},{n},{value + n / 100}"
+        for n in range(8)
+        for code, value in [("01", 0), ("1", 5), ("x", 9)]
+    ]
+    (tmp_path / "codes.csv").write_text("\n".join(["code,n,y", *rows]))
+    (tmp_path / "new.csv").write_text("junk;N;Code\n1;0;1\n2;0;01\noops;0;1\n")
+    assert (
+        run("fit codes.csv --target y --text code --hidden 0 --inference gp -o fit.pbnn").code == 0
+    )
+    np.testing.assert_allclose(
+        frame(run("predict fit.pbnn new.csv").out)["mean"], [5, 0, 5], atol=0.1
+    )
+
+
+def test_labels_stay_text(run):
+    table = pd.read_csv("data.csv").rename(columns={"grade": "[red]\x1bc"})
+    table.iloc[:, 3] = table.iloc[:, 3].map({"low": "=SUM(A1)", "mid": "$x^2$", "high": "[red]"})
+    table.to_csv("odd.csv", index=False)
+    fit = run("fit odd.csv --target [red]\x1bc --hidden 3 --inference laplace -o fit.pbnn")
+    assert "Posterior of [red]\\x1bc" in fit.out and "\x1b" not in fit.out + fit.err
+    assert set(frame(run("predict fit.pbnn odd.csv").out)["label"]) == {
+        "'=SUM(A1)",
+        "$x^2$",
+        "[red]",
+    }
+
+
+def test_a_failed_fit_is_saved_and_warns_wherever_it_is_used(run, tmp_path):
+    (tmp_path / "short.toml").write_text("method = 'nuts'\ndraws = 10\nwarmup = 30")
+    for arguments in ("fit data.csv --target y --inference short.toml -o f", "predict f data.csv"):
+        outcome = run(arguments)
+        assert (outcome.code, outcome.err.count("warning: The fit failed")) == (0, 1)
+
+
+def test_compare_and_report(run, tmp_path):
+    quick = ROOT / "inference/nuts-quick.toml"
+    lines = run(
+        "compare data.csv --target y --hidden 3 --folds 2 --inference gp --inference", quick
+    ).out.splitlines()
+    assert len(lines) == 3 and {"diff_se", "rmse", "mean_gap", "verdict"} <= set(lines[0].split())
+    run("fit data.csv --target grade --hidden 3 --inference laplace -o fit.pbnn")
+    assert run("report fit.pbnn --test data.csv -o page.html").code == 0
+    assert "On 48 test rows" in (tmp_path / "page.html").read_text()
+
+
+def test_demo(run, monkeypatch):
+    for name in ("Laplace", "Dropout", "NUTS"):
+        monkeypatch.setattr(pbnn, name, lambda name=name: METHODS[name.lower()])
+    outcome = run("demo")
+    assert outcome.code == 0 and "R-hat" in outcome.out
+    assert {line.split()[0] for line in outcome.out.splitlines()[-3:]} == {
+        "Laplace",
+        "Dropout",
+        "NUTS",
+    }
+    assert image.imread("pbnn-demo.png").std() > 0.05
+
+
+def test_help_imports_no_torch():
+    code = """
+import sys
+from pbnn._cli import main
+for arguments in (["--help"], ["fit", "--help"], ["--version"]):
+    try:
+        main(arguments)
+    except SystemExit as stopped:
+        assert not stopped.code
+assert not {"torch", "pandas", "numpy"} & set(sys.modules)
+"""
+    assert "--target" in run_python(code)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("target", ["species", "body_mass_g"])
+def test_penguins_need_no_preparation(run, monkeypatch, target, method):
+    path = shared_file("penguins.csv")
+    monkeypatch.setattr("pbnn._cli._choices.method", METHODS.get)
+    assert (
+        run("fit", path, "--target", target, "--inference", method, "--hidden 5 -o fit.pbnn").code
+        == 0
+    )
+    predicted, truth = frame(run("predict fit.pbnn", path).out), pd.read_csv(path)[target]
+    assert len(predicted.dropna()) == 344
+    if target == "species":
+        assert (predicted["label"] == truth).mean() > 0.97
+    else:
+        assert (predicted["mean"] - truth).std() < 320

@@ -1,0 +1,84 @@
+import threading
+import time
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import pbnn
+from tests.cases import data, model, quiet_fit
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(processes=True, **options) as cluster, Client(cluster) as connected:
+        yield connected
+
+
+def on_cluster(client, work):
+    def executed():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    before = executed()
+    with joblib.parallel_config(backend="dask"):
+        result = work()
+    assert executed() >= before + 2
+    return result
+
+
+@pytest.mark.parametrize("engine", ["compiled", "pyro"])
+def test_chains_equal_the_local_ones(client, engine):
+    def sample():
+        method = pbnn.NUTS(draws=10, warmup=10, max_depth=3, engine=engine)
+        return quiet_fit(model(), *data(), method)._belief.weights
+
+    np.testing.assert_array_equal(on_cluster(client, sample), sample())
+
+
+def test_modes_and_folds_equal_the_local_ones(client):
+    X, y = data()
+
+    def modes():
+        return pbnn.fit(model(), X, y, pbnn.Laplace(modes=2)).predict(X).to_frame()
+
+    def folds():
+        return pbnn.cross_validate(model(), X, y, pbnn.HMC(draws=60, warmup=60, steps=30), folds=2)
+
+    for work in (modes, folds):
+        pd.testing.assert_frame_equal(on_cluster(client, work), work(), rtol=1e-4)
+
+
+def test_fit_survives_the_loss_of_a_worker(client):
+    def sample():
+        method = pbnn.HMC(draws=200, warmup=100, steps=1000)
+        return quiet_fit(model(), *data(rows=1000), method)._belief.weights
+
+    stopped, finished = [], threading.Event()
+
+    def stop_a_busy_worker():
+        while not stopped and not finished.is_set():
+            time.sleep(0.05)
+            busy = client.run(lambda dask_worker: dask_worker.state.executing_count)
+            for worker in client.cluster.workers.values():
+                if busy.get(worker.worker_address) and not stopped:
+                    worker.process.process.kill()
+                    stopped.append(worker.worker_address)
+
+    saboteur = threading.Thread(target=stop_a_busy_worker)
+    saboteur.start()
+    try:
+        with joblib.parallel_config(backend="dask"):
+            draws = sample()
+    finally:
+        finished.set()
+        saboteur.join()
+    assert stopped
+    np.testing.assert_array_equal(draws, sample())

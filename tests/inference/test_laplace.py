@@ -1,0 +1,159 @@
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer.autoguide import AutoLaplaceApproximation, init_to_value
+from scipy import special, stats
+from sklearn.datasets import load_iris
+
+import pbnn
+from pbnn import datasets
+from pbnn._progress import Monitor
+from pbnn.inference._laplace import _curvature, _search
+from pbnn.inference._laplace._guide import NetworkLaplace
+from tests.cases import LIKELIHOODS, data, fitted, model, quiet_fit
+from tests.truths import LINEAR, assert_mean, design, linear_data, linear_regression
+
+
+def test_exact_hessian_equals_stock_pyro():
+    X, y = data()
+    bnn = pbnn.BNN(pbnn.MLP([2]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0))
+    guide = pbnn.fit(bnn, X, y, pbnn.Laplace(curvature="hessian")).guide
+    with pyro.get_param_store().scope():
+        stock = AutoLaplaceApproximation(bnn.to_pyro(X, y), init_to_value(values=guide.median()))
+        expected = stock.laplace_approximation().get_posterior()
+    assert issubclass(NetworkLaplace, AutoLaplaceApproximation)
+    np.testing.assert_allclose(
+        guide.get_posterior().covariance_matrix, expected.covariance_matrix, atol=1e-9
+    )
+
+
+def test_indefinite_hessian_is_a_clear_error():
+    program = pbnn.BNN()._bind(*datasets.toy())
+    start, scales = (
+        program.network.initial(torch.Generator()),
+        program.prior.precisions.starting_at(1.0),
+    )
+    with pytest.raises(pbnn.InputError, match='not positive definite.*curvature="full"'):
+        NetworkLaplace(
+            program, start, scales, program.starting_noise(0.1), "hessian"
+        ).laplace_approximation()
+
+
+@pytest.mark.parametrize("curvature", ["full", "kron", "diag"])
+def test_fifty_units_on_sixteen_points_stopped_early(curvature, monkeypatch):
+    monkeypatch.setattr("pbnn.inference._laplace._evidence.ROUNDS", 1)
+    monkeypatch.setattr("pbnn.inference._laplace._FINAL_ROUNDS", 0)
+    posterior = quiet_fit(pbnn.BNN(), *datasets.toy(), pbnn.Laplace(curvature=curvature))
+    spread = posterior.predict(np.linspace(-1, 2, 50)).epistemic_std
+    assert np.isfinite(spread).all() and (spread > 0).all()
+    assert posterior._diagnostics.verdict != "converged"
+
+
+def test_predictions_and_exported_draws_keep_the_modes_accuracy_on_iris():
+    X, y = load_iris(return_X_y=True)
+    posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([20]), pbnn.Categorical()), X, y, pbnn.Laplace())
+    assert (posterior.predict(X).labels == y).mean() > 0.95
+    assert (posterior.to_arviz().posterior["f"].to_numpy().argmax(-1) == y).mean() > 0.9
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_gradient_is_near_zero_under_the_returned_scales(likelihood):
+    posterior = fitted("laplace", likelihood)
+    weights = {
+        name: value.clone().requires_grad_() for name, value in posterior.guide.median().items()
+    }
+    program = posterior.model.fix(posterior.hyperparameters).to_pyro(*data(likelihood))
+    poutine.trace(poutine.condition(program, data=weights)).get_trace().log_prob_sum().backward()
+    norm = torch.cat([value.grad.flatten() for value in weights.values()]).norm().item()
+    assert norm < 1e-2
+    assert posterior.diagnostics().details["gradient_norm"] == pytest.approx(norm, abs=1e-6)
+
+
+@pytest.mark.parametrize("structure", ["full", "kron", "diag"])
+def test_chunked_curvature_equals_unchunked(structure, monkeypatch):
+    program = model("categorical")._bind(*data("categorical"))
+    weights, beta = program.network.initial(torch.Generator()), program.noise.value
+    whole = _curvature.gauss_newton(program, weights, beta, structure)
+    monkeypatch.setattr(program, "chunks", lambda _: [slice(at, at + 7) for at in range(0, 48, 7)])
+    torch.testing.assert_close(
+        _curvature.gauss_newton(program, weights, beta, structure).parts, whole.parts
+    )
+
+
+def test_full_and_diagonal_curvature_equal_the_formula():
+    program = pbnn.BNN(pbnn.MLP([40]), pbnn.Categorical())._bind(*data("categorical"))
+    weights, beta = program.network.initial(torch.Generator()), program.noise.value
+    J = torch.func.jacrev(lambda w: program.network(w, program.x))(weights).numpy()
+    p = special.softmax(program.network(weights, program.x).numpy(), axis=1)
+    middle = p[:, :, None] * (np.eye(3) - p[:, None, :])
+    prior = torch.linspace(1, 2, len(weights), dtype=torch.float64)
+    precision = np.einsum("nap,nab,nbq->pq", J, middle, J, optimize=True) + np.diag(prior)
+    for structure, expected in [("full", precision), ("diag", np.diag(np.diag(precision)))]:
+        covariance = _curvature.gauss_newton(program, weights, beta, structure).covariance(prior)
+        inverse = np.linalg.inv(expected)
+        np.testing.assert_allclose(covariance.variances(), np.diag(inverse))
+        assert covariance.log_det_precision() == pytest.approx(np.linalg.slogdet(expected)[1])
+        found = covariance.output_covariance(program.network.linearise(weights, program.x))
+        np.testing.assert_allclose(found, J @ inverse @ J.swapaxes(1, 2), atol=1e-10)
+
+
+def test_kronecker_equals_full_for_one_layer_with_several_outputs():
+    X, y = data("two-targets")
+    bnn = pbnn.BNN(pbnn.MLP(()))
+    full, kron = (pbnn.fit(bnn, X, y, pbnn.Laplace(curvature=name)) for name in ("full", "kron"))
+    assert kron.log_evidence == pytest.approx(full.log_evidence, abs=1e-6)
+    np.testing.assert_allclose(kron.predict(X).to_frame(), full.predict(X).to_frame(), atol=1e-6)
+    draws = kron.guide.get_posterior().sample([5])
+    np.testing.assert_allclose(
+        *(p.guide.get_posterior().log_prob(draws) for p in (full, kron)), atol=1e-4
+    )
+
+
+def test_gamma_counts_the_well_determined_weights():
+    X, y = linear_data(5)
+    expected = np.trace(linear_regression(X, y).covariance @ design(X).T @ design(X)) / 0.4**2
+    assert pbnn.fit(LINEAR, X, y, pbnn.Laplace()).diagnostics().details["gamma"] == pytest.approx(
+        expected
+    )
+
+
+def test_auto_picks_by_size_and_says_so():
+    assert fitted("laplace").diagnostics().details["curvature"] == "full"
+    bnn = pbnn.BNN(pbnn.MLP([60, 60]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0))
+    assert pbnn.fit(bnn, *data(), pbnn.Laplace()).diagnostics().details["curvature"] == "kron"
+
+
+def test_guard_stops_the_updates_from_overfitting_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2300, 8))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) * X[:, 2] + rng.standard_t(4, 2300)
+    guarded, textbook = (
+        quiet_fit(pbnn.BNN(pbnn.MLP([25])), X[:300], y[:300], pbnn.Laplace(guard=guard)).predict(
+            X[300:]
+        )
+        for guard in (True, False)
+    )
+    gain = guarded.log_prob(y[300:]) - textbook.log_prob(y[300:])
+    assert gain.mean() > 3 * stats.sem(gain)
+
+
+def test_modes_form_an_equal_mixture():
+    X, y = data()
+    posterior = pbnn.fit(model(), X, y, pbnn.Laplace(modes=3))
+    predictive = posterior.predict(3 * X[:4])
+    assert len({mode.weights.numpy().tobytes() for mode in posterior._belief.modes}) == 3
+    f = posterior.sample_functions(3 * X[:4], 20_000)
+    assert_mean(f, predictive.mean)
+    assert_mean((f - predictive.mean) ** 2, predictive.epistemic_std**2)
+
+
+def test_curvature_from_a_sample_of_rows_still_finds_the_exact_mode():
+    X, y = linear_data(20_000)
+    assert len(_search.ModeSearch(LINEAR._bind(X, y), "full", Monitor()).sample) < len(X)
+    A = design(X)
+    covariance = np.linalg.inv(A.T @ A / 0.4**2 + np.diag([0.8**-2] * 3 + [1.5**-2]))
+    found = pbnn.fit(LINEAR, X, y, pbnn.Laplace()).guide.get_posterior()
+    np.testing.assert_allclose(found.mean, covariance @ A.T @ y / 0.4**2, atol=1e-7)
+    np.testing.assert_allclose(found.covariance_matrix, covariance, atol=1e-14)

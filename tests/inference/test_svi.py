@@ -1,0 +1,55 @@
+import numpy as np
+import pyro
+import pytest
+from pyro import poutine
+from pyro.infer import autoguide
+
+import pbnn
+from tests.cases import data, model, quiet_fit
+
+
+def mixed_guide(program):
+    guide = autoguide.AutoGuideList(program)
+    scales = ["prior_precision", "noise_precision"]
+    guide.append(autoguide.AutoDelta(poutine.block(program, expose=scales)))
+    guide.append(autoguide.AutoNormal(poutine.block(program, hide=scales), init_scale=0.01))
+    return guide
+
+
+@pytest.mark.parametrize(
+    "guide",
+    [
+        autoguide.AutoNormal,
+        autoguide.AutoDiagonalNormal,
+        autoguide.AutoLowRankMultivariateNormal,
+        autoguide.AutoMultivariateNormal,
+        autoguide.AutoDelta,
+        mixed_guide,
+    ],
+)
+def test_guides_learn_from_minibatches(guide):
+    (X, y), (X_new, y_new) = data(rows=200), data(rows=200, seed=1)
+    posterior = quiet_fit(
+        pbnn.BNN(pbnn.MLP([20])), X, y, pbnn.SVI(guide, steps=800, batch_size=50, draws=100)
+    )
+    predictive = posterior.predict(X_new)
+    assert np.sqrt(np.mean((predictive.mean - y_new) ** 2)) < 0.45 * y_new.std()  # a line gets 0.6
+    assert (predictive.epistemic_std.max() < 1e-9) == (guide is autoguide.AutoDelta)
+    f = pyro.infer.Predictive(
+        posterior.model.to_pyro(X, y), guide=posterior.guide, num_samples=50
+    )()["f"]
+    assert np.corrcoef(f.mean(0).flatten(), y)[0, 1] > 0.9
+    assert not pyro.get_param_store().keys()
+
+
+def test_defaults_do_not_underfit_to_a_constant():
+    X, y = data(rows=60)
+    assert np.corrcoef(pbnn.fit(pbnn.BNN(), X, y, pbnn.SVI()).predict(X).mean, y)[0, 1] > 0.85
+
+
+def test_a_guide_that_misses_a_site_is_refused():
+    def partial_guide(program):
+        return autoguide.AutoNormal(poutine.block(program, hide=["bias_1"]))
+
+    with pytest.raises(pbnn.InputError, match="must sample the site 'bias_1'"):
+        pbnn.fit(model(), *data(), pbnn.SVI(partial_guide, steps=2))

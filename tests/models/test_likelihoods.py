@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+import pbnn
+from tests.cases import LIKELIHOODS, data, model
+from tests.truths import assert_mean
+
+METHODS = [pbnn.Laplace(), pbnn.NUTS(draws=150, warmup=150, chains=2, max_depth=7)]
+
+
+def signal(x):
+    return np.sin(2 * x)
+
+
+def simulate(kind, seed, rows):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, rows)
+    if kind == "poisson":
+        return x, rng.poisson(np.exp(1 + 1.5 * signal(x)))
+    if kind == "student-t":
+        return x, signal(x) + 0.1 * rng.standard_t(2.5, rows)
+    return x, signal(x) + 0.05 * np.exp(x + 1) * rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=["laplace", "nuts"])
+@pytest.mark.parametrize("kind", ["student-t", "heteroscedastic", "poisson"])
+def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
+    train, (x, y) = simulate(kind, 0, 500), simulate(kind, 1, 2000)
+    likelihood = pbnn.StudentT(df=2.5) if kind == "student-t" else LIKELIHOODS[kind]
+    own, gaussian = (
+        pbnn.fit(pbnn.BNN(pbnn.MLP([8]), one), *train, method)
+        for one in (likelihood, pbnn.Gaussian())
+    )
+    predictive, plain = own.predict(x), gaussian.predict(x)
+    truth, rival = signal(x), plain.log_prob(y)
+    if kind == "poisson":
+        truth = np.exp(1 + 1.5 * truth)
+        # A count's probability is compared with the Gaussian's mass about it, not its density.
+        normal = stats.norm(plain.mean, plain.std)
+        rival = np.log(normal.cdf(y + 0.5) - normal.cdf(y - 0.5) + 1e-300)
+    elif kind == "student-t":
+        assert own.hyperparameters["noise"] * train[1].std() == pytest.approx(0.1, rel=0.2)
+    else:
+        assert np.abs(np.log(predictive.aleatoric_std / (0.05 * np.exp(x + 1)))).mean() < 0.15
+    assert np.sqrt(np.mean(((predictive.mean - truth) / predictive.epistemic_std) ** 2)) < 2.5
+    gain = predictive.log_prob(y) - rival
+    assert gain.mean() > 3 * stats.sem(gain)
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_curvature_is_the_variance_of_the_score(likelihood):
+    program = model(likelihood)._bind(*data(likelihood))
+    family, beta = program.family, torch.full([len(program.noise)], 2.0, dtype=torch.float64)
+    point = torch.linspace(-0.6, 0.9, family.width, dtype=torch.float64)
+    f = point.repeat(20_000, 1).requires_grad_()
+    y = torch.from_numpy(family.sample(f.detach(), beta, np.random.default_rng(0))).double()
+    np.testing.assert_allclose(
+        family.log_prob(f, y, beta).detach(), family.distribution(f, beta).log_prob(y).detach()
+    )
+    (score,) = torch.autograd.grad(family.log_prob(f, y, beta).sum(), f)
+    (root,) = family.curvature_root(point[None], beta)
+    assert_mean(score[:, :, None] * score[:, None, :], (root @ root.T).numpy())
+
+
+def test_two_classes_are_moderated_by_kappa():
+    X, y = data("bernoulli")
+    posterior = pbnn.fit(model("bernoulli"), X, y, pbnn.Laplace())
+    outputs = posterior._belief.outputs(posterior._program.x)
+    f, variance = outputs.mean.numpy().ravel(), outputs.variance.numpy().ravel()
+    expected = special.expit(f / np.sqrt(1 + np.pi * variance / 8))
+    np.testing.assert_allclose(posterior.predict(X).probs[:, 1], expected)
+    assert np.abs(expected - special.expit(f)).max() > 0.02
+
+
+@pytest.mark.parametrize("likelihood", ["student-t", "heteroscedastic"])
+def test_gp_refuses_what_it_cannot_take(likelihood):
+    with pytest.raises(pbnn.InputError, match=r"GPLimit cannot take .* Use Laplace"):
+        pbnn.fit(model(likelihood), *data(likelihood), pbnn.GPLimit())

@@ -1,0 +1,160 @@
+import arviz as az
+import numpy as np
+import pytest
+import xarray
+
+import pbnn
+from pbnn import datasets
+from pbnn._posterior import _convergence
+from tests.cases import ROOT, data, fitted, model, shared_file
+from tests.truths import LINEAR, linear_data
+
+NET = pbnn.BNN(pbnn.MLP([3]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0))
+
+
+@pytest.fixture
+def copies():
+    """Four chains, each a permuted and sign-flipped copy of one well-mixed chain."""
+    rng = np.random.default_rng(0)
+    shapes = {"weight_1": (3, 2), "bias_1": (3,), "weight_2": (1, 3), "bias_2": (1,)}
+    one = {
+        name: rng.normal(size=s) + 0.05 * rng.normal(size=(2000, *s)) for name, s in shapes.items()
+    }
+    draws = {name: [] for name in one}
+    for order, signs in [
+        ([0, 1, 2], [1, 1, 1]),
+        ([2, 0, 1], [1, -1, 1]),
+        ([1, 0, 2], [-1, 1, 1]),
+        ([2, 1, 0], [-1, -1, -1]),
+    ]:
+        draws["weight_1"].append(one["weight_1"][:, order] * np.array(signs)[:, None])
+        draws["bias_1"].append(one["bias_1"][:, order] * signs)
+        draws["weight_2"].append(one["weight_2"][..., order] * signs)
+        draws["bias_2"].append(one["bias_2"])
+    return {name: np.stack(chains) for name, chains in draws.items()}
+
+
+def adopted(draws):
+    return pbnn.Posterior.from_draws(NET, *data(), draws)
+
+
+def assert_fails(posterior, message):
+    with pytest.warns(pbnn.ConvergenceWarning, match=message):
+        assert posterior.diagnostics().verdict == "failed"
+
+
+def test_permuted_copies_converge_though_their_weights_disagree(copies):
+    weights = xarray.Dataset({"w": (("chain", "draw", "unit"), copies["bias_1"])})
+    assert float(az.rhat(weights)["w"].max()) > 1.5
+    found = adopted(copies).diagnostics()
+    assert (found.verdict, found.divergences) == ("converged", None)
+    assert found.max_rhat < 1.01 and found.min_ess > 400
+
+
+def test_a_small_disagreement_is_usable_and_stated(copies):
+    copies["bias_2"][0] += 0.1
+    found = adopted(copies).diagnostics()
+    assert found.verdict == "usable" and found.max_rhat > 1.01
+    # One chain in four is off by 0.1, beside a predictive spread of a little over 0.3.
+    assert found.details["disagreement"] == pytest.approx(
+        0.1 * np.sqrt(3 / 16 * 8 / 7) / 0.33, rel=0.15
+    )
+    assert f"{found.details['disagreement']:.0%}" in found.advice
+
+
+def test_chains_with_different_functions_fail(copies):
+    copies["weight_2"][0] *= -1
+    assert_fails(adopted(copies), "predict different things.*Raise warmup")
+
+
+def test_a_stuck_chain_fails(copies):
+    for values in copies.values():
+        values[2] = values[2, 0]
+    assert_fails(adopted(copies), "Chain 2 is stuck.*Raise warmup")
+
+
+def test_chains_that_creep_from_one_start_fail(copies):
+    rng = np.random.default_rng(0)
+    creeping = {
+        name: v[0, 0] + 1e-7 * rng.normal(size=v.shape).cumsum(1) for name, v in copies.items()
+    }
+    assert_fails(adopted(creeping), "hardly moved")
+
+
+def test_one_chain_is_never_called_converged(copies):
+    assert (
+        adopted({name: values[:1] for name, values in copies.items()}).diagnostics().verdict
+        == "usable"
+    )
+
+
+@pytest.mark.parametrize("draws", [1, 10])
+def test_a_few_draws_fail(draws):
+    with pytest.warns(pbnn.ConvergenceWarning, match="too few"):
+        pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=draws))
+
+
+def test_a_divergent_run_fails():
+    with pytest.warns(pbnn.ConvergenceWarning, match="diverged.*Raise target_accept"):
+        posterior = pbnn.fit(model(), *data(), pbnn.NUTS(target_accept=0.05, draws=100))
+    assert (
+        posterior._diagnostics.divergences
+        == int(posterior.to_arviz().sample_stats["diverging"].sum())
+        > 40
+    )
+
+
+def test_an_easy_posterior_converges_unless_it_diverged():
+    posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
+    assert posterior.diagnostics().verdict == "converged"
+    stats = {name: values.copy() for name, values in posterior._result.stats.items()}
+    stats["diverging"][0, 0] = True
+    assert _convergence.diagnose(posterior._belief, stats, 8).verdict == "usable"
+
+
+@pytest.mark.parametrize(
+    "bnn", [pbnn.BNN(), pbnn.read_model(ROOT / "models" / "mackay-toy.toml")], ids=repr
+)
+def test_default_nuts_does_not_fail_on_the_toy(bnn):
+    assert pbnn.fit(bnn, *datasets.toy()).diagnostics().verdict != "failed"
+
+
+def test_default_nuts_does_not_fail_on_concrete_and_predicts_well():
+    train, test = (
+        pbnn.read_table(shared_file(f"concrete-{part}.csv")) for part in ("train", "test")
+    )
+    posterior = pbnn.fit(pbnn.BNN(), train.drop(columns="strength"), train["strength"])
+    assert posterior.diagnostics().verdict != "failed"
+    scores = posterior.predict(test).score(test["strength"])
+    assert scores["rmse"] < 5 and 0.8 <= scores["coverage"] <= 0.97
+
+
+@pytest.mark.parametrize("method", ["laplace", "dropout", "svi", "gp"])
+def test_independent_draws_get_no_rhat(method):
+    found = fitted(method)._diagnostics
+    assert (found.max_rhat, found.min_ess, found.divergences) == (None, None, None)
+    assert "R-hat" not in repr(found) and found.advice in repr(found)
+
+
+def test_draws_from_pyros_own_mcmc_get_pbnns_predictions():
+    import pyro
+
+    X, y = linear_data()
+    mcmc = pyro.infer.MCMC(pyro.infer.NUTS(LINEAR.to_pyro(X, y)), 20, 20, disable_progbar=True)
+    mcmc.run()
+    draws = mcmc.get_samples(group_by_chain=True)
+    expected = X @ draws["weight_1"].mean((0, 1, 2)).numpy() + draws["bias_1"].mean().item()
+    np.testing.assert_allclose(
+        pbnn.Posterior.from_draws(LINEAR, X, y, draws).predict(X).mean, expected
+    )
+
+
+def test_malformed_outside_draws_are_named(copies):
+    for change, message in [
+        ({"bias_1": copies["bias_1"][0]}, r"draws\['bias_1'\] has shape"),
+        ({"bias_2": copies["bias_2"] * np.nan}, "finite"),
+    ]:
+        with pytest.raises(pbnn.InputError, match=message):
+            adopted(copies | change)
+    with pytest.raises(pbnn.InputError, match="no site 'prior_precision'"):
+        pbnn.Posterior.from_draws(pbnn.BNN(pbnn.MLP([3])), *data(), copies)

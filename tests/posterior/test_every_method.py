@@ -1,0 +1,194 @@
+"""What must hold for every method, and for every likelihood under it."""
+
+import pickle
+import random
+
+import numpy as np
+import pyro
+import pytest
+import torch
+
+import pbnn
+from tests.cases import METHODS, data, every_method, every_pair, fitted, model, quiet_fit
+from tests.truths import assert_mean
+
+
+@every_pair
+def test_predicts_better_than_ignoring_the_inputs(method, likelihood):
+    X, y = data(likelihood, rows=200, seed=1)
+    predictive = fitted(method, likelihood).predict(X)
+    gain = predictive.log_prob(y) - predictive.log_prob(np.roll(y, 1, axis=0))
+    assert gain.shape == (200,) and gain.mean() > 0.5
+    assert np.isfinite(list(predictive.score(y).values())).all()
+    assert len(predictive.to_frame().dropna()) == 200
+
+
+@every_pair
+def test_saves_reloads_and_pickles(method, likelihood, tmp_path):
+    posterior, (X, y) = fitted(method, likelihood), data(likelihood, rows=12, seed=1)
+    posterior.save(tmp_path / "fit.pbnn")
+    for again in (pbnn.load(tmp_path / "fit.pbnn"), pickle.loads(pickle.dumps(posterior))):
+        assert again.predict(X).to_frame().equals(posterior.predict(X).to_frame())
+        np.testing.assert_array_equal(
+            again.predict(X).log_prob(y), posterior.predict(X).log_prob(y)
+        )
+        np.testing.assert_allclose(
+            again.sample_functions(X, 3), posterior.sample_functions(X, 3), atol=1e-5
+        )
+        assert (again.model, again.log_evidence) == (posterior.model, posterior.log_evidence)
+        assert again.hyperparameters == posterior.hyperparameters
+        assert repr(again) == repr(posterior) and again._diagnostics == posterior._diagnostics
+        assert (again.guide is None) == (method in ("nuts", "hmc", "gp"))
+    if again.guide is not None:
+        program = again.model.to_pyro(*data(likelihood))
+        assert (
+            pyro.infer.Predictive(program, guide=again.guide, num_samples=20)()["f"].std(0).max()
+            > 0
+        )
+
+
+@every_pair
+def test_samples_follow_the_stated_distribution(method, likelihood):
+    predictive = fitted(method, likelihood).predict(data(rows=2, seed=2)[0])
+    draws = predictive.sample(20_000)
+    if likelihood in ("bernoulli", "categorical"):
+        shares = (draws[..., None] == predictive.classes).mean(0)
+        np.testing.assert_allclose(shares, predictive.probs, atol=0.025)  # 5 errors, and κ's own
+        assert (predictive.mutual_information <= predictive.entropy).all()
+        return
+    assert_mean(draws, predictive.mean)
+    np.testing.assert_allclose(
+        predictive.std**2, predictive.epistemic_std**2 + predictive.aleatoric_std**2
+    )
+    if likelihood != "student-t":  # whose fourth moment is infinite
+        assert_mean((draws - predictive.mean) ** 2, predictive.std**2)
+    upper = predictive.quantile(0.8)
+    if likelihood == "poisson":
+        assert ((draws <= upper).mean(0) > 0.785).all() and ((draws < upper).mean(0) < 0.815).all()
+    else:
+        assert_mean(draws <= upper, 0.8)
+
+
+@every_pair
+def test_a_rows_result_does_not_depend_on_its_batch(method, likelihood, monkeypatch):
+    posterior, (X, _) = fitted(method, likelihood), data(rows=9, seed=1)
+    whole = posterior.predict(X).to_frame().select_dtypes("number")
+    alone = posterior.predict(X[4:5]).to_frame().select_dtypes("number")
+    np.testing.assert_allclose(alone, whole[4:5], rtol=1e-7)
+    monkeypatch.setattr(
+        "pbnn._limits.chunks",
+        lambda rows, *_: [slice(at, min(rows, at + 4)) for at in range(0, rows, 4)],
+    )
+    np.testing.assert_allclose(
+        posterior.predict(X).to_frame().select_dtypes("number"), whole, rtol=1e-7
+    )
+
+
+@every_method
+def test_units_of_y_carry_through(method):
+    (X, y), c = data(), 1024.0  # a power of two, so that the standardised targets are the same bits
+    plain, scaled = fitted(method), quiet_fit(model(), X, c * y, METHODS[method])
+    np.testing.assert_allclose(scaled.predict(X).std, c * plain.predict(X).std)
+    np.testing.assert_allclose(
+        scaled.predict(X).log_prob(c * y), plain.predict(X).log_prob(y) - np.log(c)
+    )
+    if plain.log_evidence is not None:
+        assert scaled.log_evidence == pytest.approx(plain.log_evidence - len(y) * np.log(c))
+
+
+@every_method
+def test_noise_is_recovered_and_only_epistemic_spread_shrinks(method):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 400)
+    y = np.tanh(x) + 0.1 * rng.normal(size=400)
+    settings = {"dropout": pbnn.Dropout(steps=1500), "svi": pbnn.SVI(steps=1500)}.get(
+        method, METHODS[method]
+    )
+    few, many = (quiet_fit(model(), x[:n], y[:n], settings).predict(x) for n in (40, 400))
+    assert many.aleatoric_std.mean() == pytest.approx(0.1, rel=0.2)
+    assert few.aleatoric_std.mean() == pytest.approx(0.1, rel=0.5)
+    if method != "dropout":  # whose spread is set by the rate, not by the data
+        assert many.epistemic_std.mean() < 0.7 * few.epistemic_std.mean()
+
+
+@every_method
+def test_a_column_of_targets_gives_the_same_numbers(method):
+    X, y = data()
+    flat, column = (
+        fitted(method).predict(X),
+        quiet_fit(model(), X, y[:, None], METHODS[method]).predict(X),
+    )
+    assert (flat.mean.shape, column.mean.shape) == ((48,), (48, 1))
+    np.testing.assert_array_equal(column.std[:, 0], flat.std)
+    for predictive in (flat, column):
+        np.testing.assert_array_equal(predictive.log_prob(y), flat.log_prob(y[:, None]))
+    assert flat.sample(48).shape == (48, 48)
+    with pytest.raises(pbnn.InputError, match="48 columns"):
+        flat.log_prob(np.tile(y, (48, 1)))
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *METHODS.values(),
+        pbnn.NUTS(draws=5, warmup=5, max_depth=3, chains=2, engine="pyro"),
+        pbnn.Dropout(steps=10, engine="pyro"),
+    ],
+    ids=repr,
+)
+def test_fits_leave_no_trace(method):
+    def global_state():
+        numpy_state = np.random.get_state()
+        seeds = (
+            torch.get_rng_state().tolist(),
+            numpy_state[1].tolist(),
+            numpy_state[2],
+            random.getstate(),
+        )
+        return seeds, torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled()
+
+    X, y = data()
+    with pyro.get_param_store().scope():
+        pyro.param("means", torch.ones(3))
+        before = global_state()
+        first = quiet_fit(model(), X, y, method).predict(X).mean
+        assert global_state() == before
+        assert list(pyro.get_param_store().keys()) == ["means"]
+        assert pyro.param("means").tolist() == [1, 1, 1]
+    quiet_fit(model("categorical"), *data("categorical"), method, seed=5)
+    torch.rand(3)
+    np.testing.assert_array_equal(quiet_fit(model(), X, y, method).predict(X).mean, first)
+
+
+def test_fits_in_threads_do_not_disturb_each_other():
+    from concurrent.futures import ThreadPoolExecutor
+
+    def mean(seed):
+        return pbnn.fit(model(), *data(), METHODS["svi"], seed=seed).predict(data()[0]).mean
+
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_allclose(list(pool.map(mean, [0, 1])), [mean(0), mean(1)], rtol=1e-6)
+
+
+def test_members_that_do_not_apply_name_those_that_do():
+    X, _ = data()
+    numbers, classes = fitted("laplace").predict(X), fitted("laplace", "categorical").predict(X)
+    for member in ("probs", "classes", "labels", "entropy", "mutual_information"):
+        with pytest.raises(pbnn.InputError, match=f"{member} applies to classes.*Use mean"):
+            getattr(numbers, member)
+    for member in ("mean", "std", "epistemic_std", "aleatoric_std"):
+        assert not hasattr(classes, member)
+    with pytest.raises(pbnn.InputError, match="Use probs"):
+        classes.interval()
+    with pytest.raises(pbnn.InputError, match="level"):
+        numbers.interval(90)
+    with pytest.raises(pbnn.InputError, match="any method but Dropout"):
+        fitted("dropout").relevance()
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "dropout"])
+def test_relevance_ranks_a_useless_column_last(method):
+    X, y = data(rows=150)
+    columns = {"a": X[:, 0], "noise": np.random.default_rng(5).normal(size=150), "b": X[:, 1]}
+    relevance = quiet_fit(model(), columns, y, METHODS[method]).relevance()
+    assert list(relevance.index) == ["a", "noise", "b"] and relevance.idxmin() == "noise"

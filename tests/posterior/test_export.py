@@ -1,0 +1,124 @@
+"""These tests run under ArviZ 0.23 and under 1.x."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import pbnn
+from tests.cases import METHODS, data, every_method, every_pair, fitted, model, quiet_fit
+from tests.truths import LINEAR, NOISE, linear_data, linear_regression
+
+IS_OLD = az.__version__.startswith("0.")
+pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+
+
+def scipy_log_likelihood(posterior, exported, likelihood, y):
+    f = exported.posterior["f"].to_numpy()
+    if likelihood == "poisson":
+        return stats.poisson.logpmf(y, np.exp(f))
+    if likelihood == "bernoulli":
+        return stats.bernoulli.logpmf(y == "yes", special.expit(f))
+    if likelihood == "categorical":
+        return special.log_softmax(f, axis=-1)[
+            ..., range(len(y)), np.unique(y, return_inverse=True)[1]
+        ]
+    if likelihood == "heteroscedastic":
+        return stats.norm.logpdf(y, f[..., 0], (np.logaddexp(0, f[..., 1]) + 1e-3) * y.std())
+    if "noise" in exported.posterior:
+        noise = exported.posterior["noise"].to_numpy()[:, :, None]
+    else:
+        noise = np.array(posterior.hyperparameters["noise"]) * y.std(0)
+    density = (
+        stats.t.logpdf(y, 4, f, noise)
+        if likelihood == "student-t"
+        else stats.norm.logpdf(y, f, noise)
+    )
+    return density.sum(-1) if y.ndim == 2 else density
+
+
+@every_pair
+def test_log_likelihood_equals_scipys_and_replicas_vary(method, likelihood):
+    posterior, (_, y) = fitted(method, likelihood), data(likelihood)
+    exported = posterior.to_arviz()
+    found = exported.log_likelihood["y"]
+    assert found.dims == ("chain", "draw", "row")
+    np.testing.assert_allclose(
+        found, scipy_log_likelihood(posterior, exported, likelihood, y), atol=1e-8
+    )
+    replicas, observed = exported.posterior_predictive["y"], exported.observed_data["y"]
+    assert float(replicas.std("draw").mean()) > 0 and bool((replicas != observed).any())
+    assert replicas.shape[2:] == observed.shape == y.shape
+    if y.dtype.kind != "U":
+        np.testing.assert_array_equal(observed, y)
+
+
+@every_method
+@pytest.mark.parametrize("likelihood", ["gaussian", "categorical"])
+def test_arviz_tools_accept_the_export(method, likelihood, tmp_path):
+    exported = fitted(method, likelihood).to_arviz(weights=method != "gp")
+    assert type(exported).__name__ == ("InferenceData" if IS_OLD else "DataTree")
+    first_rows = {"var_names": ["f"], "coords": {"row": [0, 1]}}
+    assert len(az.summary(exported, **first_rows)) == (2 if likelihood == "gaussian" else 6)
+    loo = az.loo(exported)
+    assert np.isfinite(loo.elpd_loo if IS_OLD else loo.elpd)
+    assert (
+        len(az.compare({"one": exported, "other": fitted("laplace", likelihood).to_arviz()})) == 2
+    )
+    assert az.plot_trace(exported, **first_rows) is not None
+    if IS_OLD:
+        assert az.plot_ppc(exported, num_pp_samples=5).lines
+    else:
+        plot = az.plot_ppc_dist if likelihood == "gaussian" else az.plot_ppc_rootogram
+        assert plot(exported, backend="matplotlib") is not None
+    exported.to_netcdf(str(tmp_path / "fit.nc"))
+    again = az.from_netcdf(str(tmp_path / "fit.nc"))
+    for group, name in [("posterior", "f"), ("log_likelihood", "y"), ("posterior_predictive", "y")]:
+        assert again[group][name].equals(exported[group][name])
+
+
+def test_sample_stats_have_arvizs_names_and_thin_with_the_draws():
+    whole, thinned = fitted("nuts").to_arviz(), fitted("nuts").to_arviz(draws=50)
+    names = {"diverging", "energy", "n_steps", "step_size", "acceptance_rate", "tree_depth", "lp"}
+    assert set(whole.sample_stats.data_vars) == names
+    assert set(whole.posterior.data_vars) == {"f", "prior_scale", "noise"}
+    np.testing.assert_array_equal(thinned.sample_stats["lp"], whole.sample_stats["lp"][:, ::3])
+    np.testing.assert_allclose(thinned.posterior["f"], whole.posterior["f"][:, ::3])
+
+
+def test_as_many_draws_as_rows_keep_their_axes():
+    X, y = data()
+    posterior = quiet_fit(model(), X, y, pbnn.HMC(draws=48, warmup=20, steps=10))
+    exported = posterior.to_arviz()
+    np.testing.assert_allclose(
+        exported.log_likelihood["y"], scipy_log_likelihood(posterior, exported, "gaussian", y)
+    )
+
+
+def test_names_reach_the_coordinates():
+    X, y = data("categorical")
+    labels = pd.Series(y, name="grade").mask(np.arange(48) == 1)
+    with pytest.warns(pbnn.InputWarning):
+        posterior = quiet_fit(
+            model("categorical"), pd.DataFrame(X, columns=["age", "dose"]), labels, METHODS["hmc"]
+        )
+    coords = posterior.to_arviz().posterior.coords
+    assert list(coords["output"].values) == ["high", "low", "mid"]
+    assert list(coords["group"].values[:2]) == ["weight_1[age]", "weight_1[dose]"]
+    assert list(coords["row"].values[:3]) == [0, 2, 3]
+
+
+def test_psis_loo_matches_brute_force():
+    X, y = linear_data(40)
+    exact = []
+    for row in range(40):
+        mean, variance = linear_regression(np.delete(X, row, 0), np.delete(y, row)).at(X[[row]])
+        exact.append(stats.norm.logpdf(y[row], mean[0], np.sqrt(variance[0] + NOISE**2)))
+    found = [
+        pbnn.compare({"nuts": pbnn.fit(LINEAR, X, y, pbnn.NUTS(), seed=seed)}).loc["nuts"]
+        for seed in range(8)
+    ]
+    values = np.array([row["log_likelihood"] for row in found])
+    assert abs(values.mean() - np.mean(exact)) < 6 * stats.sem(values)  # of a t with 7 degrees
+    assert np.mean([row["bad_pareto_k"] for row in found]) < 0.02

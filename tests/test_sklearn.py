@@ -1,0 +1,62 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import pbnn
+from pbnn.sklearn import BNNClassifier, BNNRegressor
+from tests.cases import METHODS, data, every_method, fitted
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::pbnn.ConvergenceWarning", "ignore::pbnn.InputWarning"
+)
+QUICK = pbnn.HMC(draws=7, warmup=40, chains=1, steps=20)
+
+
+@parametrize_with_checks(
+    [BNNRegressor(method=QUICK, hidden=[4]), BNNClassifier(method=QUICK, hidden=[4])]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@every_method
+def test_estimators_equal_the_api_after_cloning_and_pickling(method):
+    X, y = data()
+    estimator = clone(BNNRegressor(method=METHODS[method], hidden=[6])).fit(X, y)
+    mean, std = pickle.loads(pickle.dumps(estimator)).predict(X, return_std=True)
+    np.testing.assert_allclose(
+        [mean, std], [fitted(method).predict(X).mean, fitted(method).predict(X).std]
+    )
+    _, labels = data("categorical")
+    classifier = BNNClassifier(method=METHODS[method], hidden=[6]).fit(X, labels)
+    np.testing.assert_allclose(
+        classifier.predict_proba(X), fitted(method, "categorical").predict(X).probs
+    )
+    assert list(classifier.classes_) == ["high", "low", "mid"]
+
+
+def test_grid_search_over_a_pipeline_prefers_hidden_units():
+    pipeline = make_pipeline(StandardScaler(), BNNRegressor(method=pbnn.Laplace(guard=False)))
+    search = GridSearchCV(pipeline, {"bnnregressor__hidden": [(), (4,)]}, cv=2).fit(*data(rows=80))
+    assert search.best_params_ == {"bnnregressor__hidden": (4,)}
+
+
+def test_frames_keep_their_names_and_text():
+    X, y = data()
+    frame = pd.DataFrame({"a": X[:, 0], "side": np.where(X[:, 1] > 0, "left", "right")})
+    estimator = BNNRegressor(method=pbnn.GPLimit()).fit(frame, y)
+    assert (
+        list(estimator.feature_names_in_)
+        == list(estimator.posterior_.relevance().index)
+        == ["a", "side"]
+    )
+    np.testing.assert_array_equal(estimator.predict(frame[["side", "a"]]), estimator.predict(frame))
+    with pytest.raises(pbnn.InputError, match="BNNClassifier cannot use Gaussian"):
+        BNNClassifier(pbnn.BNN()).fit(frame, y > 10)

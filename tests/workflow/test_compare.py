@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import pbnn
+from pbnn._workflow._folds import assign_folds
+from tests.cases import data, fitted, model, quiet_fit
+from tests.truths import LINEAR, NOISE, linear_data, linear_regression
+
+
+def fits(likelihood="gaussian"):
+    return {method: fitted(method, likelihood) for method in ("laplace", "dropout", "nuts")}
+
+
+def test_held_out_table_has_paired_errors_and_distances_from_the_sampler():
+    X, y = data(rows=100, seed=1)
+    table = pbnn.compare(fits(), X, y)
+    predictions = {name: posterior.predict(X) for name, posterior in fits().items()}
+    best, nuts = predictions[table.index[0]].log_prob(y), predictions["nuts"]
+    assert table["log_likelihood"].is_monotonic_decreasing
+    for name, predictive in predictions.items():
+        row, own = table.loc[name], predictive.log_prob(y)
+        assert row[list(predictive.score(y))].to_dict() == pytest.approx(predictive.score(y))
+        assert (row["diff"], row["diff_se"]) == pytest.approx(
+            (np.mean(own - best), stats.sem(own - best))
+        )
+        assert row["mean_gap"] == pytest.approx(
+            np.linalg.norm(predictive.mean - nuts.mean) / np.linalg.norm(nuts.std)
+        )
+        assert row["spread_ratio"] == pytest.approx(np.median(predictive.std / nuts.std))
+    assert "mean_gap" not in pbnn.compare({name: fitted(name) for name in ("gp", "svi")}, X, y)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "categorical"])
+def test_loo_table_says_where_it_is_optimistic(likelihood):
+    table = pbnn.compare(fits(likelihood))
+    assert table["note"].str.contains("optimistic").to_dict() == {
+        "laplace": True,
+        "dropout": True,
+        "nuts": False,
+    }
+    assert table["note"].str.contains("K-fold").equals(table["bad_pareto_k"] > 0.05)
+
+
+def test_loo_recommends_k_fold_when_every_row_is_influential():
+    X, y = linear_data(4)
+    row = pbnn.compare({"fit": pbnn.fit(LINEAR, X, y, pbnn.Laplace())}).iloc[0]
+    assert row["bad_pareto_k"] > 0.2 and "K-fold" in row["note"]
+
+
+def test_unlike_fits_are_refused():
+    other_rows = quiet_fit(model(), *data(seed=3), pbnn.GPLimit())
+    for arguments, message in [
+        ([{"a": fitted("gp"), "b": other_rows}], "different rows"),
+        ([{"a": fitted("gp"), "b": fitted("gp", "bernoulli")}], "different targets"),
+        ([[fitted("gp")]], "fits by name"),
+        ([fits(), data()[0]], "both X and y"),
+    ]:
+        with pytest.raises(pbnn.InputError, match=message):
+            pbnn.compare(*arguments)
+
+
+def test_one_row_a_fold_is_exact_leave_one_out():
+    X, y = linear_data(12)
+    table = pbnn.cross_validate(LINEAR, X, y, pbnn.Laplace(), folds=12)
+    parts = [linear_regression(np.delete(X, n, 0), np.delete(y, n)).at(X[[n]]) for n in range(12)]
+    mean, variance = np.array(parts)[..., 0].T
+    np.testing.assert_allclose(
+        sorted(table["log_likelihood"]),
+        sorted(stats.norm.logpdf(y, mean, np.sqrt(variance + NOISE**2))),
+    )
+
+
+def test_a_fold_is_standardised_by_its_own_training_rows():
+    (X, y), bnn = (
+        data(),
+        pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(0.5), pbnn.Prior(weight=0.1, bias=0.1)),
+    )
+    held = assign_folds(bnn._encode(X, y), 3, 0) == 1
+    expected = pbnn.fit(bnn, X[~held], y[~held], pbnn.GPLimit()).predict(X[held]).score(y[held])
+    assert pbnn.cross_validate(bnn, X, y, pbnn.GPLimit(), folds=3).loc[
+        1, list(expected)
+    ].to_dict() == pytest.approx(expected)
+
+
+def test_folds_keep_class_shares_and_survive_a_class_of_one():
+    X, y = data("categorical")
+    y[0] = "odd"
+    assignment = assign_folds(model("categorical")._encode(X, y), 4, 0)
+    assert all(np.ptp(np.bincount(assignment[y == label], minlength=4)) <= 1 for label in set(y))
+    table = pbnn.cross_validate(
+        pbnn.BNN(pbnn.MLP(()), pbnn.Categorical()), X, y, pbnn.Laplace(), folds=4
+    )
+    assert table["rows"].sum() == 48 and np.isfinite(table["log_likelihood"]).all()
