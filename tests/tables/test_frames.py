@@ -69,7 +69,7 @@ def test_polars_and_categoricals_equal_pandas(posterior):
         np.testing.assert_allclose(fit(inputs, targets).predict(inputs).mean, expected)
 
 
-@pytest.mark.parametrize("convert", [np.ndarray.tolist, torch.from_numpy, pd.DataFrame], ids=str)
+@pytest.mark.parametrize("convert", [np.ndarray.tolist, torch.from_numpy, pd.DataFrame])
 def test_lists_tensors_and_frames_equal_arrays(convert):
     X, y = data()
     found = fit(convert(X), convert(y), model()).predict(convert(X)).mean

@@ -1,0 +1,74 @@
+"""Time and peak memory on large generated data. Each case runs in a process of its own."""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import pbnn
+
+
+def table(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Twenty columns, of which four matter, and noise of 0.3."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, 20))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + abs(X[:, 3]) + 0.3 * rng.normal(size=rows)
+
+
+def long_table(method: pbnn.Laplace | pbnn.Dropout) -> str:
+    posterior, (X, y) = pbnn.fit(pbnn.BNN(), *table(200_000), method), table(2_000, seed=1)
+    return f"test RMSE {posterior.predict(X).score(y)['rmse']:.3f}, where the noise is 0.3"
+
+
+def wide_classifier() -> str:
+    """Ten overlapping clusters in 30 dimensions, seen through 784 noisy features."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=12_000)
+    hidden = 0.7 * rng.standard_normal((10, 30))[y] + rng.standard_normal((len(y), 30))
+    X = np.tanh(hidden @ rng.standard_normal((30, 784)) / 5) + 0.3 * rng.normal(size=(len(y), 784))
+    model = pbnn.BNN(pbnn.MLP([100]), pbnn.Categorical(), pbnn.Prior(groups="layer"))
+    posterior = pbnn.fit(model, X[:10_000], y[:10_000], pbnn.Laplace())
+    scores, found = posterior.predict(X[10_000:]).score(y[10_000:]), posterior.diagnostics()
+    return f"{found.details['curvature']}, {found.verdict}, test accuracy {scores['accuracy']:.3f}"
+
+
+def many_predictions() -> str:
+    posterior = pbnn.fit(pbnn.BNN(), *table(200), pbnn.HMC(draws=250, steps=50))
+    spread = posterior.predict(table(1_000_000)[0]).std
+    return f"mean predictive sd {spread.mean():.2f}"
+
+
+CASES: dict[str, tuple[str, Callable[[], str]]] = {
+    "laplace": ("Laplace, 200,000 rows × 20 columns", lambda: long_table(pbnn.Laplace())),
+    "dropout": ("Dropout, 200,000 rows × 20 columns", lambda: long_table(pbnn.Dropout())),
+    "classifier": ("Laplace, 784-100-10 classifier, 10,000 rows", wide_classifier),
+    "predict": ("Mean and sd of 1,000,000 rows from 1,000 draws", many_predictions),
+}
+
+
+def measure(name: str) -> str:
+    title, run = CASES[name]
+    began = time.perf_counter()
+    outcome = run()
+    seconds, unit = time.perf_counter() - began, 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return f"| {title} | {seconds:.0f} s | {peak:.2f} GB | {outcome} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    names = parser.parse_args().cases
+    print("| Work | Time | Peak memory | Outcome |\n|---|---|---|---|")
+    for name in names:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(measure, name).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
