@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint notebooks
+ARVIZ1 ?= .venv-arviz1
+TESTS ?= tests/posterior/test_export.py tests/posterior/test_diagnostics.py
+
+.PHONY: demo test test-arviz1 lint notebooks
 
 demo: $(READY)
 	$(BIN)/pbnn demo
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+test-arviz1: $(ARVIZ1)/.installed
+	$(ARVIZ1)/bin/python -m pytest -q -n 2 $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,4 +29,15 @@ notebooks: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+# ArviZ 1.x needs Python 3.12. conda-forge has both that and a small CPU build of torch.
+$(ARVIZ1)/.installed: pyproject.toml
+	rm -rf $(ARVIZ1)
+	if command -v micromamba >/dev/null; then \
+		micromamba create -y -q -p $(abspath $(ARVIZ1)) -c conda-forge python=3.12 pytorch-cpu pip; \
+	else \
+		python3.12 -m venv $(ARVIZ1); \
+	fi
+	$(ARVIZ1)/bin/python -m pip install --quiet "arviz>=1" -e ".[test]"
 	touch $@

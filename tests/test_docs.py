@@ -26,7 +26,9 @@ def test_readme_example_prints_what_it_shows(tmp_path):
     assert numbers[0] == pytest.approx(numbers[1], abs=0.08)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
+)
 def test_examples_in_the_manual_run(page, tmp_path):
     assert run_python("\n".join(blocks(page, "python")), cwd=tmp_path).strip()
 

@@ -25,6 +25,11 @@ class Block(ABC):
     network: Network
     part: int
 
+    def __post_init__(self) -> None:
+        # The layout that an archive restores, so that products round alike before and after.
+        for field in fields(self)[2:]:
+            setattr(self, field.name, getattr(self, field.name).contiguous())
+
     @staticmethod
     def index_of(network: Network, part: int) -> Tensor:
         if part == ALL:

@@ -75,8 +75,9 @@ class Networks(Belief):
         return self._sample_of(index.flatten(), self.shape[0])
 
     def precisions(self) -> tuple[Tensor, Tensor]:
-        alpha, beta = self.precisions_of(torch.arange(self.count))
-        return alpha.median(0).values, beta.median(0).values
+        # Not torch.median, which returns garbage for an expanded tensor.
+        alpha, beta = (part.sort(0).values for part in self.precisions_of(torch.arange(self.count)))
+        return alpha[self.count // 2], beta[self.count // 2]
 
 
 @dataclass(eq=False)

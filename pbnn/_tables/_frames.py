@@ -17,11 +17,19 @@ def _library(data: Any) -> str:
 
 def is_labelled(data: Any) -> bool:
     """Whether the data come with column names, as frames and series do."""
-    return isinstance(data, pd.DataFrame | pd.Series | Mapping) or _library(data) == "polars"
+    return (
+        isinstance(data, pd.DataFrame | pd.Series)
+        or _is_columns(data)
+        or _library(data) == "polars"
+    )
+
+
+def _is_columns(data: Any) -> bool:
+    return isinstance(data, Mapping) and not hasattr(data, "toarray")  # as a sparse matrix can be
 
 
 def dimensions(data: Any, role: str) -> int:
-    if isinstance(data, Mapping) or type(data).__name__ == "LazyFrame":
+    if _is_columns(data) or type(data).__name__ == "LazyFrame":
         return 2
     return len(data.shape) if hasattr(data, "shape") else as_array(data, role).ndim
 
@@ -50,7 +58,7 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
     stem = role.lower()
     if _library(data) == "polars":
         data = _from_polars(data)
-    if isinstance(data, Mapping):
+    if _is_columns(data):
         data = _from_mapping(data, role)
     if isinstance(data, pd.Series):
         unnamed = "y" if stem == "y" else "x0"

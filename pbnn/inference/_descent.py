@@ -1,7 +1,7 @@
 """What dropout and SVI share: the schedule of their gradient descent, and its diagnosis."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +12,6 @@ from torch import Tensor
 from pbnn import _checks
 from pbnn._errors import InputError
 from pbnn._posterior._diagnostics import Diagnostics
-from pbnn._progress import Monitor
 from pbnn._settings import Settings
 
 _STEADY = 0.6  # the share of the steps taken at the full learning rate
@@ -55,46 +54,56 @@ class Descent:
             waiting = waiting[size:]
 
 
+class _JointAdam(pyro.optim.PyroOptim):
+    """One Adam for all the parameters. Pyro's own keeps one for each, which is much slower."""
+
+    def __init__(self) -> None:
+        self.rate = 0.0
+        self._adam: torch.optim.Adam | None = None
+        self._known: set[Tensor] = set()
+
+    def __call__(self, parameters: Iterable[Tensor], *_: Any) -> None:
+        for parameter in set(parameters) - self._known:
+            self._known.add(parameter)
+            # Adam moves every entry alike, so the rows of a covariance factor would wander off.
+            name = pyro.get_param_store().param_name(parameter)
+            is_factor = name.endswith(("scale_tril", "cov_factor"))
+            group = {
+                "params": [parameter],
+                "share": parameter.shape[-1] ** -0.5 if is_factor else 1,
+            }
+            if self._adam is None:
+                self._adam = torch.optim.Adam([group], betas=(0.9, 0.99))
+            else:
+                self._adam.add_param_group(group)
+        if self._adam is not None:
+            for group in self._adam.param_groups:
+                group["lr"] = group["share"] * self.rate
+            self._adam.step()
+
+
 def run_svi(
     model: Callable[[], Any],
     guide: Callable[[], Any],
     descent: Descent,
-    monitor: Monitor,
-    progress_per_step: float = 1.0,
+    after: Callable[[int], None],
 ) -> Tensor:
     """Train the guide, inside `isolated_pyro`. Returns the loss at each step."""
-    store = pyro.get_param_store()
-    losses: list[float] = []
-
-    def share(parameter: Tensor) -> float:
-        # Adam moves every entry alike, so a row of a covariance factor would random-walk away.
-        is_factor = store.param_name(parameter).endswith(("scale_tril", "cov_factor"))
-        return parameter.shape[-1] ** -0.5 if is_factor else 1.0
-
-    def adam(parameters: list[Tensor]) -> torch.optim.Adam:
-        group = {"params": parameters, "share": share(parameters[0])}
-        optimiser = torch.optim.Adam([group], betas=(0.9, 0.99))
-        optimiser.register_step_pre_hook(set_rate)
-        return optimiser
-
-    def set_rate(optimiser: torch.optim.Optimizer, *_: Any) -> None:
-        group = optimiser.param_groups[0]
-        group["lr"] = group["share"] * descent.learning_rate(len(losses))
-
-    elbo = pyro.infer.Trace_ELBO(max_plate_nesting=1)
-    svi = pyro.infer.SVI(model, guide, pyro.optim.PyroOptim(adam, {}), elbo)
+    optimiser, losses = _JointAdam(), []
+    svi = pyro.infer.SVI(model, guide, optimiser, pyro.infer.Trace_ELBO(max_plate_nesting=1))
     with torch.enable_grad():
         for step in range(descent.steps):
+            optimiser.rate = descent.learning_rate(step)
             with pyro.validation_enabled(step == 0):  # once is enough to catch a wrong guide
                 losses.append(svi.step())
-            if not math.isfinite(losses[-1]):
-                break
-            monitor.advance(progress_per_step)
+                if not math.isfinite(losses[-1]):
+                    break
+                after(step)
     return torch.tensor(losses, dtype=torch.float64, device="cpu")
 
 
-def check_finite(losses: Tensor, weights: Tensor) -> None:
-    if not (losses.isfinite().all() and weights.isfinite().all()):
+def check_finite(*results: Tensor) -> None:
+    if not all(result.isfinite().all() for result in results):
         raise InputError("The loss became NaN or infinite. Lower lr, or standardise the data.")
 
 

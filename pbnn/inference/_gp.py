@@ -21,6 +21,7 @@ from pbnn.models._kernels import Kernel, triangle_blocks
 from pbnn.models._program import Program
 
 _EVALUATIONS = 100
+_STARTS = ((1.0, 1.0), (3.0, 4.0), (10.0, 2.0))  # scales of the first layer, and of the others
 # Bounds on the scales, relative to their start, that keep the Cholesky factorisation alive.
 _PRIOR_RANGE, _NOISE_RANGE = (1e-4, 3e2), (1e-3, 1e1)
 
@@ -123,6 +124,7 @@ class _Evidence:
         ranges = np.array([_PRIOR_RANGE] * len(prior) + [_NOISE_RANGE] * len(noise))
         bounds = first[:, None] - 2 * np.log(ranges[learned.cpu().numpy(), ::-1])
         options = {"maxfun": _EVALUATIONS, "ftol": 1e-6, "gtol": 1e-3 / rows_scale, "maxcor": 30}
+        first = self._best_start()[learned].cpu().numpy()
         with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
             found = optimize.minimize(
                 objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
@@ -131,6 +133,16 @@ class _Evidence:
         gradient_norm = rows_scale * float(np.linalg.norm(found.jac * inside))
         alpha, beta = precisions(start.new_tensor(found.x))
         return alpha, beta, gradient_norm, bool(found.success or gradient_norm < 0.1)
+
+    def _best_start(self) -> Tensor:
+        """From a smooth kernel, the search takes a wiggly function for noise and stays there."""
+        program, beta = self.program, self.program.starting_noise(0.3)
+
+        def evidence(alpha: Tensor) -> float:
+            return self.at(Kernel.of(program, alpha).gram(program.x), beta)[0]
+
+        alpha = max((program.starting_prior(*scales) for scales in _STARTS), key=evidence)
+        return torch.cat([alpha, beta]).log()
 
     def at(self, gram: Tensor, beta: Tensor) -> tuple[float, Tensor, Tensor]:
         """The log evidence, and its derivatives in the kernel matrix and the noise precisions."""

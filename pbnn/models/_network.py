@@ -36,7 +36,7 @@ class Site:
         return math.prod(self.shape[1:]) if len(self.shape) > 1 else 0
 
     def take(self, weights: Tensor) -> Tensor:
-        return weights[..., self.span].reshape(*weights.shape[:-1], *self.shape)
+        return weights[..., self.span].reshape((*weights.shape[:-1], *self.shape))
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Network(ABC):
         batch = weights.shape[:-1]
         parts = weights.split([site.size for site in self.sites], dim=-1)
         return {
-            site.name: part.reshape(*batch, *site.shape)
+            site.name: part.reshape((*batch, *site.shape))
             for site, part in zip(self.sites, parts, strict=True)
         }
 

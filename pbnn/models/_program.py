@@ -71,12 +71,14 @@ class Program:
             for site in self.network.sites
         }
         weights = self.network.flatten(values)
-        # Under an outer plate, the last batch dimension is the one that the rows will fill.
-        weights = weights.squeeze(-2) if weights.ndim > 1 else weights
+        # Pyro batches values with or without a spare dimension for the rows' plate.
+        weights, beta = (v.squeeze(-2) if v.ndim > 1 else v for v in (weights, beta))
         with pyro.plate("rows", len(self), batch_size, dim=-1, device=self.device) as rows:
             f = self.network(weights, self.x[rows])
             pyro.deterministic("f", f, event_dim=1)
-            return pyro.sample("y", self.family.distribution(f, beta), obs=self.y[rows])
+            return pyro.sample(
+                "y", self.family.distribution(f, beta.unsqueeze(-2)), obs=self.y[rows]
+            )
 
     def site_values(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> dict[str, Tensor]:
         """The value of every latent site."""
@@ -128,6 +130,13 @@ class Program:
 
     def to(self, device: torch.device) -> "Program":
         return self if device == self.device else Program(self.model, self.data, device)
+
+    def starting_prior(self, first_layer: float, others: float) -> Tensor:
+        """Prior precisions for these learnt scales. The first layer's sets how wiggly f is."""
+        scales = torch.full_like(self.prior.precisions.value, others)
+        for layer in self.network.layers[:-1][:1]:
+            scales[self.prior.group[layer.index]] = first_layer
+        return self.prior.precisions.starting_at(scales)
 
     def starting_noise(self, share: float) -> Tensor:
         """Noise precisions for a learnt noise of `share` of the targets' spread."""

@@ -1,3 +1,5 @@
+import os
+import signal
 import threading
 import time
 
@@ -66,11 +68,12 @@ def test_fit_survives_the_loss_of_a_worker(client):
     def stop_a_busy_worker():
         while not stopped and not finished.is_set():
             time.sleep(0.05)
-            busy = client.run(lambda dask_worker: dask_worker.state.executing_count)
-            for worker in client.cluster.workers.values():
-                if busy.get(worker.worker_address) and not stopped:
-                    worker.process.process.kill()
-                    stopped.append(worker.worker_address)
+            states = client.run(
+                lambda dask_worker: (os.getpid(), dask_worker.state.executing_count)
+            )
+            stopped.extend([pid for pid, executing in states.values() if executing][:1])
+        for pid in stopped:
+            os.kill(pid, signal.SIGKILL)
 
     saboteur = threading.Thread(target=stop_a_busy_worker)
     saboteur.start()

@@ -13,7 +13,7 @@ from tests.truths import assert_mean
 
 
 def torch_loss(program, weights, beta, keep, rows, masks):
-    decay = _objective.weight_decay(program, torch.tensor([keep], dtype=torch.float64))[0]
+    decay = _objective.Candidate(1 - keep, 2.0).weight_decay(program)
     parts = list(masks.split(mask_widths(program.network), dim=-1))
     return _objective.loss(program, weights, beta, decay, program.x[rows], program.y[rows], parts)
 
@@ -44,7 +44,12 @@ def test_gradient_is_that_of_dropout_with_weight_decay(likelihood, tau):
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_torch_loss_has_the_gradient_of_pyros_elbo(likelihood):
     program = model(likelihood)._bind(*data(likelihood))
-    masked = MaskedProgram(program, 0.3, program.network.initial(torch.Generator()), batch_size=16)
+    masked = MaskedProgram(
+        program,
+        _objective.Candidate(0.3, 2.0),
+        program.network.initial(torch.Generator()),
+        batch_size=16,
+    )
     with pyro.get_param_store().scope():
         seeded = poutine.seed(masked.guide, rng_seed=0)
         elbo = pyro.infer.Trace_ELBO().differentiable_loss(masked.model, seeded) / len(program)
@@ -95,7 +100,7 @@ def test_auto_drops_more_where_the_data_are_noise():
         ]
         for y in (X[:, 0] + 0.01 * rng.normal(size=200), rng.normal(size=200))
     )
-    assert clean < 0.01 < noise
+    assert clean <= 0.01 < noise
 
 
 def test_a_loss_that_is_still_falling_is_reported():

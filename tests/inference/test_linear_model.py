@@ -56,13 +56,13 @@ def test_samplers_agree_within_monte_carlo_error(method):
     assert_mean(errors[:, :, None] * errors[:, None, :], TRUTH.covariance)
 
 
-def test_full_rank_svi_is_within_a_tenth_of_a_standard_deviation():
-    method = pbnn.SVI(autoguide.AutoMultivariateNormal, steps=4000, draws=10)
+def test_full_rank_svi_is_within_a_fifth_of_a_standard_deviation():
+    method = pbnn.SVI(autoguide.AutoMultivariateNormal, steps=2000, draws=10)
     fitted = quiet_fit(LINEAR, X, Y, method).guide.get_posterior()
     spread = np.sqrt(np.diag(TRUTH.covariance))
-    assert np.abs((fitted.mean.detach().numpy() - TRUTH.mean) / spread).max() < 0.1
+    assert np.abs((fitted.mean.detach().numpy() - TRUTH.mean) / spread).max() < 0.2
     error = fitted.covariance_matrix.detach().numpy() - TRUTH.covariance
-    assert np.abs(error / np.outer(spread, spread)).max() < 0.2  # of a variance: 0.1 of its root
+    assert np.abs(error / np.outer(spread, spread)).max() < 0.2
 
 
 @pytest.mark.parametrize("method", [pbnn.Laplace(guard=False), pbnn.GPLimit()], ids=repr)

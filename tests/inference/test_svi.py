@@ -42,9 +42,24 @@ def test_guides_learn_from_minibatches(guide):
     assert not pyro.get_param_store().keys()
 
 
-def test_defaults_do_not_underfit_to_a_constant():
+def test_guard_keeps_a_wide_network_from_underfitting_to_a_constant():
     X, y = data(rows=60)
-    assert np.corrcoef(pbnn.fit(pbnn.BNN(), X, y, pbnn.SVI()).predict(X).mean, y)[0, 1] > 0.85
+    guarded, plain = (
+        quiet_fit(pbnn.BNN(), X, y, pbnn.SVI(steps=1000, lr=0.03, draws=200, guard=guard))
+        for guard in (True, False)
+    )
+    assert guarded.predict(X).score(y)["rmse"] < 0.5 * y.std() < plain.predict(X).score(y)["rmse"]
+    assert (
+        guarded.diagnostics().verdict == "usable" and guarded.diagnostics().details["kl_weight"] < 1
+    )
+
+
+def test_guard_leaves_the_elbo_alone_where_the_targets_are_noise():
+    X, y = data(rows=60)[0], np.random.default_rng(3).normal(size=60)
+    assert (
+        quiet_fit(pbnn.BNN(), X, y, pbnn.SVI(steps=300, draws=5))._diagnostics.details["kl_weight"]
+        == 1
+    )
 
 
 def test_a_guide_that_misses_a_site_is_refused():

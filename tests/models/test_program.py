@@ -49,8 +49,10 @@ def test_program_and_guides_pass_pyros_validation(method, outputs):
         ):
             assert np.isfinite(pyro.infer.Trace_ELBO(**options).loss(program, guide))
         for parallel in (False, True):
-            f = pyro.infer.Predictive(program, guide=guide, num_samples=7, parallel=parallel)()["f"]
-            assert f.squeeze().shape == torch.Size([7, 10, outputs][: 2 + (outputs > 1)])
+            f = pyro.infer.Predictive(program, guide=guide, num_samples=70, parallel=parallel)()[
+                "f"
+            ]
+            assert f.squeeze().shape == torch.Size([70, 10, outputs][: 2 + (outputs > 1)])
             assert f.std(0).max() > 0
 
 

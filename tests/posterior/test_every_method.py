@@ -111,6 +111,16 @@ def test_noise_is_recovered_and_only_epistemic_spread_shrinks(method):
         assert many.epistemic_std.mean() < 0.7 * few.epistemic_std.mean()
 
 
+@pytest.mark.parametrize(
+    "method", [pbnn.Laplace(), pbnn.GPLimit(), pbnn.NUTS(draws=50, chains=2)], ids=repr
+)
+def test_a_wiggly_function_is_not_taken_for_noise(method):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 200)
+    posterior = quiet_fit(pbnn.BNN(), x, np.sin(5 * x) + 0.2 * rng.normal(size=200), method)
+    assert np.abs(posterior.predict(x).mean - np.sin(5 * x)).mean() < 0.1
+
+
 @every_method
 def test_a_column_of_targets_gives_the_same_numbers(method):
     X, y = data()

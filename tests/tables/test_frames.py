@@ -23,7 +23,7 @@ def table(rows=60):
             "batch": 0.1,
         }
     )
-    effects = X["dose"] + 2 * (X["site"] == "south") - X["smoker"] + X["day"].dt.dayofyear / 100
+    effects = X["dose"] + 2 * (X["site"] == "south") - X["smoker"] + X["day"].dt.day_of_year / 100
     return X, (effects + 0.01 * rng.normal(size=rows)).rename("response")
 
 

@@ -12,22 +12,25 @@ from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
 from pbnn.inference._descent import Descent, Trained, check_finite, diagnose_losses
 from pbnn.inference._dropout import _objective, _pyro_engine
+from pbnn.inference._dropout._objective import Candidate
 from pbnn.inference._jobs import spawn_seeds
 from pbnn.inference._method import Method
 from pbnn.models._program import Program
 
-RATES = [0.002, 0.005, 0.015, 0.05, 0.15]
-_FEWEST_ROWS = 30  # to choose a rate on
-_SMALL_TABLE_RATE = 0.05
+_RATES = (0.002, 0.01, 0.05, 0.15)
+_FEWEST_ROWS = 30  # to hold some out from
+_USUAL_RATE = 0.05
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Dropout(Method):
     """A variational posterior that drops each input of each linear layer at random.
 
+    Whatever is left to it (the rate, the prior's scale and with them the noise) it chooses on a
+    fifth of the rows, before fitting them all.
+
     Args:
-        rate: the drop probability. "auto" chooses it, and a learnt noise, on a fifth of the
-            rows and then fits them all; below 30 rows it is 0.05.
+        rate: the drop probability, or "auto".
         steps: of Adam.
         batch_size: rows a step; "auto" grows with the table, from 64 to 512.
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
@@ -63,46 +66,49 @@ class Dropout(Method):
         trial_seed, fit_seed, mask_seed = spawn_seeds(seed, 3)
         generator = torch.Generator().manual_seed(mask_seed)
 
-        rate, beta = _SMALL_TABLE_RATE if self.rate == "auto" else self.rate, None
-        chooses = self.rate == "auto" and len(program) >= _FEWEST_ROWS
+        tried = _objective.candidates(program, _RATES if self.rate == "auto" else [self.rate])
+        chosen = Candidate(
+            _USUAL_RATE if self.rate == "auto" else self.rate, _objective.MIDDLE_SCALE
+        )
+        chooses, beta = len(tried) > 1 and len(program) >= _FEWEST_ROWS, None
         monitor.begin("Dropout", self.steps * (1 + chooses))
         if chooses:
             training, held_out = program.split(min(len(program) // 5, 2_000), generator)
-            trials = train(training, RATES, descent, trial_seed, monitor)
+            trials = train(training, tried, descent, trial_seed, monitor)
             scored = [
-                (*_best_noise(held_out, rate, trial, generator), rate)
-                for rate, trial in zip(RATES, trials, strict=True)
+                (*_best_noise(held_out, _belief(held_out, one, trial, 300, generator)), one)
+                for one, trial in zip(tried, trials, strict=True)
             ]
-            _, beta, rate = max(scored, key=lambda one: one[0])
+            _, beta, chosen = max(scored, key=lambda one: one[0])
 
-        (trained,) = train(program, [rate], descent, fit_seed, monitor)
+        (trained,) = train(program, [chosen], descent, fit_seed, monitor)
         trained = trained if beta is None else replace(trained, beta=beta)
-        belief = _belief(program, rate, trained, self.draws, generator)
-        return Result(belief, diagnostics=diagnose_losses(trained.losses, {"rate": rate}))
+        belief = _belief(program, chosen, trained, self.draws, generator)
+        return Result(belief, diagnostics=diagnose_losses(trained.losses, {"rate": chosen.rate}))
 
 
 def _belief(
-    program: Program, rate: float, trained: Trained, draws: int, generator: torch.Generator
+    program: Program, candidate: Candidate, trained: Trained, draws: int, generator: torch.Generator
 ) -> Masked:
     check_finite(trained.losses, trained.weights)
-    alpha = _objective.prior_precisions(program)
-    return Masked.drawn(program, trained.weights, alpha, trained.beta, rate, draws, generator)
+    alpha = candidate.alpha(program)
+    return Masked.drawn(
+        program, trained.weights, alpha, trained.beta, candidate.rate, draws, generator
+    )
 
 
-def _best_noise(
-    held_out: Program, rate: float, trained: Trained, generator: torch.Generator
-) -> tuple[float, torch.Tensor]:
+def _best_noise(held_out: Program, belief: Masked) -> tuple[float, torch.Tensor]:
     """The best held-out log-likelihood, and the noise precisions that give it.
 
     The loss counts the masks' scatter as noise, and the prediction adds it again.
     """
-    outputs = _belief(held_out, rate, trained, 500, generator).outputs(held_out.x)
+    outputs = belief.outputs(held_out.x)
 
     def score(beta: torch.Tensor) -> float:
         scaled = replace(outputs, beta=beta.expand_as(outputs.beta))
         return float(held_out.family.predictive_log_prob(scaled, held_out.y).mean())
 
-    beta = trained.beta
+    beta = belief.beta
     for index in held_out.noise.learned.nonzero()[:, 0]:
         options = beta.repeat(37, 1)
         options[:, index] *= 2 ** torch.linspace(-12, 6, 37, dtype=beta.dtype, device=beta.device)

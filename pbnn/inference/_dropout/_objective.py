@@ -1,4 +1,7 @@
-"""The dropout objective as a plain torch loss, for several drop rates at once."""
+"""The dropout objective as a plain torch loss, for several candidate settings at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,18 +11,30 @@ from pbnn._progress import Monitor
 from pbnn.inference._descent import Descent, Trained
 from pbnn.models._program import Program
 
+# The loss cannot learn the prior's scales, so a learnt one is tried at each of these. The first
+# suits noisy targets, and the second clean ones and classes.
+SCALES = (1.0, 10.0)
+MIDDLE_SCALE = 3.0  # where there are too few rows to choose on
 
-def prior_precisions(program: Program) -> Tensor:
-    """Dropout does not learn the prior's scales: it holds a learnt one at 1."""
-    return program.prior.precisions.starting_at(1.0)
+
+class Candidate(NamedTuple):
+    rate: float
+    scale: float
+
+    def alpha(self, program: Program) -> Tensor:
+        return program.prior.precisions.starting_at(self.scale)
+
+    def weight_decay(self, program: Program) -> Tensor:
+        """The precision that penalises each weight: p l² if it is masked, else l²."""
+        decay = program.prior.per_weight(self.alpha(program))
+        for layer in program.network.layers:
+            decay[layer.weight.span] *= 1 - self.rate
+        return decay
 
 
-def weight_decay(program: Program, keep: Tensor) -> Tensor:
-    """The precision that penalises each weight, (rates, size): p l² if it is masked, else l²."""
-    decay = program.prior.per_weight(prior_precisions(program)).repeat(len(keep), 1)
-    for layer in program.network.layers:
-        decay[:, layer.weight.span] *= keep[:, None]
-    return decay
+def candidates(program: Program, rates: Sequence[float]) -> list[Candidate]:
+    scales = SCALES if program.prior.precisions.any_learned else SCALES[:1]
+    return [Candidate(rate, scale) for rate in rates for scale in scales]
 
 
 def loss(
@@ -31,7 +46,7 @@ def loss(
     y: Tensor,
     masks: list[Tensor],
 ) -> Tensor:
-    """The negative log joint per row, up to a constant, estimated on a batch; one a rate."""
+    """The negative log joint per row, up to a constant, estimated on a batch; one a candidate."""
     f = program.network(weights, x, masks)
     misfit = -program.family.log_prob(f, y, beta.unsqueeze(-2)).mean(-1)
     penalty = 0.5 * (decay * weights.square()).sum(-1)
@@ -44,19 +59,20 @@ def loss(
 
 
 def train(
-    program: Program, rates: list[float], descent: Descent, seed: int, monitor: Monitor
+    program: Program, tried: list[Candidate], descent: Descent, seed: int, monitor: Monitor
 ) -> list[Trained]:
-    """The rates share batches and random numbers, which makes their comparison a paired one."""
+    """The candidates share batches and random numbers, which makes their comparison a paired one."""
     generator, device = torch.Generator().manual_seed(seed), program.device
     x, y, noise = program.x.float(), program.y.float(), program.noise
-    keep = 1 - torch.tensor(rates, dtype=torch.float32, device=device)
-    decay, widths = weight_decay(program, keep).float(), mask_widths(program.network)
+    keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)
+    decay = torch.stack([one.weight_decay(program) for one in tried]).float()
+    widths = mask_widths(program.network)
     start = torch.cat(
         [program.network.initial(generator).to(device), program.starting_noise(0.5).log()]
     )
-    parameters = start.float().repeat(len(rates), 1).requires_grad_()
+    parameters = start.float().repeat(len(tried), 1).requires_grad_()
     optimiser = torch.optim.Adam([parameters], betas=(0.9, 0.99), fused=True)
-    losses = torch.empty(descent.steps, len(rates), dtype=torch.float32, device=device)
+    losses = torch.empty(descent.steps, len(tried), dtype=torch.float32, device=device)
 
     def unpack(values: Tensor) -> tuple[Tensor, Tensor]:
         weights, log_beta = values.split([program.network.size, len(noise)], dim=-1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from pbnn._posterior._masked import mask_widths
 from pbnn._progress import Monitor
 from pbnn.inference._descent import Descent, Trained, run_svi
-from pbnn.inference._dropout._objective import weight_decay
+from pbnn.inference._dropout._objective import Candidate
 from pbnn.models._program import Program, isolated_pyro
 
 
@@ -18,10 +18,12 @@ class MaskedProgram:
     Their terms cancel, which leaves exactly the dropout loss as the negative ELBO.
     """
 
-    def __init__(self, program: Program, rate: float, start: Tensor, batch_size: int) -> None:
+    def __init__(
+        self, program: Program, candidate: Candidate, start: Tensor, batch_size: int
+    ) -> None:
         self.program, self.start, self.batch_size = program, start, batch_size
-        self.keep, self.widths = start.new_tensor(1 - rate), mask_widths(program.network)
-        self.scale = weight_decay(program, self.keep[None])[0].rsqrt()
+        self.keep, self.widths = start.new_tensor(1 - candidate.rate), mask_widths(program.network)
+        self.scale = candidate.weight_decay(program).rsqrt()
 
     def _rows(self) -> pyro.plate:
         return pyro.plate("rows", len(self.program), self.batch_size, device=self.program.device)
@@ -49,14 +51,16 @@ class MaskedProgram:
 
 
 def train(
-    program: Program, rates: list[float], descent: Descent, seed: int, monitor: Monitor
+    program: Program, tried: list[Candidate], descent: Descent, seed: int, monitor: Monitor
 ) -> list[Trained]:
     start = program.network.initial(torch.Generator().manual_seed(seed)).to(program.device)
     results = []
-    for rate in rates:
-        masked = MaskedProgram(program, rate, start, descent.rows(len(program)))
+    for candidate in tried:
+        masked = MaskedProgram(program, candidate, start, descent.rows(len(program)))
         with isolated_pyro(seed, program.device):
-            losses = run_svi(masked.model, masked.guide, descent, monitor, 1 / len(rates))
+            losses = run_svi(
+                masked.model, masked.guide, descent, lambda _: monitor.advance(1 / len(tried))
+            )
             beta = program.noise.value
             if program.noise.any_learned:
                 beta = program.noise.filled(pyro.param("log_beta").detach().exp())

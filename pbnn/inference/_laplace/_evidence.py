@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -18,6 +19,11 @@ FEWEST_GUARDED_ROWS = 50
 _LARGEST_CHANGE = 0.7  # of a log precision in one round
 _SETTLED = 0.01  # the same, at which the scales count as settled
 _GUARD_ERRORS = 0.5  # standard errors by which held-out rows must have become worse
+_PATIENCE = 8  # rounds for which they must stay so
+# The prior's scale and the noise to start from. The strong start suits noisy data, but shrinks
+# the hidden units of a wiggly function to a line, from which they never recover.
+_STARTS = ((1.0, 0.5), (4.0, 0.25))
+_OPENING = 6  # rounds that each start gets before one is chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,19 +101,6 @@ def _updates(search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor) -
             curvature = curvature.scaled(float((beta / mode.beta).mean()))
 
 
-def _until_settled(
-    search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor
-) -> Iterator[tuple[Mode, bool]]:
-    previous, calm = None, 0
-    for _, mode in zip(range(ROUNDS), _updates(search, weights, alpha, beta), strict=False):
-        scales = torch.cat([mode.alpha, mode.beta]).log()
-        change = math.inf if previous is None else float((scales - previous).abs().max())
-        previous, calm = scales, calm + 1 if change < _SETTLED else 0
-        yield mode, calm > 0
-        if change < 1e-4 or calm >= 5:
-            return
-
-
 def _held_out_log_prob(mode: Mode, held_out: Program) -> Tensor:
     parts = [
         held_out.family.predictive_log_prob(
@@ -116,6 +109,50 @@ def _held_out_log_prob(mode: Mode, held_out: Program) -> Tensor:
         for rows in held_out.chunks(mode.covariance.values_per_row)
     ]
     return torch.cat(parts)
+
+
+class _Run:
+    """The updates from one start, watched on held-out rows if there are any."""
+
+    def __init__(self, search: ModeSearch, start: Tuned, held_out: Program | None) -> None:
+        self._program, self._held_out = search.program, held_out
+        self._updates = _updates(search, start.weights, start.alpha, start.beta)
+        self._rounds = self._calm_rounds = self._worse_rounds = 0
+        self._best_scores = torch.tensor([-math.inf])
+        self.latest = self.best = start
+        self.merit = -math.inf  # the best held-out score, or else the evidence
+
+    def advance(self, until: int) -> Self:
+        while self._rounds < until and self._calm_rounds < 5 and self._worse_rounds < _PATIENCE:
+            mode, before = next(self._updates), self.latest
+            change = (
+                torch.cat([mode.alpha / before.alpha, mode.beta / before.beta]).log().abs().max()
+            )
+            self._calm_rounds = self._calm_rounds + 1 if self._rounds and change < _SETTLED else 0
+            outcome = "settled" if self._calm_rounds else "still moving"
+            self.latest = Tuned(mode.weights, mode.alpha, mode.beta, outcome)
+            self._rounds += 1
+            self._judge(mode)
+        return self
+
+    def _judge(self, mode: Mode) -> None:
+        program = self._program
+        if self._held_out is None:
+            hyperprior = program.prior.precisions.log_prob_of_logs(mode.alpha)
+            hyperprior += program.noise.log_prob_of_logs(mode.beta)
+            self.merit = log_evidence(program, mode) + float(hyperprior)
+            return
+        scores = _held_out_log_prob(mode, self._held_out)
+        if scores.mean() > self.merit:
+            self._best_scores, self.merit = scores, float(scores.mean())
+            self.best = replace(self.latest, outcome="stopped by the guard")
+        loss = self._best_scores - scores
+        is_worse = loss.mean() > _GUARD_ERRORS * loss.std() / math.sqrt(len(loss)) + 0.01
+        self._worse_rounds = self._worse_rounds + 1 if is_worse else 0
+
+    @property
+    def has_overfitted(self) -> bool:
+        return self._worse_rounds > 0
 
 
 def tune(
@@ -127,44 +164,22 @@ def tune(
     monitor: Monitor,
 ) -> Tuned:
     """Choose the learnt scales. The weights returned are near, but not yet at, their mode."""
-    alpha, beta = program.prior.precisions.starting_at(1.0), program.starting_noise(0.5)
-    if not (program.prior.precisions.any_learned or program.noise.any_learned):
-        return Tuned(weights, alpha, beta, "fixed")
+    prior = program.prior.precisions
+    if not (prior.any_learned or program.noise.any_learned):
+        return Tuned(weights, prior.value, program.noise.value, "fixed")
+    training, held_out = program, None
     if guard and len(program) >= FEWEST_GUARDED_ROWS:
-        trial = _trial(program, weights, alpha, beta, structure, generator, monitor)
-        if trial.outcome == "stopped by the guard":
-            return trial
-        weights, alpha, beta = trial.weights, trial.alpha, trial.beta
-    for mode, is_settled in _until_settled(
-        ModeSearch(program, structure, monitor), weights, alpha, beta
-    ):
-        tuned = Tuned(
-            mode.weights, mode.alpha, mode.beta, "settled" if is_settled else "still moving"
+        training, held_out = program.split(min(len(program) // 5, 2_000), generator)
+
+    def opening(scale: float, noise: float) -> _Run:
+        start = Tuned(weights, prior.starting_at(scale), program.starting_noise(noise), "")
+        return _Run(ModeSearch(training, structure, monitor), start, held_out).advance(
+            min(_OPENING, ROUNDS)
         )
-    return tuned
 
-
-def _trial(
-    program: Program,
-    weights: Tensor,
-    alpha: Tensor,
-    beta: Tensor,
-    structure: str,
-    generator: torch.Generator,
-    monitor: Monitor,
-) -> Tuned:
-    """Run the updates without some rows, and see whether they come to predict those worse."""
-    training, held_out = program.split(min(len(program) // 5, 2_000), generator)
-    best: tuple[Tensor, Tuned] | None = None
-    worse = 0
-    for mode, _ in _until_settled(ModeSearch(training, structure, monitor), weights, alpha, beta):
-        scores = _held_out_log_prob(mode, held_out)
-        if best is None or scores.mean() > best[0].mean():
-            best = scores, Tuned(mode.weights, mode.alpha, mode.beta, "stopped by the guard")
-        loss = best[0] - scores
-        is_worse = loss.mean() > _GUARD_ERRORS * loss.std() / math.sqrt(len(loss)) + 0.01
-        worse = worse + 1 if is_worse else 0
-        if worse >= 8:
-            break
-    assert best is not None
-    return best[1] if worse else Tuned(mode.weights, mode.alpha, mode.beta, "still moving")
+    run = max((opening(*start) for start in _STARTS), key=lambda run: run.merit).advance(ROUNDS)
+    if held_out is None or run.has_overfitted:
+        return run.latest if held_out is None else run.best
+    return (
+        _Run(ModeSearch(program, structure, monitor), run.latest, None).advance(ROUNDS // 2).latest
+    )

@@ -4,11 +4,20 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from pbnn.models._program import Program
 
 # A trajectory of fixed length can come back to where it began; a varying step breaks the cycle.
 STEP_JITTER = (0.6, 1.2)
+
+
+def starting_precisions(program: Program) -> tuple[Tensor, Tensor]:
+    """A wiggly prior and little noise.
+
+    A chain soon smooths what is too wiggly, but may never stop taking a wiggle for noise.
+    """
+    return program.starting_prior(4.0, 1.0), program.starting_noise(0.25)
 
 
 @dataclass(frozen=True)

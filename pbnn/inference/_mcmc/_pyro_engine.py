@@ -8,7 +8,7 @@ import torch
 from pyro.infer.autoguide import init_to_value
 
 from pbnn._progress import Monitor
-from pbnn.inference._mcmc._plan import STEP_JITTER, Chain, Plan
+from pbnn.inference._mcmc._plan import STEP_JITTER, Chain, Plan, starting_precisions
 from pbnn.models._program import Program, isolated_pyro
 
 
@@ -67,7 +67,7 @@ def _kernel(program: Program, plan: Plan, start: dict[str, torch.Tensor]) -> Any
 def run_chain(program: Program, plan: Plan, index: int, seed: int, monitor: Monitor) -> Chain:
     rng = np.random.default_rng(seed)
     weights = program.network.initial(torch.Generator().manual_seed(seed), index)
-    alpha, beta = program.prior.precisions.starting_at(1.0), program.starting_noise(0.5)
+    alpha, beta = starting_precisions(program)
     kernel = _kernel(program, plan, program.site_values(weights.to(program.device), alpha, beta))
     kernel.monitor, chain = monitor, Chain.empty(program, plan)
     # Validation would turn a divergence, which the kernel handles, into an exception.

@@ -21,7 +21,7 @@ from pbnn.inference._mcmc._compiled._trajectories import (
     hmc,
     nuts,
 )
-from pbnn.inference._mcmc._plan import STEP_JITTER, Chain, Plan
+from pbnn.inference._mcmc._plan import STEP_JITTER, Chain, Plan, starting_precisions
 from pbnn.models._program import Program
 
 
@@ -77,7 +77,7 @@ class Sampler:
         self.metric = _metric.build_metric(self.density, program.x.numpy())
         self.phase = build_phase(len(start), plan.max_depth, stop)
         prior, noise = program.prior, program.noise
-        alpha, beta = prior.precisions.starting_at(1.0), program.starting_noise(0.5)
+        alpha, beta = starting_precisions(program)
         noisy_outputs = np.arange(program.family.width if len(noise) else 0)
         self.state = State(
             weights=start.numpy()[self.order],
@@ -159,7 +159,7 @@ def run_chain(program: Program, plan: Plan, index: int, seed: int, monitor: Moni
     sampler = Sampler(program, plan, start, monitor.stop_flag)
     step_size = StepSize(1 / math.sqrt(program.network.values_per_row), plan)
     chain = Chain.empty(program, plan)
-    # The weights first get a start under loose scales, or the prior would shrink them away.
+    # The weights first settle under the starting scales, or the prior would shrink them away.
     held = min(10, plan.warmup // 4)
     for iteration in range(plan.warmup + plan.draws):
         size = step_size.value * (rng.uniform(*STEP_JITTER) if plan.steps else 1.0)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pbnn import _checks
 from pbnn._errors import InputError
+from pbnn._posterior._diagnostics import Diagnostics
 from pbnn._posterior._draws import Draws
 from pbnn._posterior._guides import ScopedGuide
 from pbnn._posterior._result import Result
@@ -21,6 +22,7 @@ from pbnn._progress import Monitor
 from pbnn.inference._descent import Descent, check_finite, diagnose_losses, run_svi
 from pbnn.inference._dropout import _objective
 from pbnn.inference._method import Method
+from pbnn.inference._svi._tempering import Tempering
 from pbnn.models._program import Program, isolated_pyro
 
 NAMED_GUIDES = (
@@ -38,7 +40,8 @@ class SVI(Method):
     """Fit a Pyro guide to the weights and the learnt scales.
 
     The guide starts at a quick point estimate, since from Pyro's default of zero weights it
-    settles on a constant.
+    settles on a constant. Where the ELBO itself prefers a constant, its prior term is weighted
+    down, and the diagnostics say so.
 
     Args:
         guide: an autoguide class, or any function from a Pyro model to a guide.
@@ -46,15 +49,17 @@ class SVI(Method):
         batch_size: rows a step; "auto" grows with the table, from 64 to 512.
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
         draws: taken from the guide to predict with.
+        guard: weigh the prior term down if the guide underfits. Without it, the plain ELBO.
     """
 
     _name = "svi"
     guide: Callable[..., Any] = autoguide.AutoNormal
     _: KW_ONLY
-    steps: int = 3_000
+    steps: int = 2_000
     batch_size: int | Literal["auto"] = "auto"
     lr: float = 0.01
     draws: int = 1_000
+    guard: bool = True
 
     def __post_init__(self) -> None:
         if not callable(self.guide) or isinstance(self.guide, autoguide.AutoGuide):
@@ -64,6 +69,7 @@ class SVI(Method):
             )
         Descent.check(self)
         self._check("draws", _checks.whole)
+        self._check("guard", _checks.flag)
 
     def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
         size = program.network.size
@@ -77,25 +83,37 @@ class SVI(Method):
             )
         descent = Descent(self.steps, self.batch_size, self.lr)
         warm_up = Descent(max(1, self.steps // 2), self.batch_size, self.lr)
-        monitor.begin("SVI", warm_up.steps + self.steps)
-        start = _point_estimate(program, warm_up, seed, monitor)
+        monitor.begin("Starting SVI", warm_up.steps + self.guard * self.steps)
+        tempering = Tempering()
+        if self.guard:
+            tempering.calibrate(program, descent, seed, monitor)
+        start = _point_estimate(program, tempering.start, warm_up, seed, monitor)
+        monitor.begin("SVI", self.steps)
         model = partial(program.pyro_model, batch_size=descent.rows(len(program)))
         with isolated_pyro(seed, program.device) as store:
             # Set from inside, the start reaches a guide whatever function builds it.
             started = InitMessenger(autoguide.init_to_value(values=start))(model)
             guide = self.guide(started, **self._spread())
             _check_covers(guide, start)
-            losses = run_svi(model, guide, descent, monitor) / len(program)
-            check_finite(losses, losses)
+
+            def draw() -> tuple[Tensor, Tensor, Tensor]:
+                return program.from_sites(_draw(guide, start))
+
+            def after(step: int) -> None:
+                tempering.adjust(step, draw)
+                monitor.advance()
+
+            losses = run_svi(tempering(model), tempering(guide), descent, after) / len(program)
+            check_finite(losses)
             with torch.no_grad():
-                draws = [program.from_sites(_draw(guide, start)) for _ in range(self.draws)]
+                draws = [draw() for _ in range(self.draws)]
         weights, alpha, beta = (
             torch.stack(part).double()[None] for part in zip(*draws, strict=True)
         )
-        check_finite(losses, weights)
+        check_finite(weights)
         return Result(
             Draws(program, weights, alpha, beta, origin="guide"),
-            diagnostics=diagnose_losses(losses, {}),
+            diagnostics=_diagnose(losses, tempering.weight),
             guide=ScopedGuide(guide, store),
         )
 
@@ -123,10 +141,21 @@ class SVI(Method):
         return super().__repr__().replace(repr(self.guide), self._guide_name())
 
 
+def _diagnose(losses: Tensor, kl_weight: float) -> Diagnostics:
+    found = diagnose_losses(losses, {"kl_weight": kl_weight})
+    if kl_weight == 1 or found.verdict == "failed":
+        return found
+    advice = (
+        f"The full ELBO underfitted, so its prior term has the weight {kl_weight:.2g} and the "
+        "error bars are only a rough guide. Use a narrower network, Laplace or NUTS."
+    )
+    return replace(found, verdict="usable", advice=advice)
+
+
 def _point_estimate(
-    program: Program, descent: Descent, seed: int, monitor: Monitor
+    program: Program, candidate: _objective.Candidate, descent: Descent, seed: int, monitor: Monitor
 ) -> dict[str, Tensor]:
-    (trained,) = _objective.train(program, [0.0], descent, seed, monitor)
+    (trained,) = _objective.train(program, [candidate], descent, seed, monitor)
     check_finite(trained.losses, trained.weights)
     prior, weights = program.prior, trained.weights
     sizes, squares = (
@@ -137,7 +166,7 @@ def _point_estimate(
 
 
 def _draw(guide: Callable[[], Any], sites: dict[str, Tensor]) -> dict[str, Tensor]:
-    nodes = poutine.trace(guide).get_trace().nodes
+    nodes = poutine.trace(poutine.mask(guide, mask=False)).get_trace().nodes
     return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
 
 
