@@ -18,8 +18,8 @@ METHODS = {
     "laplace": pbnn.Laplace(),
     "nuts": pbnn.NUTS(draws=150, warmup=100, chains=2, max_depth=6),
     "hmc": pbnn.HMC(draws=150, warmup=100, chains=2, steps=30),
-    "dropout": pbnn.Dropout(rate=0.02, steps=500, draws=200, lr=0.02),
-    "svi": pbnn.SVI(steps=300, draws=200, lr=0.03),
+    "dropout": pbnn.Dropout(rate=0.02, steps=300, draws=200, lr=0.03),
+    "svi": pbnn.SVI(steps=150, draws=120, lr=0.04),
     "gp": pbnn.GPLimit(),
 }
 LIKELIHOODS = {

@@ -118,6 +118,7 @@ def test_plots_that_do_not_apply_name_those_that_do():
         (lambda: plot.bands(fitted("gp")), "1 input column, not 2. Use effect"),
         (lambda: plot.effect(fitted("gp"), "x9"), "no column 'x9'"),
         (lambda: plot.effect(fitted("gp"), "x0", target="z"), "no target 'z'"),
+        (lambda: plot.pit(fitted("gp"), data()[1]), "takes a Predictive"),
         (lambda: plot.decision_surface(fitted("gp")), "is for classes"),
     ]:
         with pytest.raises(pbnn.InputError, match=message):

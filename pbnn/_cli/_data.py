@@ -31,6 +31,14 @@ def training_table(
         X, y = _split(table, targets)
         if X.shape[1] == 0:
             raise InputError("no column is left to predict from.")
+    # Gaps would make the classes 1 and 2 into 1.0 and 2.0.
+    y = y.astype(
+        {
+            name: "Int64"
+            for name in y.select_dtypes(float)
+            if y[name].dropna().isin(range(-999, 10_000)).all()
+        }
+    )
     return X, y.iloc[:, 0] if y.shape[1] == 1 else y
 
 

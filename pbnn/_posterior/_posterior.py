@@ -68,6 +68,9 @@ class Posterior(Summarised):
 
     def predict(self, X: Any) -> Predictive:
         """The predictive distribution at each row of X, in order."""
+        names = {column.name for column in self._program.data.inputs.used}
+        if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
+            X = X.to_frame().T
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return Predictive(self._predictor, self._program.data.inputs.encode(X), index)
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pbnn._errors import InputError, counted, warn
 from pbnn._tables._dates import looks_like_date, parse_dates
-from pbnn._tables._names import label_text
+from pbnn._tables._names import label_text, spelling_key
 from pbnn._tables._numbers import parse_number
 
 _MISSING = frozenset(
@@ -24,6 +24,10 @@ _MISSING_VALUE = _MISSING | _DASHES | {"none", "nil", "missing", "unknown", "nd"
 def is_value(text: str) -> bool:
     """Whether tidied text is a number or a date, as opposed to a word."""
     return looks_like_date(text) or any(not np.isnan(parse_number(text, mark)) for mark in ".,")
+
+
+def spells_a_gap(label: Any) -> bool:
+    return label_text(label).casefold() in _MISSING | _DASHES
 
 
 class TextColumn:
@@ -81,6 +85,9 @@ class TextColumn:
                 )
         values = self._under(mark or ".")
         self._require(~np.isnan(values), "number")
+        is_percent = np.array(["%" in text for text in self._texts])
+        if is_percent.any() and (plain := ~is_percent & (np.abs(values) > 1)).any():
+            self._refuse(plain, "has no per cent sign, where other cells have one")
         return pd.Series(values[self._codes], name=self.name)
 
     def dates(self, dayfirst: bool | None = None) -> pd.Series:
@@ -88,9 +95,10 @@ class TextColumn:
         self._require(times.notna(), "date")
         return pd.Series(times[self._codes], name=self.name)
 
-    def labels(self) -> pd.Series:
+    def labels(self, verbatim: bool = False) -> pd.Series:
+        """With `verbatim`, only an empty cell is a gap, and NA may be North America."""
         is_sign = "+" in self._texts  # then "-" is a grade or a test result
-        gaps = _MISSING if is_sign else _MISSING | _DASHES
+        gaps = {""} if verbatim else _MISSING if is_sign else _MISSING | _DASHES
         texts = [None if text.casefold() in gaps else text for text in self._texts]
         return pd.Series(np.array(texts, dtype=object)[self._codes], name=self.name, dtype=object)
 
@@ -103,7 +111,8 @@ class TextColumn:
     def _is_mostly(self, fits: np.ndarray) -> bool:
         """Codes such as 1, 2 and 3+ are labels; measurements with a slip among them are not."""
         good, bad = self._counts[fits].sum(), self._counts[self._present & ~fits].sum()
-        is_varied = fits.sum() > 10 or bad == 1
+        has_fractions = (np.abs(np.modf(self._under(self.decimal_mark or "."))[0]) > 0).any()
+        is_varied = fits.sum() > 10 or bad == 1 or has_fractions
         return bool(good > bad and (is_varied or 20 * bad <= good))
 
     def _require(self, fits: np.ndarray, kind: str) -> None:
@@ -139,16 +148,16 @@ def _proves_point(text: str) -> bool:
 
 
 def merge_spellings(labels: pd.Series) -> pd.Series:
-    """Give labels that differ only in letter case their commonest spelling."""
+    """Give labels that differ only in letter case or a full stop their commonest spelling."""
     counts = labels.value_counts(sort=False).sort_values(ascending=False, kind="stable")
     commonest: dict[str, str] = {}
-    respelt = {label: commonest.setdefault(label.casefold(), label) for label in counts.index}
+    respelt = {label: commonest.setdefault(spelling_key(label), label) for label in counts.index}
     changed = [label for label, spelling in respelt.items() if label != spelling]
     if not changed:
         return labels
     warn(
         f"Column {labels.name!r}: {counted(counts[changed].sum(), 'label')} differed from others "
-        f"only in letter case, and {changed[0]!r} is read as {respelt[changed[0]]!r}. "
+        f"only in case or a stop, and {changed[0]!r} is read as {respelt[changed[0]]!r}. "
         "To keep them apart, give --text (read_table: text=)."
     )
     return labels.map(respelt).astype(object)

@@ -1,7 +1,8 @@
 """How one input column becomes the network's features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from pandas.api import types
 
 from pbnn import _limits
 from pbnn._errors import InputError, counted, listing, warn
+from pbnn._tables._cells import spells_a_gap
 from pbnn._tables._frames import as_days, as_numbers, as_text, is_plain_number
 from pbnn._tables._names import label_text, match_labels
 
@@ -41,8 +43,8 @@ class Column:
             return as_numbers(column)
         if self.kind == "date":
             return as_days(column)
-        codes, found = pd.factorize(_labels(column))
-        positions = np.array([*match_labels(found, self.levels), np.nan])
+        codes, found = pd.factorize(as_text(column).labels(verbatim=True))
+        positions = level_positions(found, self.levels)
         if unseen := [label for label, at in zip(found, positions, strict=False) if at < 0]:
             warn(
                 f"Column {self.name!r}: {counted((positions[codes] < 0).sum(), 'row')} with a "
@@ -90,6 +92,14 @@ class Column:
         block = block + np.multiply(self.means, self.centred)
         values = block.argmax(axis=1) if self.kind == "category" else block[:, 0]
         return np.where(features[:, -1] > 0, np.nan, values) if self.flagged else values
+
+
+def level_positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
+    """Each label's position, NaN if it spells a gap, or else -1; and a last NaN, for code -1."""
+    matches = zip(labels, match_labels(labels, levels), strict=True)
+    return np.array(
+        [*(np.nan if at < 0 and spells_a_gap(label) else at for label, at in matches), np.nan]
+    )
 
 
 def describe(column: pd.Series, standardize: bool) -> Column:

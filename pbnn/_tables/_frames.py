@@ -25,6 +25,8 @@ def is_labelled(data: Any) -> bool:
 
 
 def _is_columns(data: Any) -> bool:
+    """A dictionary of columns, or a list of rows that are dictionaries."""
+    data = data[0] if isinstance(data, list) and data else data
     return isinstance(data, Mapping) and not hasattr(data, "toarray")  # as a sparse matrix can be
 
 
@@ -79,10 +81,12 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
     return frame
 
 
-def _from_mapping(data: Mapping[Any, Any], role: str) -> pd.DataFrame:
+def _from_mapping(data: Any, role: str) -> pd.DataFrame:
+    if isinstance(data, Mapping):
+        data = [dict(data)] if all(map(types.is_scalar, data.values())) else dict(data)
     try:
-        return pd.DataFrame(dict(data))
-    except ValueError:
+        return pd.DataFrame(data)
+    except (ValueError, AttributeError):
         raise InputError(f"The columns of {role} must be lists of one length.") from None
 
 

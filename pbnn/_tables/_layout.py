@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 from pbnn._errors import InputError, counted, warn
 from pbnn._tables._cells import is_value
@@ -15,6 +15,7 @@ from pbnn._tables._names import tidy
 Line = tuple[int, list[str]]  # the line's number and its cells
 
 _SAMPLE_LINES = 200
+_END = "\x01"  # a last line that no decoded text holds, which an open quotation would swallow
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -52,17 +53,18 @@ def split_lines(text: str) -> tuple[list[Line], str]:
     sample = "".join(islice(io.StringIO(text, newline=None), _SAMPLE_LINES))
     # The first of equals wins: a comma that also fits may be a decimal mark.
     scores = {delimiter: _regularity(sample, delimiter) for delimiter in "\t;|, "}
-    scores[" "] = scores[" "] / 2 if scores[" "] > 0.8 and _has_values(sample) else 0
+    scores[" "] *= _trust_in_spaces(sample) if scores[" "] > 0.8 else 0
     delimiter = max(scores, key=scores.__getitem__)
     if scores[delimiter] == 0:
         delimiter = "\t"  # one column
     return _split(text, delimiter), delimiter
 
 
-def _has_values(sample: str) -> bool:
+def _trust_in_spaces(sample: str) -> float:
     """Spaces also separate the words of one column's labels and the parts of its times."""
-    lines = [line.strip() for line in sample.splitlines() if line.strip()]
-    return not is_value(lines[-1]) and any(is_value(cell) for cell in lines[-1].split())
+    last = sample.strip().splitlines()[-1].strip()
+    values = [is_value(cell) and not cell.endswith(",") for cell in last.split()]
+    return 0 if is_value(last) else 0.995 if all(values) else 0.5 * any(values)
 
 
 def _regularity(sample: str, delimiter: str) -> float:
@@ -86,12 +88,18 @@ def _split(text: str, delimiter: str, strict: bool = True) -> list[Line]:
     if delimiter == " ":
         lines = [(number, _words(line)) for number, line in enumerate(source, 1)]
         return [line for line in lines if line[1]]
-    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(chain(source, [_END]), delimiter=delimiter, skipinitialspace=True)
     lines, start = [], 1
     try:
         for cells in reader:
-            # A lone quoted empty cell is how a one-column file writes a gap.
-            if cells == [""] or any(cell.strip() for cell in cells):
+            if cells == [_END]:
+                break
+            if strict and cells and cells[-1].endswith(_END):
+                raise InputError(f"line {start} opens a quotation that is never closed.")
+            # A lone empty cell is how a one-column file writes a gap.
+            if (cells == [""] and lines and len(lines[-1][1]) == 1) or any(
+                cell.strip() for cell in cells
+            ):
                 lines.append((start, cells))
             # A stray quote swallows whole rows, with their separators, into one cell.
             if strict and reader.line_num > start and _holds_rows(cells, lines, delimiter):
@@ -135,6 +143,10 @@ def arrange(lines: list[Line], header: bool | None, number_duplicates: bool) -> 
     names = [tidy(cell) for cell in lines[0][1]] if header else [""] * len(lines[0][1])
     if header and _has_row_names(names, body):
         names.insert(0, "")
+    if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", tidy(body[-1][1][0]).lower()) and (
+        sum(cells[0] == body[-1][1][0] for _, cells in body) == 1
+    ):
+        warn(f"Line {body[-1][0]} looks like a summary. It is read as a row; delete it if not.")
     columns = _columns(body, names)
     kept = [
         (name or f"column_{position + 1}", column)
@@ -216,7 +228,15 @@ def _is_padding(name: str, column: tuple[str, ...], may_be_index: bool) -> bool:
     if not any(cell.strip() for cell in column):
         return True
     cells = {cell.strip() for cell in column}
-    return may_be_index and (len(cells) == len(column) or all(map(str.isdigit, cells)))
+    are_names = len(cells) == len(column) and not any(map(is_value, cells))
+    return may_be_index and (are_names or all(map(str.isdigit, cells)))
+
+
+def skipped_lines(grid: Grid) -> list[int]:
+    """The first empty line of each run of them between two rows."""
+    gaps = [(row, a, b) for row, (a, b) in enumerate(pairwise(grid.line_numbers)) if b > a + 1]
+    ends = [(a + sum(cells[row].count("\n") for cells in grid.columns), b) for row, a, b in gaps]
+    return [end + 1 for end, following in ends if following > end + 1]
 
 
 def distinct_names(names: list[str], number_duplicates: bool) -> list[str]:

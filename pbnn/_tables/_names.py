@@ -23,11 +23,16 @@ def label_text(value: Any) -> str:
     return tidy(str(value))
 
 
+def spelling_key(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def _label_key(label: str) -> str:
     try:
         return repr(float(label))  # "007" still matches after a reader has made it 7
     except ValueError:
-        return label.casefold()
+        key = spelling_key(label)
+        return {"true": "1.0", "false": "0.0"}.get(key, key)
 
 
 def _positions(wanted: Iterable[str], known: Sequence[str], key: Callable[[str], str]) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pbnn import _checks, _limits
-from pbnn._errors import InputError
+from pbnn._errors import InputError, warn
 from pbnn._files import FilePath, reading
 from pbnn._settings import located
 from pbnn._tables import _binary, _layout
@@ -92,6 +92,8 @@ def _parse(content: bytes, options: Reading) -> pd.DataFrame:
         (lines, delimiter), unit = _layout.split_lines(_layout.decode(content)), "line"
     grid = _layout.arrange(lines, options.header, options.number_duplicates)
     _check_width(len(grid.names))
+    if options.kinds and (skipped := _layout.skipped_lines(grid)):
+        warn(f"Empty lines get no prediction, from line {skipped[0]} on. Write NA to keep a row.")
     columns = {
         name: TextColumn(name, cells, grid.line_numbers, unit)
         for name, cells in zip(grid.names, grid.columns, strict=True)
@@ -154,7 +156,7 @@ def _convert(
     column: TextColumn, kind: str, decimal: str | None, dayfirst: bool | None
 ) -> pd.Series:
     if kind == "category":
-        return column.labels()
+        return column.labels(verbatim=True)
     if kind == "number":
         return column.numbers(decimal)
     if kind == "date":

@@ -8,9 +8,9 @@ import pandas as pd
 
 from pbnn import _limits
 from pbnn._errors import InputError, counted, listing
-from pbnn._tables._columns import spread
+from pbnn._tables._columns import level_positions, spread
 from pbnn._tables._frames import as_frame, as_numbers, as_text, is_plain_number
-from pbnn._tables._names import find_columns, match_labels, match_names
+from pbnn._tables._names import find_columns, match_names
 
 TargetKind = Literal["real", "count", "class"]
 
@@ -63,7 +63,7 @@ class TargetEncoder:
             return frame.to_numpy(dtype=float, copy=True)
         codes, found = pd.factorize(frame.iloc[:, 0].astype(object))
         exact = {label: position for position, label in enumerate(self.classes)}
-        loose = match_labels(found, self.classes)
+        loose = level_positions(found, self.classes)[:-1]
         positions = [exact.get(label, at) for label, at in zip(found, loose, strict=True)]
         if -1 in positions:
             unknown = positions.index(-1)

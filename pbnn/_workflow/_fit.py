@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pbnn import _checks
-from pbnn._errors import InputError
+from pbnn._errors import InputError, warn
 from pbnn._posterior import Diagnostics, Posterior
 from pbnn._posterior._draws import Draws
 from pbnn._posterior._result import Result
@@ -14,6 +14,7 @@ from pbnn._progress import monitored
 from pbnn.inference import NUTS
 from pbnn.inference._method import Method
 from pbnn.models._bnn import BNN, check_model
+from pbnn.models._program import Program
 from pbnn.models._scales import Precisions
 
 DEFAULT_METHOD = NUTS()
@@ -60,9 +61,24 @@ def fit(
     method, seed = check_method(method), _checks.seed(seed)
     with monitored(progress) as monitor:
         program = check_model(model)._bind(X, y, check_device(device))
+        _warn_of_units(program)
         posterior = Posterior(method._run(program, seed, monitor), method._to_dict())
     posterior.diagnostics()
     return posterior
+
+
+def _warn_of_units(program: Program) -> None:
+    """Learnt scales start near one, and from there no method finds data in the thousands."""
+    if program.model._standardizes or not program.prior.precisions.any_learned:
+        return
+    is_real = program.data.targets.kind == "real"
+    for name, values in [("X", program.x), *[("y", program.y)] * is_real]:
+        size = float(values.norm()) / values.numel() ** 0.5
+        if size > 50 or 0 < size < 0.005:
+            warn(
+                f"{name} is not standardised and its values are of size {size:.2g}, so the fit "
+                "may learn nothing. Rescale it, or use BNN(..., standardize=True)."
+            )
 
 
 def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 0) -> Posterior:

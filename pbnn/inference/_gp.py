@@ -15,7 +15,7 @@ from pbnn._posterior._diagnostics import Diagnostics
 from pbnn._posterior._process import Process, Solver
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
-from pbnn.inference._method import Method
+from pbnn.inference._method import Method, wary_of_few_rows
 from pbnn.models._families import GaussianFamily
 from pbnn.models._kernels import Kernel, triangle_blocks
 from pbnn.models._program import Program
@@ -58,12 +58,11 @@ class GPLimit(Method):
             advice = "The scales are at a maximum of the evidence. Go on to check the predictions."
         else:
             advice = "The evidence was still rising. Check the predictions on held-out rows."
+        found = Diagnostics("converged" if is_settled else "usable", advice, details=details)
         return Result(
             Process(program, alpha, beta, coefficients, information),
             log_evidence=value - len(program) * program.data.targets.log_scale,
-            diagnostics=Diagnostics(
-                "converged" if is_settled else "usable", advice, details=details
-            ),
+            diagnostics=wary_of_few_rows(program, found),
         )
 
 

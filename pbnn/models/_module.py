@@ -24,7 +24,12 @@ def frozen_copy(module: nn.Module) -> nn.Module:
         raise InputError("The module has lazy layers. Call it once on a batch to give them sizes.")
     if not any(value.requires_grad for value in module.parameters()):
         raise InputError("The module has no parameter with requires_grad=True, so none to learn.")
-    return copy.deepcopy(module).eval()
+    try:
+        return copy.deepcopy(module).eval()
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"pbnn works on a copy of the module, and it cannot be copied: {error}"
+        ) from error
 
 
 class ModuleNetwork(Network):

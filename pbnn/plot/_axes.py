@@ -22,6 +22,14 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
+def check_kind(value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        source = "posterior.predict(X)" if kind.__name__ == "Predictive" else "pbnn.fit"
+        raise InputError(
+            f"This plot takes a {kind.__name__}, from {source}, not a {type(value).__name__}."
+        )
+
+
 def literal(text: object) -> str:
     """matplotlib typesets whatever stands between two dollar signs."""
     shown = printable(str(text))

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from pbnn._posterior import Predictive, _scores
-from pbnn.plot._axes import axes, chosen_target
+from pbnn.plot._axes import axes, check_kind, chosen_target
 
 _BINS = 10
 _MOST_BARS = 400
@@ -22,6 +22,7 @@ def predicted_vs_observed(
     ax: Axes | None = None,
 ) -> Axes:
     """Each row's predictive mean and interval against its target."""
+    check_kind(predictive, Predictive)
     predictive._require_numbers("predicted_vs_observed")
     values, known = _scores.observed(predictive, y)
     position, label = chosen_target(predictive._targets, target)
@@ -52,6 +53,7 @@ def pit(predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None =
     A calibrated fit keeps about nine bars in ten inside the grey band. A U means intervals that
     are too narrow, and a hump intervals that are too wide.
     """
+    check_kind(predictive, Predictive)
     predictive._require_numbers("pit")
     values, ax = _pit_values(predictive, y, target), axes(ax)
     ax.axhspan(*stats.binom.interval(0.9, len(values), 1 / _BINS), color="0.88", zorder=0)
@@ -67,6 +69,7 @@ def reliability(
 
     The grey bars hold 90% of what a calibrated fit would show on this many rows.
     """
+    check_kind(predictive, Predictive)
     if predictive._targets.kind == "class":
         rows, claimed, found = _scores.confidence_bins(_scores.per_row(predictive, y))
         labels = ("predicted probability of the label", "share of labels that were right")

@@ -13,7 +13,7 @@ from pbnn._errors import InputError, counted
 from pbnn._posterior import Posterior, Predictive
 from pbnn._tables._columns import Column
 from pbnn._tables._names import find_columns
-from pbnn.plot._axes import MOST_POINTS, axes, chosen_target, legend, literal
+from pbnn.plot._axes import MOST_POINTS, axes, check_kind, chosen_target, legend, literal
 
 _GRID = 200
 _MOST_LEVELS = 30
@@ -163,6 +163,7 @@ def bands(
 
     X gives the inputs to draw at; by default they reach a little past the training rows.
     """
+    check_kind(posterior, Posterior)
     one, values = _along(posterior, X)
     ax = axes(ax)
     _draw_curve(posterior, one, values, level, target, ax, noise=True)
@@ -174,6 +175,7 @@ def functions(
     posterior: Posterior, X: Any = None, *, n: int = 20, target: Any = None, ax: Axes | None = None
 ) -> Axes:
     """For one input: the data, and n draws of the mean function. X is as for `bands`."""
+    check_kind(posterior, Posterior)
     one, values = _along(posterior, X)
     position, label = chosen_target(posterior._program.data.targets, target)
     features = _typical_rows(posterior, [(one, values)])
@@ -198,6 +200,7 @@ def effect(
 
     Ticks on the axis mark the training rows. This describes the fit, not causes.
     """
+    check_kind(posterior, Posterior)
     one, ax = _Input.named(posterior, column), axes(ax)
     _draw_curve(posterior, one, one.grid(margin=0, points=80), level, target, ax, noise=False)
     if one.column.kind == "category":
@@ -220,6 +223,7 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
 
     `margin` is how far the picture reaches past the training rows, as a share of their range.
     """
+    check_kind(posterior, Posterior)
     data = posterior._program.data
     if data.targets.kind != "class":
         raise InputError("decision_surface is for classes. For numbers, use effect().")

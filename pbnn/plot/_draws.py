@@ -10,11 +10,12 @@ from scipy import special
 from pbnn import _checks
 from pbnn._errors import InputError
 from pbnn._posterior import Posterior
-from pbnn.plot._axes import axes, chosen_target, legend, literal
+from pbnn.plot._axes import axes, check_kind, chosen_target, legend, literal
 
 
 def relevance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -> Axes:
     """The `most` relevant input columns, as bars."""
+    check_kind(posterior, Posterior)
     values = posterior.relevance().nlargest(_checks.whole("most", most))[::-1]
     ax = axes(ax)
     ax.barh(range(len(values)), values.to_numpy(), color="C0")
@@ -28,6 +29,7 @@ def traces(
     posterior: Posterior, *, row: int = 0, target: Any = None, ax: Axes | None = None
 ) -> Axes:
     """Each chain's prediction at one training row, draw by draw. Mixed chains overlap."""
+    check_kind(posterior, Posterior)
     program = posterior._program
     row = _checks.whole("row", row, 0, len(program) - 1)
     position, label = chosen_target(program.data.targets, target)
@@ -57,6 +59,7 @@ def softmax_scatter(
 
     Only the leading `classes` are shown. Where their clouds overlap, the fit is unsure.
     """
+    check_kind(posterior, Posterior)
     targets = posterior._program.data.targets
     if targets.kind != "class":
         raise InputError("softmax_scatter is for classes. For numbers, use functions().")

@@ -127,6 +127,13 @@ def test_prediction_reads_only_the_fits_columns_as_their_types(run, tmp_path):
     )
 
 
+def test_codes_with_gaps_stay_whole_and_a_skipped_line_is_pointed_out(run, tmp_path):
+    (tmp_path / "codes.csv").write_text("x,y\n1,1\n2,1\n,\n3,NA\n4,2\n5,2\n")
+    run("fit codes.csv --target y --likelihood categorical --inference gp -o fit.pbnn")
+    outcome = run("predict fit.pbnn codes.csv")
+    assert outcome.out.startswith("label,p_1,p_2,") and "from line 4" in outcome.err
+
+
 def test_labels_stay_text(run):
     table = pd.read_csv("data.csv").rename(columns={"grade": "[red]\x1bc"})
     table.iloc[:, 3] = table.iloc[:, 3].map({"low": "=SUM(A1)", "mid": "$x^2$", "high": "[red]"})

@@ -162,6 +162,6 @@ def test_gewekes_joint_distribution(sampler, likelihood):
 
 def test_gewekes_test_notices_a_slightly_wrong_gibbs_step():
     def miscount(sampler):
-        sampler.state.noise.shape[:] += 0.5
+        sampler.state.noise.counts[:] += 1
 
     assert geweke_z_scores("gaussian", SAMPLERS["hmc"], miscount, 8_000).max() > MOST_Z

@@ -63,11 +63,9 @@ def test_torch_loss_has_the_gradient_of_pyros_elbo(likelihood):
 
 
 def test_both_engines_learn_the_same_function():
-    X, y = data()
+    (X, y), bnn = data(), pbnn.BNN(pbnn.MLP([6]), prior=pbnn.Prior(weight=3.0, bias=3.0))
     fast, plain = (
-        quiet_fit(
-            model(), X, y, pbnn.Dropout(rate=0.02, steps=1000, lr=0.02, engine=engine)
-        ).predict(X)
+        quiet_fit(bnn, X, y, pbnn.Dropout(rate=0.02, steps=1000, lr=0.02, engine=engine)).predict(X)
         for engine in ("torch", "pyro")
     )
     assert np.abs((fast.mean - plain.mean) / fast.std).mean() < 0.2

@@ -30,7 +30,10 @@ def mixed_guide(program):
 def test_guides_learn_from_minibatches(guide):
     (X, y), (X_new, y_new) = data(rows=200), data(rows=200, seed=1)
     posterior = quiet_fit(
-        pbnn.BNN(pbnn.MLP([20])), X, y, pbnn.SVI(guide, steps=800, batch_size=50, draws=100)
+        pbnn.BNN(pbnn.MLP([20])),
+        X,
+        y,
+        pbnn.SVI(guide, steps=400, lr=0.02, batch_size=50, draws=100),
     )
     predictive = posterior.predict(X_new)
     assert np.sqrt(np.mean((predictive.mean - y_new) ** 2)) < 0.45 * y_new.std()  # a line gets 0.6
@@ -45,7 +48,9 @@ def test_guides_learn_from_minibatches(guide):
 def test_guard_keeps_a_wide_network_from_underfitting_to_a_constant():
     X, y = data(rows=60)
     guarded, plain = (
-        quiet_fit(pbnn.BNN(), X, y, pbnn.SVI(steps=1000, lr=0.03, draws=200, guard=guard))
+        quiet_fit(
+            pbnn.BNN(pbnn.MLP([200])), X, y, pbnn.SVI(steps=600, lr=0.04, draws=200, guard=guard)
+        )
         for guard in (True, False)
     )
     assert guarded.predict(X).score(y)["rmse"] < 0.5 * y.std() < plain.predict(X).score(y)["rmse"]

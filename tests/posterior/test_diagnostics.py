@@ -136,6 +136,12 @@ def test_independent_draws_get_no_rhat(method):
     assert "R-hat" not in repr(found) and found.advice in repr(found)
 
 
+@pytest.mark.parametrize("method", [pbnn.Laplace(), pbnn.GPLimit()], ids=repr)
+def test_scales_chosen_from_a_few_rows_are_not_called_converged(method):
+    found = pbnn.fit(model(), *data(rows=8), method).diagnostics()
+    assert found.verdict == "usable" and "only 8 rows" in found.advice
+
+
 def test_draws_from_pyros_own_mcmc_get_pbnns_predictions():
     import pyro
 

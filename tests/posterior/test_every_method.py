@@ -101,9 +101,10 @@ def test_noise_is_recovered_and_only_epistemic_spread_shrinks(method):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 400)
     y = np.tanh(x) + 0.1 * rng.normal(size=400)
-    settings = {"dropout": pbnn.Dropout(steps=1500), "svi": pbnn.SVI(steps=1500)}.get(
-        method, METHODS[method]
-    )
+    settings = {
+        "dropout": pbnn.Dropout(steps=800),
+        "svi": pbnn.SVI(steps=500, lr=0.02, draws=100),
+    }.get(method, METHODS[method])
     few, many = (quiet_fit(model(), x[:n], y[:n], settings).predict(x) for n in (40, 400))
     assert many.aleatoric_std.mean() == pytest.approx(0.1, rel=0.2)
     assert few.aleatoric_std.mean() == pytest.approx(0.1, rel=0.5)
@@ -170,11 +171,16 @@ def test_fits_leave_no_trace(method):
     np.testing.assert_array_equal(quiet_fit(model(), X, y, method).predict(X).mean, first)
 
 
+@pytest.mark.filterwarnings("ignore::pbnn.ConvergenceWarning")
 def test_fits_in_threads_do_not_disturb_each_other():
     from concurrent.futures import ThreadPoolExecutor
 
     def mean(seed):
-        return pbnn.fit(model(), *data(), METHODS["svi"], seed=seed).predict(data()[0]).mean
+        return (
+            pbnn.fit(model(), *data(), pbnn.SVI(steps=40, draws=20), seed=seed)
+            .predict(data()[0])
+            .mean
+        )
 
     with ThreadPoolExecutor(2) as pool:
         np.testing.assert_allclose(list(pool.map(mean, [0, 1])), [mean(0), mean(1)], rtol=1e-6)

@@ -89,6 +89,7 @@ FORMS = {
     "padded title": "Survey;;;;\nExported by:;Lab 3;;;\n;;;;\n" + text(";"),
     "excel's hint": "sep=;\n" + text(";"),
     "empty rows": each_line(lambda _, line: line + "\n,,,,\n"),
+    "lines of spaces": each_line(lambda _, line: line + "\n   "),
     "trailing columns": each_line(lambda _, line: line + ",,"),
     "spaces around cells": each_line(lambda _, line: line.replace(",", " , ") + " "),
     "index column": each_line(lambda n, line: f"{n - 1 if n else ''},{line}"),
@@ -202,6 +203,9 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, message, opti
         (text() + "1,2,x,2024-01-01,true,extra\n", "line 7 has 6 cells"),
         (text() + "1,2\n", "line 7 has 2 cells"),
         (text().replace("New York", '"New York'), "line 3 opens a quotation"),
+        ('x,c\n1,a\n2,"b\n3,a\n', "line 3 opens a quotation"),
+        ("x\n0.5\n1.5\n2.5\n<0.5\n<0.5\n", "line 5: '<0.5' is not a number"),
+        ("x\n5%\n7\n", "line 3: '7' has no per cent sign"),
         (text().replace("2024-02-29", "2023-02-29"), "'day', line 5: '2023-02-29' is not a date"),
         (text().replace("0.125", '"0,12"'), "'mass', line 5: '0,12' is not a number"),
         ("d,y\n25/01/2024,1\n26/01/2024,1\n01/27/2024,2\n", "line 4: '01/27/2024' is not a date"),
@@ -210,6 +214,17 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, message, opti
 def test_broken_files_name_the_place(read, content, message):
     with pytest.raises(pbnn.InputError, match=message):
         read(content)
+
+
+def test_lookalikes_are_not_lost(read):
+    assert read(",a\n1.5,2\n7.5,4\n").to_dict("list") == {"column_1": [1.5, 7.5], "a": [2, 4]}
+    assert read("x y\n1,5 2,5\n3,5 4,5\n").to_dict("list") == {"x": [1.5, 3.5], "y": [2.5, 4.5]}
+    assert read("r,y\nNA,1\nEU,2\n", text=["r"])["r"].tolist() == ["NA", "EU"]
+
+
+def test_a_line_of_totals_is_pointed_out(read):
+    with pytest.warns(pbnn.InputWarning, match="Line 4 looks like a summary"):
+        assert len(read("site,y\nnorth,1\nsouth,2\nTotal,3\n")) == 3
 
 
 def test_a_file_of_numbers_alone_loses_no_row(read):

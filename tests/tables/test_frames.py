@@ -56,6 +56,19 @@ def test_columns_match_by_name_and_constants_are_harmless(posterior):
         posterior.predict(X.rename(columns={"dose": "doze"}))
 
 
+def test_one_row_in_any_form(posterior):
+    X, _ = table()
+    row = X.iloc[3].to_dict()
+    for form in (X.iloc[3], row, [row], row | {"smoker": int(row["smoker"])}):
+        np.testing.assert_allclose(posterior.predict(form).mean, posterior.predict(X).mean[3:4])
+
+
+def test_unstandardised_data_of_the_wrong_size_are_pointed_out():
+    X, y = data()
+    with pytest.warns(pbnn.InputWarning, match="y is not standardised"):
+        fit(X, 1000 * y, pbnn.BNN(pbnn.MLP(()), standardize=False))
+
+
 def test_polars_and_categoricals_equal_pandas(posterior):
     X, y = table()
     expected = posterior.predict(X).mean

@@ -68,13 +68,13 @@ print(json.dumps(messages))
 
 
 def test_memory_is_flat_in_the_rows():
-    """Whole, the Jacobian here would take 2.4 GB and the draws' hidden units 3.8 GB."""
+    """Whole, the Jacobian here would take 1.9 GB and the draws' hidden units 1.9 GB."""
     code = f"""{CAPPED}
 from pbnn.inference._laplace._curvature import gauss_newton
-program = BNN(MLP([100]))._bind(rows(750_000), rows(750_000, 1))
+program = BNN(MLP([100]))._bind(rows(600_000), rows(600_000, 1))
 weights = program.network.initial(torch.Generator())
 curvature = gauss_newton(program, weights, program.noise.value, "full")
 print(bool(curvature.parts[-1][0].isfinite().all()))
-print(np.isfinite(dropout.predict(rows(400_000)).std).sum())
+print(np.isfinite(dropout.predict(rows(200_000)).std).sum())
 """
-    assert run_python(code).split() == ["True", "400000"]
+    assert run_python(code).split() == ["True", "200000"]

@@ -14,7 +14,7 @@ from pbnn.inference._descent import Descent, Trained, check_finite, diagnose_los
 from pbnn.inference._dropout import _objective, _pyro_engine
 from pbnn.inference._dropout._objective import Candidate
 from pbnn.inference._jobs import spawn_seeds
-from pbnn.inference._method import Method
+from pbnn.inference._method import Method, wary_of_few_rows
 from pbnn.models._program import Program
 
 _RATES = (0.002, 0.01, 0.05, 0.15)
@@ -84,7 +84,8 @@ class Dropout(Method):
         (trained,) = train(program, [chosen], descent, fit_seed, monitor)
         trained = trained if beta is None else replace(trained, beta=beta)
         belief = _belief(program, chosen, trained, self.draws, generator)
-        return Result(belief, diagnostics=diagnose_losses(trained.losses, {"rate": chosen.rate}))
+        found = diagnose_losses(trained.losses, {"rate": chosen.rate})
+        return Result(belief, diagnostics=wary_of_few_rows(program, found))
 
 
 def _belief(

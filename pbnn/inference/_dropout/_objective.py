@@ -61,7 +61,7 @@ def loss(
 def train(
     program: Program, tried: list[Candidate], descent: Descent, seed: int, monitor: Monitor
 ) -> list[Trained]:
-    """The candidates share batches and random numbers, which makes their comparison a paired one."""
+    """The candidates share batches and random numbers, so that their comparison is paired."""
     generator, device = torch.Generator().manual_seed(seed), program.device
     x, y, noise = program.x.float(), program.y.float(), program.noise
     keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)

@@ -17,7 +17,7 @@ from pbnn.inference._jobs import run_jobs, spawn_seeds
 from pbnn.inference._laplace import _evidence
 from pbnn.inference._laplace._guide import NetworkLaplace
 from pbnn.inference._laplace._search import ModeSearch
-from pbnn.inference._method import Method
+from pbnn.inference._method import Method, wary_of_few_rows
 from pbnn.models._program import Program
 
 _FINAL_ROUNDS = 40
@@ -66,7 +66,7 @@ class Laplace(Method):
         return Result(
             Modes(program, [one.mode for one in found]),
             log_evidence=found[0].log_evidence - len(program) * program.data.targets.log_scale,
-            diagnostics=_diagnose(found, curvature),
+            diagnostics=wary_of_few_rows(program, _diagnose(found, curvature)),
         )
 
     def _chosen_curvature(self, program: Program) -> str:

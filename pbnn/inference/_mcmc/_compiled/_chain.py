@@ -12,6 +12,7 @@ from pbnn.inference._mcmc._compiled import _gibbs, _metric
 from pbnn.inference._mcmc._compiled._density import Density, build_density, energy, weight_order
 from pbnn.inference._mcmc._compiled._jit import entry_point
 from pbnn.inference._mcmc._compiled._layers import BLOCK
+from pbnn.inference._mcmc._compiled._rescaling import MOST_MOVES, rescale
 from pbnn.inference._mcmc._compiled._trajectories import (
     GRADIENT,
     MOMENTUM,
@@ -36,6 +37,7 @@ class State(NamedTuple):
 @entry_point
 def transition(
     density: Density,
+    unturned: Density,
     metric: _metric.Metric,
     phase: Phase,
     state: State,
@@ -57,6 +59,9 @@ def transition(
         phase.ends[0, MOMENTUM, index] = rng.standard_normal()
     for index in range(len(state.uniforms)):
         state.uniforms[index] = rng.random()
+    if draw_scales:
+        spare = state.uniforms[-(1 + 2 * MOST_MOVES) :]
+        rescale(unturned, state.prior, state.weights, phase.candidate, spare)
 
     _metric.enter(density, metric, phase, state.weights)
     if steps:
@@ -88,11 +93,17 @@ class Sampler:
             noise=_gibbs.build_scales(
                 noise, beta.numpy(), noisy_outputs % max(1, len(noise)), len(program)
             ),
-            uniforms=np.zeros(2 * plan.max_depth + 2**plan.max_depth),
+            uniforms=np.zeros(2 * plan.max_depth + 2**plan.max_depth + 1 + 2 * MOST_MOVES),
         )
 
     def step(self, rng: np.random.Generator, size: float, draw_scales: bool) -> tuple[Move, float]:
-        parts = (self.density, self.metric, self.phase, self.state)
+        parts = (
+            self.density,
+            self.density._replace(x=self.metric.x),
+            self.metric,
+            self.phase,
+            self.state,
+        )
         move, potential = transition(
             *parts, rng, size, self.plan.steps, self.plan.max_depth, draw_scales
         )

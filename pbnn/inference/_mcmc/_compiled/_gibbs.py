@@ -16,27 +16,29 @@ class Scales(NamedTuple):
 
     value: np.ndarray
     learned: np.ndarray
-    shape: np.ndarray  # of the conditional distribution
-    rate: np.ndarray  # of the prior
+    shape: np.ndarray
+    rate: np.ndarray
     group: np.ndarray
+    counts: np.ndarray
     squares: np.ndarray
 
 
 def build_scales(prior: Precisions, start: np.ndarray, group: np.ndarray, each: int) -> Scales:
     """`each` is the number of values behind one entry of `group`."""
     counts = each * np.bincount(group, minlength=len(prior))
-    shape, rate = prior.shape.numpy() + counts / 2, prior.rate.numpy().copy()
-    return Scales(
-        start.copy(), prior.learned.numpy().copy(), shape, rate, group, np.zeros(len(prior))
+    learned, shape, rate = (
+        part.numpy().copy() for part in (prior.learned, prior.shape, prior.rate)
     )
+    return Scales(start.copy(), learned, shape, rate, group, counts, np.zeros(len(prior)))
 
 
 @allocating
 def _draw(scales: Scales, rng: np.random.Generator) -> None:
     for group in range(len(scales.value)):
         if scales.learned[group]:
+            shape = scales.shape[group] + scales.counts[group] / 2
             rate = scales.rate[group] + scales.squares[group] / 2
-            scales.value[group] = rng.standard_gamma(scales.shape[group]) / rate
+            scales.value[group] = rng.standard_gamma(shape) / rate
         scales.squares[group] = 0.0
 
 
