@@ -48,11 +48,9 @@ def diagnose(belief: Draws, stats: dict[str, np.ndarray], max_depth: int | None)
         torch.from_numpy(stats["lp"]).view(-1, 1),
     ]
     quantities = torch.cat(watched, dim=1).view(chains, draws, -1).numpy()
-    mixing = _arviz.mixing(
-        quantities[..., np.ptp(quantities, axis=(0, 1)) > 0]
-        if np.ptp(quantities[..., -1])
-        else quantities
-    )
+    # A constant, such as a dead output, has no R-hat. A constant log joint is a fault, and stays.
+    varies = np.append(np.ptp(quantities[..., :-1], axis=(0, 1)) > 0, True)
+    mixing = _arviz.mixing(quantities[..., varies])
     rhat = np.nan_to_num(mixing.rhat, nan=np.inf, posinf=np.inf)
     bulk, tail = (float(np.nan_to_num(ess).min()) for ess in (mixing.bulk_ess, mixing.tail_ess))
 
@@ -75,6 +73,8 @@ def diagnose(belief: Draws, stats: dict[str, np.ndarray], max_depth: int | None)
         "divergences": divergences,
     }
     moving = (belief.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
+    if "acceptance_rate" in stats:  # moves of the scales go on while every trajectory is rejected
+        moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
     verdict, advice = _judge(figures | details, moving, draws)
     return Diagnostics(verdict, advice, details=details, **figures)  # type: ignore[arg-type]
 

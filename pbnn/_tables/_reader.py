@@ -13,7 +13,7 @@ from pbnn import _checks, _limits
 from pbnn._errors import InputError, warn
 from pbnn._files import FilePath, reading
 from pbnn._settings import located
-from pbnn._tables import _binary, _layout
+from pbnn._tables import _binary, _delimited, _layout
 from pbnn._tables._cells import TextColumn, merge_spellings
 from pbnn._tables._names import find_columns, tidy
 
@@ -89,7 +89,7 @@ def _parse(content: bytes, options: Reading) -> pd.DataFrame:
     if content.startswith(b"PK\x03\x04"):
         lines, delimiter, unit = _binary.workbook_lines(content, options.sheet), "", "row"
     else:
-        (lines, delimiter), unit = _layout.split_lines(_layout.decode(content)), "line"
+        (lines, delimiter), unit = _delimited.split_lines(_delimited.decode(content)), "line"
     grid = _layout.arrange(lines, options.header, options.number_duplicates)
     _check_width(len(grid.names))
     if options.kinds and (skipped := _layout.skipped_lines(grid)):

@@ -5,7 +5,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessR
 
 import pbnn
 from pbnn._progress import Monitor
-from pbnn.inference._gp import _Evidence
+from pbnn.inference._gp._evidence import Evidence
 from pbnn.models._kernels import Kernel
 from tests.cases import LIKELIHOODS, data, fitted
 from tests.truths import assert_mean
@@ -49,6 +49,17 @@ def test_regression_equals_scikit_learns(targets):
     assert posterior.log_evidence == pytest.approx(expected.log_marginal_likelihood_value_)
 
 
+@pytest.mark.parametrize("activation", ["erf", "relu"])
+def test_data_without_noise_do_not_break_the_search(activation):
+    x = np.linspace(-3, 3, 150)
+    posterior = pbnn.fit(
+        pbnn.BNN(pbnn.MLP([9, 9], activation=activation)), x, np.sin(3 * x), pbnn.GPLimit()
+    )
+    np.testing.assert_allclose(
+        posterior.predict(x[1:] - 0.02).mean, np.sin(3 * (x[1:] - 0.02)), atol=0.01
+    )
+
+
 def test_two_classes_equal_scikit_learns():
     X, y = data("bernoulli")
     expected = GaussianProcessClassifier(Arcsine(), optimizer=None).fit(X, y)
@@ -79,7 +90,7 @@ def test_class_draws_have_the_predictive_covariance():
 @pytest.mark.parametrize("likelihood", ["two-targets", "categorical", "bernoulli", "poisson"])
 def test_evidence_gradient_equals_finite_differences(likelihood):
     program = pbnn.BNN(pbnn.MLP(), LIKELIHOODS[likelihood])._bind(*data(likelihood, rows=20))
-    evidence, beta = _Evidence(program, Monitor()), program.starting_noise(0.5)
+    evidence, beta = Evidence(program, Monitor()), program.starting_noise(0.5)
     gram, other = (
         Kernel.of(program, program.prior.precisions.starting_at(s)).gram(program.x)
         for s in (1.0, 2.0)

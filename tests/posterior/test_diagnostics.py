@@ -110,6 +110,8 @@ def test_an_easy_posterior_converges_unless_it_diverged():
     stats = {name: values.copy() for name, values in posterior._result.stats.items()}
     stats["diverging"][0, 0] = True
     assert _convergence.diagnose(posterior._belief, stats, 8).verdict == "usable"
+    stats["acceptance_rate"][1] = 0.0
+    assert "Chain 1 is stuck" in _convergence.diagnose(posterior._belief, stats, 8).advice
 
 
 @pytest.mark.parametrize(

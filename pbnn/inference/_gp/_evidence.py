@@ -1,7 +1,6 @@
-"""The Gaussian process that a network tends to as it widens (Neal 1996; Williams 1998)."""
+"""The GP's evidence, exact or by a Laplace approximation, and the search for its maximum."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,80 +8,19 @@ from scipy import optimize
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from pbnn import _limits
-from pbnn._errors import InputError
-from pbnn._posterior._diagnostics import Diagnostics
-from pbnn._posterior._process import Process, Solver
-from pbnn._posterior._result import Result
+from pbnn._posterior._process import Solver
 from pbnn._progress import Monitor
-from pbnn.inference._method import Method, wary_of_few_rows
 from pbnn.models._families import GaussianFamily
 from pbnn.models._kernels import Kernel, triangle_blocks
 from pbnn.models._program import Program
 
-_EVALUATIONS = 100
+EVALUATIONS = 100
 _STARTS = ((1.0, 1.0), (3.0, 4.0), (10.0, 2.0))  # scales of the first layer, and of the others
 # Bounds on the scales, relative to their start, that keep the Cholesky factorisation alive.
 _PRIOR_RANGE, _NOISE_RANGE = (1e-4, 3e2), (1e-3, 1e1)
 
 
-@dataclass(frozen=True, repr=False)
-class GPLimit(Method):
-    """The model's infinite-width limit, with learnt scales chosen by the evidence.
-
-    It is exact for `Gaussian` noise, and a Laplace approximation for classes and counts.
-    """
-
-    _name = "gp"
-
-    @torch.no_grad()
-    def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
-        _check_fits(program)
-        monitor.begin("GP limit", _EVALUATIONS)
-        evidence = _Evidence(program, monitor)
-        try:
-            alpha, beta, gradient_norm, is_settled = evidence.maximise()
-            gram = Kernel.of(program, alpha).gram(program.x)
-            coefficients, information = evidence.mode(gram, beta)
-            value, _, _ = evidence.at(gram, beta)
-        except torch.linalg.LinAlgError:
-            raise InputError(
-                "The kernel matrix is singular to rounding: the noise is too small beside the "
-                "prior's scales. Raise or learn the noise, or standardise the data."
-            ) from None
-        details = {
-            "gradient_norm": gradient_norm,
-            "evidence": "settled" if is_settled else "still moving",
-        }
-        if is_settled:
-            advice = "The scales are at a maximum of the evidence. Go on to check the predictions."
-        else:
-            advice = "The evidence was still rising. Check the predictions on held-out rows."
-        found = Diagnostics("converged" if is_settled else "usable", advice, details=details)
-        return Result(
-            Process(program, alpha, beta, coefficients, information),
-            log_evidence=value - len(program) * program.data.targets.log_scale,
-            diagnostics=wary_of_few_rows(program, found),
-        )
-
-
-def _check_fits(program: Program) -> None:
-    Kernel.of(program, program.prior.precisions.value)
-    if not program.family.log_concave:
-        raise InputError(
-            f"GPLimit cannot take {program.model.likelihood!r}, whose posterior may have many "
-            "modes. Use Laplace, NUTS, Dropout or SVI."
-        )
-    most = min(_limits.GP_ROWS, math.isqrt(_limits.GP_CELLS // program.family.width))
-    if len(program) > most:
-        raise InputError(
-            f"GPLimit takes at most {most:,} rows with this target, and there are "
-            f"{len(program):,}: its time grows with their cube. Laplace, Dropout, SVI and the "
-            "samplers grow in proportion."
-        )
-
-
-class _Evidence:
+class Evidence:
     def __init__(self, program: Program, monitor: Monitor) -> None:
         self.program, self.monitor = program, monitor
         self.is_exact = isinstance(program.family, GaussianFamily)
@@ -101,7 +39,11 @@ class _Evidence:
             free = start.new_tensor(point).requires_grad_()
             with torch.no_grad():
                 alpha, beta = precisions(free)
-                value, by_gram, by_beta = self.at(Kernel.of(self.program, alpha).gram(x), beta)
+                gram = Kernel.of(self.program, alpha).gram(x)
+                try:
+                    value, by_gram, by_beta = self.at(gram, beta)
+                except torch.linalg.LinAlgError:  # a step too far: the line search backs off
+                    return 1e3 * len(x), np.zeros_like(point)
             with torch.enable_grad():
                 alpha, beta = precisions(free)
                 hyperprior = prior.log_prob_of_logs(alpha) + noise.log_prob_of_logs(beta)
@@ -122,7 +64,7 @@ class _Evidence:
             return alpha, beta, 0.0, True
         ranges = np.array([_PRIOR_RANGE] * len(prior) + [_NOISE_RANGE] * len(noise))
         bounds = first[:, None] - 2 * np.log(ranges[learned.cpu().numpy(), ::-1])
-        options = {"maxfun": _EVALUATIONS, "ftol": 1e-6, "gtol": 1e-3 / rows_scale, "maxcor": 30}
+        options = {"maxfun": EVALUATIONS, "ftol": 1e-6, "gtol": 1e-3 / rows_scale, "maxcor": 30}
         first = self._best_start()[learned].cpu().numpy()
         with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
             found = optimize.minimize(
