@@ -22,7 +22,8 @@ def table(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 def long_table(method: pbnn.Laplace | pbnn.Dropout) -> str:
     posterior, (X, y) = pbnn.fit(pbnn.BNN(), *table(200_000), method), table(2_000, seed=1)
-    return f"test RMSE {posterior.predict(X).score(y)['rmse']:.3f}, where the noise is 0.3"
+    error = posterior.predict(X).score(y)["rmse"]
+    return f"{posterior.diagnostics().verdict}, test RMSE {error:.3f} (the noise is 0.3)"
 
 
 def wide_classifier() -> str:

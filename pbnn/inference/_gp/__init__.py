@@ -3,22 +3,17 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from scipy import optimize
-from threadpoolctl import threadpool_limits
-from torch import Tensor
 
 from pbnn import _limits
 from pbnn._errors import InputError
 from pbnn._posterior._diagnostics import Diagnostics
-from pbnn._posterior._process import Process, Solver
+from pbnn._posterior._process import Process
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
 from pbnn.inference._gp._evidence import EVALUATIONS, Evidence
 from pbnn.inference._method import Method, wary_of_few_rows
-from pbnn.models._families import GaussianFamily
-from pbnn.models._kernels import Kernel, triangle_blocks
+from pbnn.models._kernels import Kernel
 from pbnn.models._program import Program
 
 

@@ -168,8 +168,12 @@ def tune(
     if not (prior.any_learned or program.noise.any_learned):
         return Tuned(weights, prior.value, program.noise.value, "fixed")
     training, held_out = program, None
+    # Rows this many cannot be overfitted, so the trial needs only some, to come near the scales.
+    plenty = max(10_000, 10 * program.network.size)
+    is_long = len(program) > 3 * plenty
     if guard and len(program) >= FEWEST_GUARDED_ROWS:
         training, held_out = program.split(min(len(program) // 5, 2_000), generator)
+        training = training.subset(slice(plenty)) if is_long else training
 
     def opening(scale: float, noise: float) -> _Run:
         start = Tuned(weights, prior.starting_at(scale), program.starting_noise(noise), "")
@@ -178,8 +182,9 @@ def tune(
         )
 
     run = max((opening(*start) for start in _STARTS), key=lambda run: run.merit).advance(ROUNDS)
-    if held_out is None or run.has_overfitted:
-        return run.latest if held_out is None else run.best
-    return (
-        _Run(ModeSearch(program, structure, monitor), run.latest, None).advance(ROUNDS // 2).latest
-    )
+    if held_out is None:
+        return run.latest
+    if run.has_overfitted and not is_long:
+        return run.best
+    final = _Run(ModeSearch(program, structure, monitor), run.best if is_long else run.latest, None)
+    return final.advance(ROUNDS // (6 if is_long else 2)).latest

@@ -86,7 +86,7 @@ class ModeSearch:
             curvature = self.curvature(weights, beta)
             weights, fall = self.improve(weights, alpha, beta, curvature, effort=5)
             self.monitor.advance()
-            if fall < max(1e-6, 1e-8 * len(self.program)):
+            if fall < max(1e-6, (len(self.program) / 500_000) ** 2):  # in nats
                 break
         return weights
 
