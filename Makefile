@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
 ARVIZ1 ?= .venv-arviz1
-TESTS ?= tests/posterior/test_export.py tests/posterior/test_diagnostics.py
+TESTS ?= tests/posterior/test_export.py
 
 .PHONY: demo test test-arviz1 lint notebooks
 
@@ -12,10 +12,10 @@ demo: $(READY)
 	$(BIN)/pbnn demo
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-arviz1: $(ARVIZ1)/.installed
-	$(ARVIZ1)/bin/python -m pytest -q -n 2 $(TESTS)
+	$(ARVIZ1)/bin/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

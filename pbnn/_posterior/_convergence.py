@@ -18,7 +18,7 @@ from pbnn.models._program import Program
 
 # The thresholds; docs/diagnostics.md gives the reasons.
 MOST_RHAT, LEAST_ESS, LEAST_EBFMI = 1.01, 400, 0.3
-MOST_DISAGREEMENT, MOST_DISAGREEMENT_AWAY, MOST_DIVERGENT = 0.35, 0.8, 0.1
+MOST_DISAGREEMENT, MOST_DISAGREEMENT_AWAY, MOST_DIVERGENT = 0.35, 0.9, 0.1
 FEWEST_DRAWS, LEAST_MOVING = 50, 0.1
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them

@@ -15,7 +15,7 @@ from pbnn._posterior._diagnostics import Diagnostics
 from pbnn._settings import Settings
 
 _STEADY = 0.6  # the share of the steps taken at the full learning rate
-_FEWEST_STEPS = 100
+FEWEST_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def check_finite(*results: Tensor) -> None:
 
 def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
     """Compare two stretches at the full learning rate: once it falls, any loss levels off."""
-    if len(losses) < _FEWEST_STEPS:
+    if len(losses) < FEWEST_STEPS:
         advice = (
             f"{len(losses)} steps are too few to tell whether the loss levelled off. Raise steps."
         )

@@ -21,6 +21,7 @@ from pbnn.inference._method import Method, wary_of_few_rows
 from pbnn.models._program import Program
 
 _FINAL_ROUNDS = 40
+_FINAL_ROWS = 1_000_000  # rounds × rows, which bounds the last search on a long table
 _MOST_AUTO_DENSE = 2_500  # weights
 
 
@@ -97,7 +98,7 @@ def _find_mode(
     structure = "full" if curvature == "hessian" else curvature
     tuned = _evidence.tune(program, start, structure, guard, generator, monitor)
     guide = NetworkLaplace(program, tuned.weights, tuned.alpha, tuned.beta, curvature)
-    guide.find_mode(_FINAL_ROUNDS, monitor)
+    guide.find_mode(min(_FINAL_ROUNDS, max(6, _FINAL_ROWS // len(program))), monitor)
     (mode,) = guide.laplace_approximation().modes
 
     _, gradient = ModeSearch(program, structure, monitor).objective(mode.alpha, mode.beta)(

@@ -181,7 +181,8 @@ def tune(
             min(_OPENING, ROUNDS)
         )
 
-    run = max((opening(*start) for start in _STARTS), key=lambda run: run.merit).advance(ROUNDS)
+    run = max((opening(*start) for start in _STARTS), key=lambda run: run.merit)
+    run.advance(ROUNDS // 2 if is_long else ROUNDS)
     if held_out is None:
         return run.latest
     if run.has_overfitted and not is_long:

@@ -82,11 +82,14 @@ class ModeSearch:
         return weights, before - value
 
     def converge(self, weights: Tensor, alpha: Tensor, beta: Tensor, rounds: int) -> Tensor:
+        # In nats. Rounds on a long table are dear, and this much is still a small part of the
+        # half a nat a weight by which a typical draw falls short of the mode.
+        tolerance = min(max(1e-6, (len(self.program) / 100_000) ** 2), 0.005 * len(weights))
         for _ in range(rounds):
             curvature = self.curvature(weights, beta)
             weights, fall = self.improve(weights, alpha, beta, curvature, effort=5)
             self.monitor.advance()
-            if fall < max(1e-6, (len(self.program) / 500_000) ** 2):  # in nats
+            if fall < tolerance:
                 break
         return weights
 

@@ -19,7 +19,7 @@ from pbnn._posterior._draws import Draws
 from pbnn._posterior._guides import ScopedGuide
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
-from pbnn.inference._descent import Descent, check_finite, diagnose_losses, run_svi
+from pbnn.inference._descent import FEWEST_STEPS, Descent, check_finite, diagnose_losses, run_svi
 from pbnn.inference._dropout import _objective
 from pbnn.inference._method import Method
 from pbnn.inference._svi._tempering import Tempering
@@ -113,7 +113,7 @@ class SVI(Method):
         check_finite(weights)
         return Result(
             Draws(program, weights, alpha, beta, origin="guide"),
-            diagnostics=_diagnose(losses, tempering.weight),
+            diagnostics=_diagnose(losses, tempering),
             guide=ScopedGuide(guide, store),
         )
 
@@ -141,13 +141,15 @@ class SVI(Method):
         return super().__repr__().replace(repr(self.guide), self._guide_name())
 
 
-def _diagnose(losses: Tensor, kl_weight: float) -> Diagnostics:
+def _diagnose(losses: Tensor, tempering: Tempering) -> Diagnostics:
+    kl_weight = tempering.weight
     found = diagnose_losses(losses, {"kl_weight": kl_weight})
-    if kl_weight == 1 or found.verdict == "failed":
+    # A weight that moves takes the loss with it, so then its trend says nothing.
+    if (kl_weight == 1 and not tempering.has_backed_off) or len(losses) < FEWEST_STEPS:
         return found
     advice = (
-        f"The full ELBO underfitted, so its prior term has the weight {kl_weight:.2g} and the "
-        "error bars are only a rough guide. Use a narrower network, Laplace or NUTS."
+        f"The full ELBO underfitted, so its prior term was weighted down (last: {kl_weight:.2g}). "
+        "The error bars are only a rough guide. Use a narrower network, Laplace or NUTS."
     )
     return replace(found, verdict="usable", advice=advice)
 

@@ -34,6 +34,7 @@ class Tempering(Messenger):
         super().__init__()
         self.weight, self.start = 1.0, _objective.Candidate(0.0, _objective.MIDDLE_SCALE)
         self._most_error: float | None = None
+        self.has_backed_off = False
 
     def calibrate(self, program: Program, descent: Descent, seed: int, monitor: Monitor) -> None:
         """Find where to start and the error to stay under, by cross-validating a plain network."""
@@ -72,6 +73,7 @@ class Tempering(Messenger):
             return
         weights, _, beta = map(torch.stack, zip(*(draw() for _ in range(_DRAWS)), strict=True))
         fits = _errors(self._watched, weights.double(), beta).mean() <= self._most_error
+        self.has_backed_off |= not fits and self.weight > _LEAST_WEIGHT
         rise = _LEAST_WEIGHT ** (-1 / _RISING_CHECKS)
         self.weight = (
             min(1.0, self.weight * rise) if fits else max(_LEAST_WEIGHT, self.weight / rise**2)

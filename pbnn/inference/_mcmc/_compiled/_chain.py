@@ -168,7 +168,7 @@ def run_chain(program: Program, plan: Plan, index: int, seed: int, monitor: Moni
     rng = np.random.default_rng(seed)
     start = program.network.initial(torch.Generator().manual_seed(seed), index)
     sampler = Sampler(program, plan, start, monitor.stop_flag)
-    step_size = StepSize(1 / math.sqrt(program.network.values_per_row), plan)
+    step_size = StepSize(0.5, plan)
     chain = Chain.empty(program, plan)
     # The weights first settle under the starting scales, or the prior would shrink them away.
     held = min(10, plan.warmup // 4)

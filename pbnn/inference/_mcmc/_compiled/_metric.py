@@ -23,6 +23,7 @@ from pbnn.inference._mcmc._compiled._layers import RELU, SIGMOID, multiply
 from pbnn.inference._mcmc._compiled._trajectories import Phase, copy
 
 MOST_TURNED_INPUTS = 128  # beyond this, the eigenvectors cost more than they save
+_COHERENCE = 0.25
 
 
 class Metric(NamedTuple):
@@ -118,7 +119,11 @@ def _estimate_activity(density: Density, metric: Metric) -> None:
 
 @compiled
 def _set_reach(density: Density, metric: Metric, reach: np.ndarray) -> None:
-    """Carry the likelihood's curvature down through the layers, and add the prior's."""
+    """Carry the likelihood's curvature down through the layers, and add the prior's.
+
+    A layer's units can all pull one way, so a weight is charged a share of all theirs. The
+    stable step is then about the same whether the prior or the data dominate.
+    """
     layers, precision, last = density.layers, density.precision, len(density.layers) - 1
     passed_down = 0.0
     for index in range(last, -1, -1):
@@ -126,6 +131,8 @@ def _set_reach(density: Density, metric: Metric, reach: np.ndarray) -> None:
         for o in range(layers[index, OUTPUTS]):
             curvature = density.rows * metric.information[o] if index == last else passed_down
             total += curvature
+            units = (1 if index == last else layers[index, OUTPUTS]) * (inputs - 1 if index else 1)
+            curvature *= max(1.0, _COHERENCE * units)
             for i in range(inputs):
                 if index == 0:
                     square = metric.spreads[i]
