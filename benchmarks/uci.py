@@ -1,15 +1,19 @@
 """The standard UCI regression benchmark, with default settings and through the public API.
 
-Each split's result is appended to a CSV file as it finishes, and a run skips what that file
-already holds. The tables are made from the file.
+Each fit runs on one core. Its result is appended to a CSV file, and a run skips what that file
+already holds, so runs of different methods can share it. The tables are made from the file.
 """
 
 import argparse
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import joblib
 import pandas as pd
+import torch
 from rich.console import Console
 from rich.progress import track
 from uci_sets import DATA_HELP, SETS, load_split
@@ -17,31 +21,42 @@ from uci_sets import DATA_HELP, SETS, load_split
 import pbnn
 
 ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "uci.csv"
 
 # Each method, with the activation that its published figures used.
 METHODS = {
     "nuts": (pbnn.NUTS(), "tanh"),
     "hmc": (pbnn.HMC(), "tanh"),
     "laplace": (pbnn.Laplace(), "tanh"),
-    "dropout": (pbnn.Dropout(), "relu"),
     "gp": (pbnn.GPLimit(), "erf"),
+    "dropout": (pbnn.Dropout(), "relu"),
     "svi": (pbnn.SVI(), "tanh"),
 }
+ROWS = [*METHODS, "recipe"]
+MOST_SPLITS = {"hmc": 5, "svi": 2}
 LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows
-TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "seconds": ".0f"}
+TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "cpu_seconds": ".1f"}
 
 
-def run_split(data: Path, method_name: str, name: str, number: int) -> dict[str, object]:
-    method, activation = METHODS[method_name]
+def settings(row: str, name: str) -> tuple[pbnn.BNN, Any]:
+    if row == "recipe":
+        model = pbnn.read_model(ROOT / "models" / "recipe.toml")
+        return model, pbnn.read_method(ROOT / "inference" / "recipe.toml")
+    method, activation = METHODS[row]
     network = pbnn.MLP([100 if name == "protein" else 50], activation=activation)
-    model = replace(pbnn.read_model(ROOT / "models" / "uci.toml"), network=network)
+    return replace(pbnn.read_model(ROOT / "models" / "uci.toml"), network=network), method
+
+
+def run_split(data: Path, row: str, name: str, number: int) -> dict[str, object]:
+    model, method = settings(row, name)
     X, y, X_test, y_test = load_split(data, name, number)
-    began = time.perf_counter()
-    posterior = pbnn.fit(model, X, y, method, seed=number, progress=False)
-    seconds = time.perf_counter() - began
-    scores = posterior.predict(X_test).score(y_test) | {"seconds": seconds}
+    began = time.process_time()
+    with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
+        posterior = pbnn.fit(model, X, y, method, seed=number, progress=False)
+        seconds = time.process_time() - began
+        scores = posterior.predict(X_test).score(y_test) | {"cpu_seconds": seconds}
     return {
-        "method": method_name,
+        "method": row,
         "set": name,
         "split": number,
         **{key: float(f"{value:.5g}") for key, value in scores.items()},
@@ -49,47 +64,52 @@ def run_split(data: Path, method_name: str, name: str, number: int) -> dict[str,
     }
 
 
+def cell(values: pd.Series, column: str) -> str:
+    """The mean over the splits, with a standard error for the two scores that are compared."""
+    if column == "verdict":
+        return f"{(values == 'failed').sum()} of {len(values)}"
+    text = format(values.mean(), TABLES[column])
+    if len(values) > 1 and column in ("log_likelihood", "rmse"):
+        text += f" ± {values.sem():{'.1g' if column == 'rmse' else '.2f'}}"
+    return text.replace("-", "−").replace("e−", "e-")
+
+
 def markdown(results: pd.DataFrame, column: str) -> str:
-    """Means over the splits, with standard errors for the two scores that are compared."""
-    names = [name for name in SETS if name in set(results["set"])]
-    lines = [f"| {column} | {' | '.join(names)} |", "|---" * (len(names) + 1) + "|"]
-    for method in (method for method in METHODS if method in set(results["method"])):
-        cells = []
-        for name in names:
-            values = results.loc[(results["method"] == method) & (results["set"] == name), column]
-            cell = format(values.mean(), TABLES[column]) if len(values) else ""
-            if len(values) > 1 and column in ("log_likelihood", "rmse"):
-                cell += f" ± {values.sem():{'.2g' if column == 'rmse' else '.2f'}}"
-            cells.append(cell)
-        lines.append(f"| {method} | {' | '.join(cells)} |")
+    groups = {key: group[column] for key, group in results.groupby(["method", "set"])}
+    lines = [f"| | {' | '.join(SETS)} |", "|---" * (len(SETS) + 1) + "|"]
+    for row in (row for row in ROWS if row in set(results["method"])):
+        cells = [cell(groups[row, name], column) if (row, name) in groups else "" for name in SETS]
+        lines.append(f"| {row} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help=DATA_HELP)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--splits", type=int, default=20, help="at most this many of each set")
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "uci.csv")
+    parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
 
     path, keys = arguments.results, ["method", "set", "split"]
     done = set(pd.read_csv(path)[keys].itertuples(index=False, name=None)) if path.exists() else ()
     # Split by split, so that an unfinished run already covers every set.
     waiting = [
-        (method, name, number)
+        (row, name, number)
         for number in range(arguments.splits)
         for name in arguments.sets
-        for method in arguments.methods
-        if number < SETS[name][1] and not (method == "gp" and name in LARGE)
-        if (method, name, number) not in done
+        for row in arguments.methods
+        if number < min(SETS[name][1], MOST_SPLITS.get(row, 20))
+        if (row, name, number) not in done and not (row == "gp" and name in LARGE)
     ]
-    for job in track(waiting, "UCI", console=Console(stderr=True)):
-        row = pd.DataFrame([run_split(arguments.data, *job)])
-        row.to_csv(path, mode="a", header=not path.exists(), index=False)
-    if path.exists():
-        print("\n\n".join(markdown(pd.read_csv(path), column) for column in TABLES))
+    torch.set_num_threads(1)
+    with joblib.parallel_config(n_jobs=1):
+        for job in track(waiting, "UCI", console=Console(stderr=True)):
+            found = pd.DataFrame([run_split(arguments.data, *job)])
+            found.to_csv(path, mode="a", header=not path.exists(), index=False)
+    for column in [*TABLES, "verdict"] if path.exists() else []:
+        print(f"{column}\n\n{markdown(pd.read_csv(path), column)}\n")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from pbnn._settings import Settings
 
 _STEADY = 0.6  # the share of the steps taken at the full learning rate
 FEWEST_STEPS = 100
+ADAM_DECAYS = (0.9, 0.99)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +44,8 @@ class Descent:
         size = min(512, max(64, available // 8)) if self.batch_size == "auto" else self.batch_size
         return min(size, available)
 
-    def learning_rate(self, step: int) -> float:
-        return self.lr * min(1.0, (1 - step / self.steps) / (1 - _STEADY))
+    def learning_rates(self) -> np.ndarray:
+        return self.lr * np.minimum(1.0, (1 - np.arange(self.steps) / self.steps) / (1 - _STEADY))
 
     def batches(self, available: int, generator: torch.Generator) -> Iterator[Tensor]:
         size, waiting = self.rows(available), torch.zeros(0)
@@ -73,7 +75,7 @@ class _JointAdam(pyro.optim.PyroOptim):
                 "share": parameter.shape[-1] ** -0.5 if is_factor else 1,
             }
             if self._adam is None:
-                self._adam = torch.optim.Adam([group], betas=(0.9, 0.99))
+                self._adam = torch.optim.Adam([group], betas=ADAM_DECAYS)
             else:
                 self._adam.add_param_group(group)
         if self._adam is not None:
@@ -92,8 +94,8 @@ def run_svi(
     optimiser, losses = _JointAdam(), []
     svi = pyro.infer.SVI(model, guide, optimiser, pyro.infer.Trace_ELBO(max_plate_nesting=1))
     with torch.enable_grad():
-        for step in range(descent.steps):
-            optimiser.rate = descent.learning_rate(step)
+        for step, rate in enumerate(descent.learning_rates()):
+            optimiser.rate = float(rate)
             with pyro.validation_enabled(step == 0):  # once is enough to catch a wrong guide
                 losses.append(svi.step())
                 if not math.isfinite(losses[-1]):

@@ -8,9 +8,9 @@ from pyro import poutine
 from scipy import special
 
 import pbnn
-from pbnn.inference._mcmc._compiled import _functions, _simd
+from pbnn.inference._gradient import _functions, _simd
+from pbnn.inference._gradient._density import blocked
 from pbnn.inference._mcmc._compiled._chain import Sampler
-from pbnn.inference._mcmc._compiled._density import blocked
 from pbnn.inference._mcmc._compiled._trajectories import GRADIENT
 from pbnn.inference._mcmc._plan import Plan
 from tests.cases import LIKELIHOODS, data, fitted

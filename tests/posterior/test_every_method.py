@@ -41,10 +41,12 @@ def test_saves_reloads_and_pickles(method, likelihood, tmp_path):
         assert (again.guide is None) == (method in ("nuts", "hmc", "gp"))
     if again.guide is not None:
         program = again.model.to_pyro(*data(likelihood))
-        assert (
-            pyro.infer.Predictive(program, guide=again.guide, num_samples=20)()["f"].std(0).max()
-            > 0
+        # So many that even the least dropout rate is sure to drop a unit.
+        draws = 2000 if method == "dropout" else 20
+        predictive = pyro.infer.Predictive(
+            program, guide=again.guide, num_samples=draws, parallel=method == "dropout"
         )
+        assert predictive()["f"].std(0).max() > 0
 
 
 @every_pair

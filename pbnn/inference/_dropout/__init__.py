@@ -7,18 +7,18 @@ import torch
 
 from pbnn import _checks
 from pbnn._errors import InputError
-from pbnn._posterior._masked import Masked, mask_widths
+from pbnn._posterior._masked import mask_widths
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
-from pbnn.inference._descent import Descent, Trained, check_finite, diagnose_losses
+from pbnn.inference._descent import Descent, Trained, diagnose_losses
 from pbnn.inference._dropout import _objective, _pyro_engine
 from pbnn.inference._dropout._objective import Candidate
+from pbnn.inference._dropout._selection import MOST_FOLDS, belief_of, choose, folds_for
 from pbnn.inference._jobs import spawn_seeds
-from pbnn.inference._method import Method, wary_of_few_rows
+from pbnn.inference._method import Method, is_compiled, suits_compiling, wary_of_few_rows
 from pbnn.models._program import Program
 
-_RATES = (0.002, 0.01, 0.05, 0.15)
-_FEWEST_ROWS = 30  # to hold some out from
+_RATES = (0.002, 0.01, 0.04, 0.12)
 _USUAL_RATE = 0.05
 
 
@@ -26,8 +26,8 @@ _USUAL_RATE = 0.05
 class Dropout(Method):
     """A variational posterior that drops each input of each linear layer at random.
 
-    Whatever is left to it (the rate, the prior's scale and with them the noise) it chooses on a
-    fifth of the rows, before fitting them all.
+    Whatever is left to it (the rate, the prior's scale and with them the noise) it chooses on
+    held-out rows, before fitting them all.
 
     Args:
         rate: the drop probability, or "auto".
@@ -35,7 +35,8 @@ class Dropout(Method):
         batch_size: rows a step; "auto" grows with the table, from 64 to 512.
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
         draws: masks to predict with, each of which is one function.
-        engine: "pyro" trains the guide by Pyro's SVI; "auto" and "torch" by an equal, faster loss.
+        engine: "pyro" trains the guide by Pyro's SVI, and "torch" by an equal, faster loss.
+            "compiled" is that loss in Numba, for an `MLP` on the CPU. "auto" takes the fastest.
     """
 
     _name = "dropout"
@@ -51,7 +52,7 @@ class Dropout(Method):
             self._set("rate", _checks.between('rate (if not "auto")', self.rate, 0.0, 1.0))
         Descent.check(self)
         self._check("draws", _checks.whole)
-        self._check("engine", _checks.one_of, ("auto", "torch", "pyro"))
+        self._check("engine", _checks.one_of, ("auto", "compiled", "torch", "pyro"))
 
     def _run(self, program: Program, seed: int, monitor: Monitor) -> Result:
         if not program.network.layers:
@@ -61,57 +62,31 @@ class Dropout(Method):
             )
         units = sum(mask_widths(program.network))
         _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
-        train = _pyro_engine.train if self.engine == "pyro" else _objective.train
+        train, most_folds = _pyro_engine.train if self.engine == "pyro" else _objective.train, 1
+        if suits_compiling(program) if self.engine == "auto" else is_compiled(self.engine, program):
+            from pbnn.inference._dropout import _compiled_engine  # Numba is slow to import
+
+            _compiled_engine.prepare(program, monitor)
+            train, most_folds = _compiled_engine.train, MOST_FOLDS
         descent = Descent(self.steps, self.batch_size, self.lr)
-        trial_seed, fit_seed, mask_seed = spawn_seeds(seed, 3)
+        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + most_folds)
         generator = torch.Generator().manual_seed(mask_seed)
 
         tried = _objective.candidates(program, _RATES if self.rate == "auto" else [self.rate])
         chosen = Candidate(
             _USUAL_RATE if self.rate == "auto" else self.rate, _objective.MIDDLE_SCALE
         )
-        chooses, beta = len(tried) > 1 and len(program) >= _FEWEST_ROWS, None
-        monitor.begin("Dropout", self.steps * (1 + chooses))
-        if chooses:
-            training, held_out = program.split(min(len(program) // 5, 2_000), generator)
-            trials = train(training, tried, descent, trial_seed, monitor)
-            scored = [
-                (*_best_noise(held_out, _belief(held_out, one, trial, 300, generator)), one)
-                for one, trial in zip(tried, trials, strict=True)
-            ]
-            _, beta, chosen = max(scored, key=lambda one: one[0])
+        folds = min(most_folds, folds_for(len(program))) if len(tried) > 1 else 0
+        monitor.begin("Dropout", self.steps * (1 + folds))
 
+        def trial(rows: Program, fold: int) -> list[Trained]:
+            return train(rows, tried, descent, trial_seeds[fold], monitor)
+
+        beta = None
+        if folds:
+            _, chosen, beta = choose(program, tried, trial, folds, generator)
         (trained,) = train(program, [chosen], descent, fit_seed, monitor)
         trained = trained if beta is None else replace(trained, beta=beta)
-        belief = _belief(program, chosen, trained, self.draws, generator)
+        belief = belief_of(program, chosen, trained, self.draws, generator)
         found = diagnose_losses(trained.losses, {"rate": chosen.rate})
         return Result(belief, diagnostics=wary_of_few_rows(program, found))
-
-
-def _belief(
-    program: Program, candidate: Candidate, trained: Trained, draws: int, generator: torch.Generator
-) -> Masked:
-    check_finite(trained.losses, trained.weights)
-    alpha = candidate.alpha(program)
-    return Masked.drawn(
-        program, trained.weights, alpha, trained.beta, candidate.rate, draws, generator
-    )
-
-
-def _best_noise(held_out: Program, belief: Masked) -> tuple[float, torch.Tensor]:
-    """The best held-out log-likelihood, and the noise precisions that give it.
-
-    The loss counts the masks' scatter as noise, and the prediction adds it again.
-    """
-    outputs = belief.outputs(held_out.x)
-
-    def score(beta: torch.Tensor) -> float:
-        scaled = replace(outputs, beta=beta.expand_as(outputs.beta))
-        return float(held_out.family.predictive_log_prob(scaled, held_out.y).mean())
-
-    beta = belief.beta
-    for index in held_out.noise.learned.nonzero()[:, 0]:
-        options = beta.repeat(37, 1)
-        options[:, index] *= 2 ** torch.linspace(-12, 6, 37, dtype=beta.dtype, device=beta.device)
-        beta = max(options, key=score)
-    return score(beta), beta

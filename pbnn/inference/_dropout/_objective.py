@@ -8,12 +8,12 @@ from torch import Tensor
 
 from pbnn._posterior._masked import mask_widths
 from pbnn._progress import Monitor
-from pbnn.inference._descent import Descent, Trained
+from pbnn.inference._descent import ADAM_DECAYS, Descent, Trained
 from pbnn.models._program import Program
 
 # The loss cannot learn the prior's scales, so a learnt one is tried at each of these. The first
 # suits noisy targets, and the second clean ones and classes.
-SCALES = (1.0, 10.0)
+SCALES = (2.0, 10.0)
 MIDDLE_SCALE = 3.0  # where there are too few rows to choose on
 
 
@@ -35,6 +35,12 @@ class Candidate(NamedTuple):
 def candidates(program: Program, rates: Sequence[float]) -> list[Candidate]:
     scales = SCALES if program.prior.precisions.any_learned else SCALES[:1]
     return [Candidate(rate, scale) for rate in rates for scale in scales]
+
+
+def starting_point(program: Program, generator: torch.Generator) -> Tensor:
+    """The weights, then the log noise precisions."""
+    weights = program.network.initial(generator).to(program.device)
+    return torch.cat([weights, program.starting_noise(0.5).log()])
 
 
 def loss(
@@ -67,11 +73,9 @@ def train(
     keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)
     decay = torch.stack([one.weight_decay(program) for one in tried]).float()
     widths = mask_widths(program.network)
-    start = torch.cat(
-        [program.network.initial(generator).to(device), program.starting_noise(0.5).log()]
-    )
+    start, rates = starting_point(program, generator), descent.learning_rates()
     parameters = start.float().repeat(len(tried), 1).requires_grad_()
-    optimiser = torch.optim.Adam([parameters], betas=(0.9, 0.99), fused=True)
+    optimiser = torch.optim.Adam([parameters], betas=ADAM_DECAYS, fused=True)
     losses = torch.empty(descent.steps, len(tried), dtype=torch.float32, device=device)
 
     def unpack(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +90,7 @@ def train(
             masks = (uniforms.to(device) < keep[:, None, None]).float().split(widths, dim=-1)
             values = loss(program, *unpack(parameters), decay, x[rows], y[rows], list(masks))
             (parameters.grad,) = torch.autograd.grad(values.sum(), parameters)
-            optimiser.param_groups[0]["lr"] = descent.learning_rate(step)
+            optimiser.param_groups[0]["lr"] = float(rates[step])
             optimiser.step()
             losses[step] = values.detach()
             monitor.advance()

@@ -43,7 +43,7 @@ def _cholesky(matrix: Tensor, diagonal: Tensor) -> Tensor:
     total = matrix.clone()
     # The relative term is below anything the data resolve, and above the Gram matrix's rounding.
     total.diagonal().mul_(1 + 1e-14).add_(diagonal)
-    return torch.linalg.cholesky(total)
+    return torch.linalg.cholesky(total.mT, upper=True).mT  # the layout that needs no copy
 
 
 def _gram(rows: Tensor) -> Tensor:

@@ -2,30 +2,40 @@
 
 A round takes one Levenberg-Marquardt step, then L-BFGS steps that use the same damped curvature
 as their first guess. Gradients are far cheaper than curvature, and they supply what Gauss-Newton
-leaves out of the Hessian.
+leaves out of the Hessian. They come from the compiled float32 network for as long as the progress
+stands clear of its rounding.
 """
 
 import math
 from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 
 from pbnn._posterior._covariance import Covariance
 from pbnn._progress import Monitor
 from pbnn.inference._laplace._curvature import Curvature, gauss_newton
+from pbnn.inference._method import suits_compiling
 from pbnn.models._program import Program
+
+if TYPE_CHECKING:
+    from pbnn.inference._gradient._objective import CompiledObjective
 
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
 STEPS = 8
 _SUFFICIENT_DECREASE = 1e-4
+_LEAST_COMPILED_WORK = 50_000  # rows × weights; less is done before Numba has loaded
 
 
 class ModeSearch:
     def __init__(self, program: Program, structure: str, monitor: Monitor) -> None:
         self.program, self.structure, self.monitor = program, structure, monitor
         self.damping = 10.0  # in units of the prior's precision
+        self._last_fall = math.inf
         # While searching, a spread of rows gives the curvature well enough.
         enough = max(8_000, 6 * program.network.size) // program.family.width
         stride = max(1, len(program) // max(enough, 2_000))
@@ -57,11 +67,28 @@ class ModeSearch:
 
         return evaluate
 
+    @cached_property
+    def _compiled(self) -> "CompiledObjective | None":
+        work = len(self.program) * self.program.network.size
+        if work < _LEAST_COMPILED_WORK or not suits_compiling(self.program):
+            return None
+        from pbnn.inference._gradient._objective import CompiledObjective
+
+        return CompiledObjective(self.program, self.monitor)
+
+    def _fastest_objective(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Objective:
+        if self._compiled is not None:
+            self._compiled.fix_scales(alpha, beta)
+            if 10 * self._compiled.rounding(weights) < self._last_fall:
+                return self._compiled
+        return self.objective(alpha, beta)
+
     def improve(
         self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, effort: int = 1
     ) -> tuple[Tensor, float]:
         """One round. Returns the new weights and how far the objective fell."""
-        evaluate, precision = self.objective(alpha, beta), self.program.prior.per_weight(alpha)
+        evaluate = self._fastest_objective(weights, alpha, beta)
+        precision = self.program.prior.per_weight(alpha)
         before, gradient = evaluate(weights)
         for _ in range(12):
             guess = curvature.covariance(precision * (1 + self.damping))
@@ -73,18 +100,20 @@ class ModeSearch:
                 break
             self.damping = 5 * self.damping + 0.1
         else:
-            self.damping = 10.0  # a kink in the objective, which no damping smooths
+            self.damping, self._last_fall = 10.0, 0.0  # a kink, which no damping smooths
             return weights, 0.0
-        history = [(step, new_gradient - gradient)]
+        move = (step, new_gradient - gradient)
         weights, value = _lbfgs(
-            evaluate, guess, weights + step, value, new_gradient, history, effort * STEPS
+            evaluate, guess, weights + step, value, new_gradient, move, effort * STEPS
         )
-        return weights, before - value
+        self._last_fall = before - value
+        return weights, self._last_fall
 
     def converge(self, weights: Tensor, alpha: Tensor, beta: Tensor, rounds: int) -> Tensor:
         # In nats. Rounds on a long table are dear, and this much is still a small part of the
         # half a nat a weight by which a typical draw falls short of the mode.
-        tolerance = min(max(1e-6, (len(self.program) / 100_000) ** 2), 0.005 * len(weights))
+        work = len(self.program) * len(weights)
+        tolerance = min(max(1e-6, (work / 2e6) ** 2), 0.001 * len(weights))
         for _ in range(rounds):
             curvature = self.curvature(weights, beta)
             weights, fall = self.improve(weights, alpha, beta, curvature, effort=5)
@@ -100,22 +129,16 @@ def _lbfgs(
     weights: Tensor,
     value: float,
     gradient: Tensor,
-    pairs: list[tuple[Tensor, Tensor]],
+    last_move: tuple[Tensor, Tensor],
     steps: int,
 ) -> tuple[Tensor, float]:
     """Written out because neither torch's nor SciPy's takes a first guess at the curvature."""
-    history: list[tuple[Tensor, Tensor, float]] = []
-    step, change = pairs[0]
+    moves, changes = weights.new_empty(2, steps, len(weights))
+    (step, change), kept = last_move, 0
     for _ in range(steps):
-        if (bend := float(step @ change)) > 1e-14:
-            history.append((step, change, 1 / bend))
-        direction, shares = -gradient, []
-        for step, change, inverse in reversed(history):
-            shares.append(inverse * float(step @ direction))
-            direction = direction.sub(change, alpha=shares[-1])
-        direction = guess.solve(direction)
-        for (step, change, inverse), share in zip(history, reversed(shares), strict=True):
-            direction = direction.add(step, alpha=share - inverse * float(change @ direction))
+        if float(step @ change) > 1e-14:
+            moves[kept], changes[kept], kept = step, change, kept + 1
+        direction = -_quasi_newton(guess, moves[:kept], changes[:kept], gradient)
         slope, length = float(gradient @ direction), 1.0
         if not slope < -1e-12:
             break
@@ -129,3 +152,12 @@ def _lbfgs(
         step, change = length * direction, new_gradient - gradient
         weights, value, gradient = weights + step, new_value, new_gradient
     return weights, value
+
+
+def _quasi_newton(guess: Covariance, moves: Tensor, changes: Tensor, gradient: Tensor) -> Tensor:
+    """L-BFGS's two loops, each as one triangular solve (Byrd, Nocedal and Schnabel 1994)."""
+    bends = moves @ changes.T
+    shares = solve_triangular(bends, (moves @ gradient)[:, None], upper=True)[:, 0]
+    step = guess.solve(gradient - shares @ changes)
+    missing = bends.diagonal() * shares - changes @ step
+    return step + solve_triangular(bends.T, missing[:, None], upper=False)[:, 0] @ moves

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba.core import event
 
 from pbnn._progress import Monitor
+from pbnn.inference._gradient._density import Density, build_density, energy, weight_order
+from pbnn.inference._gradient._jit import announced, entry_point
+from pbnn.inference._gradient._layers import BLOCK
 from pbnn.inference._mcmc._compiled import _gibbs, _metric
-from pbnn.inference._mcmc._compiled._density import Density, build_density, energy, weight_order
-from pbnn.inference._mcmc._compiled._jit import entry_point
-from pbnn.inference._mcmc._compiled._layers import BLOCK
 from pbnn.inference._mcmc._compiled._rescaling import MOST_MOVES, rescale
 from pbnn.inference._mcmc._compiled._trajectories import (
     GRADIENT,
@@ -24,6 +23,9 @@ from pbnn.inference._mcmc._compiled._trajectories import (
 )
 from pbnn.inference._mcmc._plan import STEP_JITTER, Chain, Plan, starting_precisions
 from pbnn.models._program import Program
+
+_FEWEST_ROWS = 400
+_GROWING = 0.75  # the share of warm-up after which every row is in
 
 
 class State(NamedTuple):
@@ -114,6 +116,14 @@ class Sampler:
         weights[self.order] = self.state.weights
         return weights
 
+    def moved_to(self, program: Program) -> "Sampler":
+        """The same chain on other rows."""
+        moved = Sampler(program, self.plan, torch.from_numpy(self.weights()), self.phase.stop)
+        moved.state.prior.value[:] = self.state.prior.value
+        moved.state.noise.value[:] = self.state.noise.value
+        moved.metric.information[:] = self.metric.information
+        return moved
+
     def track_information(self, memory: float) -> None:
         """Follow the likelihood's curvature, where no noise precision gives it. Warm-up only."""
         width = self.program.family.width
@@ -144,44 +154,61 @@ class StepSize:
 
 def prepare(program: Program, monitor: Monitor) -> None:
     """Load or compile the sampler once, in the main thread, where Ctrl-C can reach it."""
-
-    class Announcer(event.Listener):
-        is_due = True
-
-        def on_start(self, _: object) -> None:
-            if self.is_due:
-                monitor.say("Compiling the sampler. This happens once on each machine.")
-            self.is_due = False
-
-        def on_end(self, _: object) -> None: ...
-
     if not transition.signatures:
         start = torch.zeros(program.network.size, dtype=torch.float64)
         sampler = Sampler(
             program.subset(slice(2)), Plan(1, 0, 0.8, steps=1), start, monitor.stop_flag
         )
-        with event.install_listener("numba:compile", Announcer()):
+        with announced(monitor, "the sampler"):
             sampler.step(np.random.default_rng(0), 0.1, False)
+
+
+def _warm_up_rows(program: Program, progress: float) -> int:
+    """A long table is taken in by doublings: on fewer rows, steps are cheaper and go further."""
+    fewest = max(_FEWEST_ROWS, program.network.size)
+    doublings = max(0, math.floor(math.log2(len(program) / fewest)))
+    return len(program) >> max(0, math.ceil(doublings * (1 - progress / _GROWING)))
+
+
+def _step(sampler: Sampler, size: StepSize, rng: np.random.Generator) -> float:
+    return size.value * (rng.uniform(*STEP_JITTER) if sampler.plan.steps else 1.0)
+
+
+def _warm_up(
+    program: Program, plan: Plan, start: torch.Tensor, rng: np.random.Generator, monitor: Monitor
+) -> tuple[Sampler, StepSize]:
+    shuffle = torch.from_numpy(rng.permutation(len(program)))
+
+    def part(progress: float) -> Program:
+        rows = _warm_up_rows(program, progress)
+        return program.subset(shuffle[:rows]) if rows < len(program) else program
+
+    sampler = Sampler(part(0.0 if plan.warmup else 1.0), plan, start, monitor.stop_flag)
+    step_size = StepSize(0.5, plan)
+    # The weights first settle under the starting scales, or the prior would shrink them away.
+    held = min(10, plan.warmup // 4)
+    for iteration in range(plan.warmup):
+        progress = (iteration + 1) / plan.warmup
+        is_growing = _warm_up_rows(program, progress) > len(sampler.program)
+        sampler = sampler.moved_to(part(progress)) if is_growing else sampler
+        draw_scales = iteration > held and not is_growing  # the noise needs the rows' outputs
+        move, _ = sampler.step(rng, _step(sampler, step_size, rng), draw_scales)
+        step_size.update(move.acceptance)
+        if not len(program.noise) and iteration < 0.7 * plan.warmup:
+            sampler.track_information(memory=0.8 if iteration else 0.0)
+        monitor.advance()
+    return sampler, step_size
 
 
 def run_chain(program: Program, plan: Plan, index: int, seed: int, monitor: Monitor) -> Chain:
     rng = np.random.default_rng(seed)
     start = program.network.initial(torch.Generator().manual_seed(seed), index)
-    sampler = Sampler(program, plan, start, monitor.stop_flag)
-    step_size = StepSize(0.5, plan)
+    sampler, step_size = _warm_up(program, plan, start, rng, monitor)
     chain = Chain.empty(program, plan)
-    # The weights first settle under the starting scales, or the prior would shrink them away.
-    held = min(10, plan.warmup // 4)
-    for iteration in range(plan.warmup + plan.draws):
-        size = step_size.value * (rng.uniform(*STEP_JITTER) if plan.steps else 1.0)
-        move, potential = sampler.step(rng, size, iteration > held)
+    for draw in range(plan.draws):
+        size = _step(sampler, step_size, rng)
+        move, potential = sampler.step(rng, size, draw_scales=plan.warmup + draw > 0)
         monitor.advance()
-        if iteration < plan.warmup:
-            step_size.update(move.acceptance)
-            if not len(program.noise) and iteration < 0.7 * plan.warmup:
-                sampler.track_information(memory=0.8 if iteration else 0.0)
-            continue
-        draw = iteration - plan.warmup
         chain.weights[draw] = sampler.weights()
         chain.alpha[draw], chain.beta[draw] = sampler.state.prior.value, sampler.state.noise.value
         chain.record(draw, move.acceptance, move.steps, move.depth, move.diverged, size)

@@ -6,9 +6,9 @@ the first `rows` of them, a multiple of `WIDE`, are computed.
 
 import numpy as np
 
-from pbnn.inference._mcmc._compiled._functions import erf, exp, tanh
-from pbnn.inference._mcmc._compiled._jit import compiled
-from pbnn.inference._mcmc._compiled._simd import (
+from pbnn.inference._gradient._functions import erf, exp, tanh
+from pbnn.inference._gradient._jit import compiled
+from pbnn.inference._gradient._simd import (
     LANES,
     WIDE,
     absolute,
@@ -91,20 +91,43 @@ def activate(kind: int, values: np.ndarray, slopes: np.ndarray, units: int, rows
 
 
 @compiled
-def apply_slopes(
-    kind: int, errors: np.ndarray, values: np.ndarray, slopes: np.ndarray, units: int, rows: int
+def mask(values: np.ndarray, masks: np.ndarray, units: int) -> None:
+    for at in range(0, units * BLOCK, WIDE):
+        store(values, at, load_wide(values, at) * load_wide(masks, at))
+
+
+@compiled
+def pass_down(
+    kind: int,
+    weights: np.ndarray,
+    errors: np.ndarray,
+    outputs: int,
+    values: np.ndarray,
+    slopes: np.ndarray,
+    scratch: np.ndarray,
+    units: int,
+    rows: int,
 ) -> None:
-    for start in range(0, units * BLOCK, BLOCK):
-        for at in range(start, start + rows, WIDE):
-            error, h = load_wide(errors, at), load_wide(values, at)
+    """Replace the values of a layer's input units by their errors, which spares the cache."""
+    if outputs > 2:
+        multiply(weights, np.int64(1), units + 1, errors, outputs, scratch, units, rows)
+    for unit in range(units):
+        first = element(weights, unit)
+        second = element(weights, unit + (units + 1 if outputs > 1 else 0))
+        for row in range(0, rows, WIDE):
+            at = unit * BLOCK + row
+            error = load_wide(scratch, at) if outputs > 2 else first * load_wide(errors, row)
+            if outputs == 2:
+                error = fma(second, load_wide(errors, BLOCK + row), error)
+            h = load_wide(values, at)
             if kind == TANH:
-                store(errors, at, error * fma(h * -1.0, h, 1.0))
+                store(values, at, error * fma(h * -1.0, h, 1.0))
             elif kind == RELU:
-                store(errors, at, error * where_positive(h, 1.0, 0.0))
+                store(values, at, error * where_positive(h, 1.0, 0.0))
             elif kind == SIGMOID:
-                store(errors, at, error * h * (1.0 - h))
+                store(values, at, error * h * (1.0 - h))
             else:
-                store(errors, at, error * load_wide(slopes, at))
+                store(values, at, error * load_wide(slopes, at))
 
 
 def padded_inputs(inputs: int, outputs: int) -> int:

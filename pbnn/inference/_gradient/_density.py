@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pbnn.inference._mcmc._compiled._derivatives import DERIVATIVES, misfit
-from pbnn.inference._mcmc._compiled._jit import compiled, reordered
-from pbnn.inference._mcmc._compiled._layers import (
+from pbnn.inference._gradient._derivatives import DERIVATIVES, STUDENT_T, misfit
+from pbnn.inference._gradient._jit import compiled, reordered
+from pbnn.inference._gradient._layers import (
     ACTIVATIONS,
     BLOCK,
     SPARE_UNITS,
     accumulate,
     activate,
-    apply_slopes,
+    mask,
     multiply,
     padded_inputs,
+    pass_down,
 )
-from pbnn.inference._mcmc._compiled._simd import LANES, WIDE, filled_like, load, store, total
+from pbnn.inference._gradient._simd import LANES, WIDE, filled_like, load, store, total
 from pbnn.models._mlp import Perceptron
 from pbnn.models._program import Program
 
@@ -45,7 +46,8 @@ class Density(NamedTuple):
     beta: np.ndarray  # one an output
     precision: np.ndarray  # one a weight
     weights: np.ndarray
-    units: np.ndarray  # values, slopes and errors of every layer's units
+    units: np.ndarray  # every layer's values and then errors; its slopes; and scratch space
+    masks: np.ndarray  # dropout's, a row like those of `units` for each block; else empty
     sums: np.ndarray
 
 
@@ -69,6 +71,11 @@ def weight_order(program: Program) -> np.ndarray:
     return torch.cat([layer.index.flatten() for layer in program.network.layers]).numpy()
 
 
+def target_table(program: Program) -> np.ndarray:
+    y = program.y.numpy().reshape(len(program), -1)
+    return y == np.arange(program.family.width) if program.family.coupled else y
+
+
 def build_density(program: Program) -> Density:
     network, family = program.network, program.family
     assert isinstance(network, Perceptron)
@@ -84,15 +91,13 @@ def build_density(program: Program) -> Density:
         units[0, layer[UNITS_AT] + layer[OUTPUTS] * BLOCK :][:BLOCK] = 1.0
 
     ones = np.ones((len(program), 1))
-    y = program.y.numpy().reshape(len(program), -1)
-    y = y == np.arange(family.width) if family.coupled else y
     return Density(
         activation=ACTIVATIONS.index(network.activation),
         derivative=DERIVATIVES.index(family.derivative),
         rows=len(program),
         layers=np.array(layers, dtype=np.int64),
         x=blocked(np.hstack([program.x.numpy(), ones], dtype=np.float32), SPARE_UNITS),
-        y=blocked(y),
+        y=blocked(target_table(program)),
         present=blocked(ones),
         f=blocked(np.zeros((len(program), family.width))),
         constants=np.array(family.constants(), dtype=float),
@@ -100,6 +105,7 @@ def build_density(program: Program) -> Density:
         precision=np.ones(network.size),
         weights=aligned_zeros(network.size),
         units=units,
+        masks=aligned_zeros(0, 0),
         sums=aligned_zeros(sums_at),
     )
 
@@ -115,6 +121,14 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
 @compiled
 def block_rows(density: Density, block: int) -> int:
     return min(BLOCK, (density.rows - block * BLOCK + WIDE - 1) // WIDE * WIDE)
+
+
+@compiled
+def noise_weight(density: Density, scaled_square: float) -> float:
+    """How much a residual with this β r² counts towards the noise: less, for an outlier."""
+    if density.derivative != STUDENT_T:
+        return 1.0
+    return (density.constants[0] + 1) / (density.constants[0] + scaled_square)
 
 
 @compiled
@@ -135,7 +149,7 @@ def energy(density: Density, position: np.ndarray, gradient: np.ndarray) -> floa
 @compiled
 def _block(density: Density, block: int) -> float:
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
-    values, slopes, errors = density.units[0], density.units[1], density.units[2]
+    values, slopes, scratch = density.units[0], density.units[1], density.units[2]
     last, one = len(layers) - 1, np.int64(1)
 
     source = density.x[block]
@@ -146,6 +160,8 @@ def _block(density: Density, block: int) -> float:
         multiply(weights, inputs, one, source, inputs, target, outputs, rows)
         if index < last:
             activate(kind, target, slopes[at:], outputs, rows)
+            if len(density.masks):
+                mask(target, density.masks[block][at:], outputs)
         source = target
 
     cost = misfit(
@@ -155,7 +171,7 @@ def _block(density: Density, block: int) -> float:
         density.present[block],
         density.beta,
         density.constants,
-        errors[layers[last, UNITS_AT] :],
+        values[layers[last, UNITS_AT] :],
         layers[last, OUTPUTS],
         rows,
     )
@@ -165,11 +181,13 @@ def _block(density: Density, block: int) -> float:
         below = layers[index - 1, UNITS_AT]
         source = values[below:] if index else density.x[block]
         sums = density.sums[layers[index, SUMS_AT] :]
-        accumulate(sums, layers[index, STRIDE], errors[at:], outputs, source, rows)
+        accumulate(sums, layers[index, STRIDE], values[at:], outputs, source, rows)
         if index:
             weights = density.weights[layers[index, WEIGHTS_AT] :]
-            multiply(weights, one, inputs, errors[at:], outputs, errors[below:], inputs - 1, rows)
-            apply_slopes(kind, errors[below:], source, slopes[below:], inputs - 1, rows)
+            gains, units = slopes[below:], inputs - 1
+            pass_down(kind, weights, values[at:], outputs, source, gains, scratch, units, rows)
+            if len(density.masks):
+                mask(source, density.masks[block][below:], units)
     return cost
 
 

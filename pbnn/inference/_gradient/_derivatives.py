@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from pbnn.inference._mcmc._compiled._functions import exp, log
-from pbnn.inference._mcmc._compiled._jit import compiled
-from pbnn.inference._mcmc._compiled._layers import BLOCK
-from pbnn.inference._mcmc._compiled._simd import (
+from pbnn.inference._gradient._functions import exp, log
+from pbnn.inference._gradient._jit import compiled
+from pbnn.inference._gradient._layers import BLOCK
+from pbnn.inference._gradient._simd import (
     LANES,
     absolute,
     at_least,
@@ -130,7 +130,7 @@ def _poisson(
     width: int,
     rows: int,
 ) -> float:
-    """In float64, because with large counts the two terms all but cancel."""
+    """In float64, because with large counts the terms all but cancel. A perfect fit costs 0."""
     cost = 0.0
     for o in range(width):
         for row in range(rows):
@@ -139,6 +139,7 @@ def _poisson(
             if present[row]:
                 log_rate = f[at] + offsets[o]
                 rate = math.exp(log_rate)
-                cost += rate - y[at] * log_rate
-                errors[at] = rate - y[at]
+                count = np.float64(y[at])
+                cost += rate - count - count * (log_rate - math.log(max(count, 1.0)))
+                errors[at] = rate - count
     return cost

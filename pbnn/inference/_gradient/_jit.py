@@ -1,18 +1,17 @@
-"""How this package's functions are compiled and cached."""
+"""How functions are compiled and cached."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+
+from pbnn._progress import Monitor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Numba notices a change to a cached function's own file, but not to the files that it calls.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def _internal(function: Function, **options: Any) -> Function:
@@ -41,8 +40,29 @@ def allocating(function: Function) -> Function:
 
 def entry_point(function: Function) -> Any:
     """For functions that Python calls: cached on disk, and run without the interpreter lock."""
-    function.__qualname__ += f"_{_DIGEST}"
+    # Numba notices a change to a cached function's own file, but not to the files that it calls.
+    folders = (Path(__file__).parent, Path(function.__code__.co_filename).parent)
+    sources = (path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
+    function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:12]
     dispatcher = numba.njit(function, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # no writable folder: each process compiles for itself
         dispatcher.enable_caching()
     return dispatcher
+
+
+@contextmanager
+def announced(monitor: Monitor, what: str) -> Iterator[None]:
+    """Explain the wait, if anything inside has to be compiled."""
+
+    class Announcer(event.Listener):
+        is_due = True
+
+        def on_start(self, _: object) -> None:
+            if self.is_due:
+                monitor.say(f"Compiling {what}. This happens once on each machine.")
+            self.is_due = False
+
+        def on_end(self, _: object) -> None: ...
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

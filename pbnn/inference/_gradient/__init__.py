@@ -1,0 +1,1 @@
+"""The gradient of an `MLP` in Numba, which the samplers, Laplace and dropout share."""
