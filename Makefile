@@ -6,7 +6,9 @@ READY := $(VENV)/.installed
 ARVIZ1 ?= .venv-arviz1
 TESTS ?= tests/posterior/test_export.py
 
-.PHONY: demo test test-arviz1 lint notebooks
+BENCH ?= .venv-bench
+
+.PHONY: demo test test-arviz1 lint notebooks bench
 
 demo: $(READY)
 	$(BIN)/pbnn demo
@@ -25,6 +27,16 @@ lint: $(READY)
 
 notebooks: $(READY)
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+bench: $(BENCH)/.installed
+	$(if $(DATA),,$(error Run make bench DATA=DIR; docs/benchmarks.md says where to get DIR))
+	$(BENCH)/bin/python benchmarks/speed.py --data $(DATA) $(if $(CASES),--cases $(CASES))
+
+$(BENCH)/.installed: pyproject.toml constraints.txt benchmarks/peers.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/python -m pip install --quiet -c constraints.txt -r benchmarks/peers.txt -e .
+	$(BENCH)/bin/python -m pip install --quiet --no-deps laplace-torch==0.5.1 curvlinops-for-pytorch==3.0.1
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -5,15 +5,14 @@ transitions is divided by the steps that they took. Compilation is left out of b
 """
 
 import argparse
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from timing import isolated, microseconds, print_table
 from uci_sets import DATA_HELP, SETS, load_split
 
 import pbnn
@@ -23,18 +22,6 @@ from pbnn.inference._mcmc._plan import Plan
 UNITS, NOISE, DEPTH = 50, 0.3, 7
 STEP = 1e-5  # so small that every tree reaches its full depth
 MODEL = pbnn.BNN(pbnn.MLP([UNITS]), pbnn.Gaussian(NOISE), pbnn.Prior(weight=1.0, bias=1.0))
-
-
-def microseconds(transition: Callable[[], int], seconds: float = 3.0) -> float:
-    """The median time a step, over transitions that each return their number of steps."""
-    for _ in range(3):
-        transition()
-    times, began = [], time.perf_counter()
-    while len(times) < 5 or time.perf_counter() - began < seconds:
-        start = time.perf_counter()
-        steps = transition()
-        times.append((time.perf_counter() - start) / steps)
-    return 1e6 * float(np.median(times))
 
 
 def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> float:
@@ -80,12 +67,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help=DATA_HELP)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=["yacht", "concrete", "kin8nm"])
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    print("| Data | pbnn | Pyro, jit_compile | Ratio |\n|---|---|---|---|")
-    for name in arguments.sets:
-        X, y, _, _ = load_split(arguments.data, name)
-        ours, theirs = compiled_step(X, y), pyro_step(X, y)
-        print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {theirs / ours:.0f} |", flush=True)
+    splits = {name: load_split(arguments.data, name)[:2] for name in arguments.sets}
+    times = (
+        (name, isolated(compiled_step, *split), isolated(pyro_step, *split))
+        for name, split in splits.items()
+    )
+    rows = ((name, f"{a:,.0f} µs", f"{b:,.0f} µs", f"{b / a:.0f}") for name, a, b in times)
+    print_table(["Data", "pbnn", "Pyro, `jit_compile`", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """Time and peak memory on large generated data. Each case runs in a process of its own."""
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+from timing import isolated, peak_gigabytes, print_table
 
 import pbnn
 
@@ -52,23 +49,18 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
 }
 
 
-def measure(name: str) -> str:
+def measure(name: str) -> list[str]:
     title, run = CASES[name]
     began = time.perf_counter()
     outcome = run()
-    seconds, unit = time.perf_counter() - began, 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    return f"| {title} | {seconds:.0f} s | {peak:.2f} GB | {outcome} |"
+    return [title, f"{time.perf_counter() - began:.0f} s", f"{peak_gigabytes():.2f} GB", outcome]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    names = parser.parse_args().cases
-    print("| Work | Time | Peak memory | Outcome |\n|---|---|---|---|")
-    for name in names:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(pool.submit(measure, name).result(), flush=True)
+    rows = (isolated(measure, name, cores=2) for name in parser.parse_args().cases)
+    print_table(["Work", "Time", "Peak memory", "Outcome"], rows)
 
 
 if __name__ == "__main__":

@@ -105,6 +105,8 @@ def main() -> None:
     ]
     torch.set_num_threads(1)
     with joblib.parallel_config(n_jobs=1):
+        for row in {row for row, _, _ in waiting}:
+            run_split(arguments.data, row, "yacht", 0)  # so that no timed fit has to compile
         for job in track(waiting, "UCI", console=Console(stderr=True)):
             found = pd.DataFrame([run_split(arguments.data, *job)])
             found.to_csv(path, mode="a", header=not path.exists(), index=False)

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from pbnn import _limits
+from pbnn._compiled import suits_compiling
 from pbnn._posterior._belief import Belief, Sample
 from pbnn._posterior._guides import ResamplingGuide
 from pbnn.models._families import Outputs
 from pbnn.models._program import Program
 
 _CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
+_LEAST_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
 ORIGINS = ("chains", "guide", "prior")
 
 
@@ -44,6 +46,13 @@ class Networks(Belief):
     def functions(self, index: Tensor, x: Tensor) -> Tensor:
         network = self.program.network
         f = x.new_empty(len(index), len(x), network.width)
+        work = len(x) * len(index) * network.size
+        if work >= _LEAST_COMPILED_WORK and suits_compiling(self.program):
+            from pbnn._compiled import _prediction
+
+            for draws in _limits.chunks(len(index), network.size):
+                f[draws] = _prediction.outputs(self.program, self.weights_of(index[draws]), x)
+            return f
         budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
         for rows in _limits.chunks(len(x), network.values_per_row, budget):
             per_draw = network.size + (rows.stop - rows.start) * network.values_per_row

@@ -4,28 +4,22 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from pbnn._compiled import can_compile
 from pbnn._errors import InputError, counted
 from pbnn._posterior._diagnostics import Diagnostics
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
 from pbnn._settings import Settings
-from pbnn.models._mlp import Perceptron
-from pbnn.models._program import CPU, Program
+from pbnn.models._program import Program
 
 _FEWEST_ROWS = 30
 
 
-def suits_compiling(program: Program) -> bool:
-    """Whether the compiled gradient beats torch's, whose matrix products suit larger layers."""
-    return is_compiled("auto", program) and program.network.size <= 50_000
-
-
-def is_compiled(engine: str, program: Program) -> bool:
+def is_compiled(engine: str, program: Program, by_default: bool) -> bool:
     """Whether this choice of engine means the compiled one here."""
-    can_compile = isinstance(program.network, Perceptron) and program.device == CPU
-    if engine == "compiled" and not can_compile:
+    if engine == "compiled" and not can_compile(program):
         raise InputError('engine="compiled" runs an MLP on the CPU. Use engine="auto".')
-    return can_compile and engine in ("auto", "compiled")
+    return by_default if engine == "auto" else engine == "compiled"
 
 
 def wary_of_few_rows(program: Program, found: Diagnostics) -> Diagnostics:

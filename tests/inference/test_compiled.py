@@ -8,8 +8,8 @@ from pyro import poutine
 from scipy import special
 
 import pbnn
-from pbnn.inference._gradient import _functions, _simd
-from pbnn.inference._gradient._density import blocked
+from pbnn._compiled import _functions, _simd
+from pbnn._compiled._density import blocked
 from pbnn.inference._mcmc._compiled._chain import Sampler
 from pbnn.inference._mcmc._compiled._trajectories import GRADIENT
 from pbnn.inference._mcmc._plan import Plan
@@ -165,3 +165,13 @@ def test_gewekes_test_notices_a_slightly_wrong_gibbs_step():
         sampler.state.noise.counts[:] += 1
 
     assert geweke_z_scores("gaussian", SAMPLERS["hmc"], miscount, 8_000).max() > MOST_Z
+
+
+@pytest.mark.parametrize("method", ["nuts", "dropout"])
+@pytest.mark.parametrize("likelihood", ["gaussian", "two-targets", "categorical"])
+def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
+    posterior, (X, _) = fitted(method, likelihood), data(rows=205, seed=1)
+    exact = posterior.sample_functions(X, 20)
+    monkeypatch.setattr("pbnn._posterior._draws._LEAST_COMPILED_WORK", 0)
+    error = np.abs(posterior.sample_functions(X, 20) - exact).max()
+    assert 0 < error < 1e-5 * np.abs(exact).max()

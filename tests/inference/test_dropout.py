@@ -5,8 +5,10 @@ import torch
 from pyro import poutine
 
 import pbnn
+from pbnn._compiled._density import OUTPUTS, UNITS_AT, weight_order
+from pbnn._compiled._layers import BLOCK
 from pbnn._posterior._masked import mask_widths
-from pbnn.inference._dropout import _objective
+from pbnn.inference._dropout import _compiled_engine, _objective
 from pbnn.inference._dropout._pyro_engine import MaskedProgram
 from tests.cases import LIKELIHOODS, data, fitted, model, quiet_fit
 from tests.truths import assert_mean
@@ -62,14 +64,72 @@ def test_torch_loss_has_the_gradient_of_pyros_elbo(likelihood):
     torch.testing.assert_close(*(torch.autograd.grad(loss, parameters) for loss in (found, elbo)))
 
 
-def test_both_engines_learn_the_same_function():
-    (X, y), bnn = data(), pbnn.BNN(pbnn.MLP([6]), prior=pbnn.Prior(weight=3.0, bias=3.0))
-    fast, plain = (
-        quiet_fit(bnn, X, y, pbnn.Dropout(rate=0.02, steps=1000, lr=0.02, engine=engine)).predict(X)
-        for engine in ("torch", "pyro")
+def compiled_step(program, rate, rows, start):
+    """A step of length zero, which leaves its batch, its masks and its gradient to be read."""
+    density, trainer = _compiled_engine.build(program, _objective.Candidate(rate, 2.0), rows, start)
+    losses = np.zeros(1)
+    _compiled_engine.descend(
+        density, trainer, *np.random.default_rng(0).spawn(2), 0, losses * 0, losses
     )
-    assert np.abs((fast.mean - plain.mean) / fast.std).mean() < 0.2
-    assert fast.aleatoric_std[0] == pytest.approx(plain.aleatoric_std[0], rel=0.1)
+
+    def unblocked(blocks, first, units):
+        table = blocks.reshape(len(blocks), -1, BLOCK)[:, first : first + units]
+        return table.transpose(0, 2, 1).reshape(-1, units)[:rows]
+
+    masks = [unblocked(density.x, 0, program.x.shape[1]) != 0]
+    masks += [
+        unblocked(density.masks, layer[UNITS_AT] // BLOCK, layer[OUTPUTS])
+        for layer in density.layers[:-1]
+    ]
+    return trainer, torch.from_numpy(np.hstack(masks)).double(), losses[0]
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("activation", ["tanh", "erf", "sigmoid", "relu"])
+def test_compiled_loss_has_the_torch_losss_value_and_gradient(activation, likelihood):
+    bnn = pbnn.BNN(pbnn.MLP([7, 4], activation=activation), LIKELIHOODS[likelihood])
+    program, offsets = bnn._bind(*data(likelihood, rows=150)), []
+    size, order = program.network.size, weight_order(program)
+    for seed in range(2):
+        start = _objective.starting_point(program, torch.Generator().manual_seed(seed))
+        start[size:] += seed
+        trainer, masks, value = compiled_step(program, 0.3, 110, start)
+        weights, log_beta = start.requires_grad_().split([size, len(program.noise)])
+        loss = torch_loss(program, weights, log_beta.exp(), 0.7, trainer.order[:110], masks)
+        expected = torch.autograd.grad(loss, start)[0].numpy()
+        expected[:size] = expected[order]
+        np.testing.assert_allclose(
+            trainer.gradient / 110, expected, atol=2e-5 * abs(expected).max()
+        )
+        offsets.append(value - loss.item())
+    assert offsets[0] == pytest.approx(offsets[1], abs=1e-4)
+
+
+def test_compiled_masks_are_independent_bernoulli_draws():
+    program = model()._bind(*data(rows=4000))
+    start = _objective.starting_point(program, torch.Generator())
+    trainer, masks, _ = compiled_step(program, 0.3, 4000, start)
+    assert_mean(masks.numpy(), 0.7)
+    assert_mean((masks * masks.roll(1, dims=1)).numpy(), 0.49)
+    assert_mean((masks[::2] * masks[1::2]).numpy(), 0.49)
+    assert sorted(trainer.order) == list(range(4000)) != list(trainer.order)
+
+
+def test_a_fixed_noise_stays_fixed():
+    bnn = pbnn.BNN(pbnn.MLP([6]), pbnn.Gaussian(0.4))
+    found = quiet_fit(bnn, *data(), pbnn.Dropout(steps=200)).hyperparameters
+    assert found["noise"] == pytest.approx(0.4)
+
+
+def test_all_engines_learn_the_same_function():
+    (X, y), bnn = data(), pbnn.BNN(pbnn.MLP([6]), prior=pbnn.Prior(weight=3.0, bias=3.0))
+    *others, plain = (
+        quiet_fit(bnn, X, y, pbnn.Dropout(rate=0.02, steps=1000, lr=0.02, engine=engine)).predict(X)
+        for engine in ("compiled", "torch", "pyro")
+    )
+    for fast in others:
+        assert np.abs((fast.mean - plain.mean) / fast.std).mean() < 0.2
+        assert fast.aleatoric_std[0] == pytest.approx(plain.aleatoric_std[0], rel=0.1)
 
 
 def test_moments_are_those_of_the_masked_functions():

@@ -157,3 +157,34 @@ def test_curvature_from_a_sample_of_rows_still_finds_the_exact_mode():
     found = pbnn.fit(LINEAR, X, y, pbnn.Laplace()).guide.get_posterior()
     np.testing.assert_allclose(found.mean, covariance @ A.T @ y / 0.4**2, atol=1e-7)
     np.testing.assert_allclose(found.covariance_matrix, covariance, atol=1e-14)
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_compiled_objective_equals_the_exact_one_within_rounding(likelihood):
+    program = pbnn.BNN(pbnn.MLP([50]), LIKELIHOODS[likelihood])._bind(*data(likelihood, rows=300))
+    search, generator = _search.ModeSearch(program, "full", Monitor()), torch.Generator()
+    scales = program.starting_prior(2.0, 0.7), program.starting_noise(0.3)
+    points = [program.network.initial(generator) for _ in range(2)]
+    exact, compiled = search.objective(*scales), search._fastest_objective(points[0], *scales)
+    assert compiled is search._compiled
+    for point in points:
+        expected = exact(point)[1]
+        np.testing.assert_allclose(compiled(point)[1], expected, atol=2e-5 * expected.abs().max())
+    offsets = [compiled(point)[0] - exact(point)[0] for point in points]
+    assert abs(offsets[0] - offsets[1]) < 1e-5 * len(program)
+
+
+def test_quasi_newton_step_is_that_of_the_bfgs_recursion():
+    generator, program = torch.Generator().manual_seed(0), model()._bind(*data())
+    size = program.network.size
+    weights, gradient, *moves = torch.randn(6, size, generator=generator, dtype=torch.float64)
+    moves = torch.stack(moves)
+    changes = moves * (1 + torch.rand(moves.shape, generator=generator))
+    curvature = _curvature.gauss_newton(program, weights, program.starting_noise(1.0), "full")
+    guess, identity = curvature.covariance(torch.ones_like(weights)), torch.eye(size).double()
+    inverse = guess.solve(identity)
+    for move, change in zip(moves, changes, strict=True):
+        projection = identity - move.outer(change) / (move @ change)
+        inverse = projection @ inverse @ projection.T + move.outer(move) / (move @ change)
+    found = _search._quasi_newton(guess, moves, changes, gradient)
+    torch.testing.assert_close(found, inverse @ gradient)

@@ -97,3 +97,20 @@ def test_progress_bar_shows_the_time_left(capsys, monkeypatch):
     quiet_fit(model(), *data(), method, progress=True)
     captured = capsys.readouterr()
     assert "100%" in captured.err and "left" in captured.err and captured.out == ""
+
+
+@pytest.mark.parametrize("warmup", [0, 100])
+def test_draws_use_every_row_though_warm_up_does_not(warmup):
+    (X, y), method = linear_data(1_700), pbnn.NUTS(draws=500, warmup=warmup)
+    order = y.argsort()  # so that no leading part of the table is like the whole
+    posterior = quiet_fit(LINEAR, X[order], y[order], method)
+    truth = linear_regression(X, y)
+    errors = posterior._belief.weights[:, 100:].flatten(0, 1).numpy() - truth.mean
+    assert_mean(errors, 0.0)
+    assert_mean(errors**2, truth.covariance.diagonal())
+
+
+@pytest.mark.parametrize(("rows", "draws"), [(50, 500), (2_000, 250), (12_000, 100)])
+def test_automatic_draws_fall_with_the_work(rows, draws):
+    method = pbnn.HMC(warmup=0, steps=1, chains=1)
+    assert quiet_fit(pbnn.BNN(), *data(rows=rows), method)._belief.shape == (1, draws)

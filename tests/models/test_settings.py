@@ -95,6 +95,7 @@ def digits():
 SUITE_DATA = {
     "dropout-digits": digits,
     "mackay-toy": datasets.toy,
+    "recipe": lambda: data(rows=100),
     "robot-arm": lambda: datasets.robot_arm(45),
     "two-class": lambda: data("bernoulli"),
     "uci": data,

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 
 from pbnn import _checks
+from pbnn._compiled import suits_compiling
 from pbnn._errors import InputError
 from pbnn._posterior._masked import mask_widths
 from pbnn._posterior._result import Result
@@ -15,7 +16,7 @@ from pbnn.inference._dropout import _objective, _pyro_engine
 from pbnn.inference._dropout._objective import Candidate
 from pbnn.inference._dropout._selection import MOST_FOLDS, belief_of, choose, folds_for
 from pbnn.inference._jobs import spawn_seeds
-from pbnn.inference._method import Method, is_compiled, suits_compiling, wary_of_few_rows
+from pbnn.inference._method import Method, is_compiled, wary_of_few_rows
 from pbnn.models._program import Program
 
 _RATES = (0.002, 0.01, 0.04, 0.12)
@@ -63,7 +64,7 @@ class Dropout(Method):
         units = sum(mask_widths(program.network))
         _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
         train, most_folds = _pyro_engine.train if self.engine == "pyro" else _objective.train, 1
-        if suits_compiling(program) if self.engine == "auto" else is_compiled(self.engine, program):
+        if is_compiled(self.engine, program, suits_compiling(program)):
             from pbnn.inference._dropout import _compiled_engine  # Numba is slow to import
 
             _compiled_engine.prepare(program, monitor)

@@ -7,10 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pbnn._progress import Monitor
-from pbnn.inference._descent import ADAM_DECAYS, Descent, Trained
-from pbnn.inference._dropout._objective import Candidate, starting_point
-from pbnn.inference._gradient._density import (
+from pbnn._compiled._density import (
     OUTPUTS,
     UNITS_AT,
     Density,
@@ -21,8 +18,11 @@ from pbnn.inference._gradient._density import (
     target_table,
     weight_order,
 )
-from pbnn.inference._gradient._jit import allocating, announced, compiled, entry_point
-from pbnn.inference._gradient._layers import BLOCK
+from pbnn._compiled._jit import allocating, announced, compiled, entry_point
+from pbnn._compiled._layers import BLOCK
+from pbnn._progress import Monitor
+from pbnn.inference._descent import ADAM_DECAYS, Descent, Trained
+from pbnn.inference._dropout._objective import Candidate, starting_point
 from pbnn.inference._jobs import run_jobs
 from pbnn.models._program import Program
 

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from pbnn._compiled import suits_compiling
 from pbnn._posterior._covariance import Covariance
 from pbnn._progress import Monitor
 from pbnn.inference._laplace._curvature import Curvature, gauss_newton
-from pbnn.inference._method import suits_compiling
 from pbnn.models._program import Program
 
 if TYPE_CHECKING:
-    from pbnn.inference._gradient._objective import CompiledObjective
+    from pbnn._compiled._objective import CompiledObjective
 
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
@@ -70,9 +70,10 @@ class ModeSearch:
     @cached_property
     def _compiled(self) -> "CompiledObjective | None":
         work = len(self.program) * self.program.network.size
-        if work < _LEAST_COMPILED_WORK or not suits_compiling(self.program):
+        is_linear = len(self.program.network.layers) == 1  # and so is owed an exact answer
+        if work < _LEAST_COMPILED_WORK or is_linear or not suits_compiling(self.program):
             return None
-        from pbnn.inference._gradient._objective import CompiledObjective
+        from pbnn._compiled._objective import CompiledObjective
 
         return CompiledObjective(self.program, self.monitor)
 

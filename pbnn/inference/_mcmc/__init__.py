@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pbnn import _checks
+from pbnn._compiled import can_compile
 from pbnn._posterior._draws import Draws
 from pbnn._posterior._result import Result
 from pbnn._progress import Monitor
@@ -49,7 +50,8 @@ class _Sampler(Method):
             self.chains * plan.draws * program.network.size,
             "Take fewer draws, or use Laplace or Dropout, which suit large networks.",
         )
-        compiles, run_chain = is_compiled(self.engine, program), _pyro_engine.run_chain
+        compiles = is_compiled(self.engine, program, can_compile(program))
+        run_chain = _pyro_engine.run_chain
         if compiles:
             from pbnn.inference._mcmc import _compiled  # Numba is slow to import
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pbnn._compiled._density import Density, build_density, energy, weight_order
+from pbnn._compiled._jit import announced, entry_point
+from pbnn._compiled._layers import BLOCK
 from pbnn._progress import Monitor
-from pbnn.inference._gradient._density import Density, build_density, energy, weight_order
-from pbnn.inference._gradient._jit import announced, entry_point
-from pbnn.inference._gradient._layers import BLOCK
 from pbnn.inference._mcmc._compiled import _gibbs, _metric
 from pbnn.inference._mcmc._compiled._rescaling import MOST_MOVES, rescale
 from pbnn.inference._mcmc._compiled._trajectories import (

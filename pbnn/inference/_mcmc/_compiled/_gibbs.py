@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn.inference._gradient._density import Density
-from pbnn.inference._gradient._derivatives import STUDENT_T
-from pbnn.inference._gradient._jit import allocating
-from pbnn.inference._gradient._layers import BLOCK
+from pbnn._compiled._density import Density
+from pbnn._compiled._derivatives import STUDENT_T
+from pbnn._compiled._jit import allocating
+from pbnn._compiled._layers import BLOCK
 from pbnn.models._scales import Precisions
 
 

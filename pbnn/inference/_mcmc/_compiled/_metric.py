@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn.inference._gradient._density import (
+from pbnn._compiled._density import (
     INPUTS,
     OUTPUTS,
     WEIGHTS_AT,
@@ -18,8 +18,8 @@ from pbnn.inference._gradient._density import (
     aligned_zeros,
     block_rows,
 )
-from pbnn.inference._gradient._jit import compiled
-from pbnn.inference._gradient._layers import RELU, SIGMOID, multiply
+from pbnn._compiled._jit import compiled
+from pbnn._compiled._layers import RELU, SIGMOID, multiply
 from pbnn.inference._mcmc._compiled._trajectories import Phase, copy
 
 MOST_TURNED_INPUTS = 128  # beyond this, the eigenvectors cost more than they save

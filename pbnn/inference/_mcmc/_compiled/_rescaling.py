@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from pbnn.inference._gradient._density import Density, energy
-from pbnn.inference._gradient._jit import compiled
+from pbnn._compiled._density import Density, energy
+from pbnn._compiled._jit import compiled
 from pbnn.inference._mcmc._compiled._gibbs import Scales
 
 MOST_MOVES = 12  # in one iteration; each costs a leapfrog step

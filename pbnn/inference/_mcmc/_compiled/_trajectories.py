@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn.inference._gradient._density import Density, dot, energy
-from pbnn.inference._gradient._jit import compiled
+from pbnn._compiled._density import Density, dot, energy
+from pbnn._compiled._jit import compiled
 
 POSITION, MOMENTUM, GRADIENT = range(3)
 DIVERGENT_ERROR = 1000.0

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pbnn.inference._gradient._derivatives import DERIVATIVES, STUDENT_T, misfit
-from pbnn.inference._gradient._jit import compiled, reordered
-from pbnn.inference._gradient._layers import (
+from pbnn._compiled._derivatives import DERIVATIVES, STUDENT_T, misfit
+from pbnn._compiled._jit import compiled, reordered
+from pbnn._compiled._layers import (
     ACTIVATIONS,
     BLOCK,
     SPARE_UNITS,
@@ -23,7 +23,7 @@ from pbnn.inference._gradient._layers import (
     padded_inputs,
     pass_down,
 )
-from pbnn.inference._gradient._simd import LANES, WIDE, filled_like, load, store, total
+from pbnn._compiled._simd import LANES, WIDE, filled_like, load, store, total
 from pbnn.models._mlp import Perceptron
 from pbnn.models._program import Program
 
@@ -140,18 +140,18 @@ def energy(density: Density, position: np.ndarray, gradient: np.ndarray) -> floa
     cost = 0.5 * dot(gradient, position)
     blocks = len(density.x)
     for block in range(blocks):
-        cost += _block(density, block)
+        forward(density, block)
+        cost += _backward(density, block)
         if block % 128 == 127 or block == blocks - 1:  # before float32 sums grow coarse
             _flush(density, gradient)
     return cost
 
 
 @compiled
-def _block(density: Density, block: int) -> float:
+def forward(density: Density, block: int) -> None:
+    """Fills the units' values, and the block's part of `density.f`."""
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
-    values, slopes, scratch = density.units[0], density.units[1], density.units[2]
-    last, one = len(layers) - 1, np.int64(1)
-
+    values, slopes, last, one = density.units[0], density.units[1], len(layers) - 1, np.int64(1)
     source = density.x[block]
     for index in range(last + 1):
         inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
@@ -164,6 +164,13 @@ def _block(density: Density, block: int) -> float:
                 mask(target, density.masks[block][at:], outputs)
         source = target
 
+
+@compiled
+def _backward(density: Density, block: int) -> float:
+    """The block's misfit. Its gradient is added to `density.sums`."""
+    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
+    values, slopes, scratch = density.units[0], density.units[1], density.units[2]
+    last = len(layers) - 1
     cost = misfit(
         density.derivative,
         density.f[block],

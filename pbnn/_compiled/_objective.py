@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbnn._compiled._density import Density, build_density, energy, weight_order
+from pbnn._compiled._jit import announced, entry_point
 from pbnn._progress import Monitor
-from pbnn.inference._gradient._density import Density, build_density, energy, weight_order
-from pbnn.inference._gradient._jit import announced, entry_point
 from pbnn.models._program import Program
 
 

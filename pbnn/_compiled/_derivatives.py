@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from pbnn.inference._gradient._functions import exp, log
-from pbnn.inference._gradient._jit import compiled
-from pbnn.inference._gradient._layers import BLOCK
-from pbnn.inference._gradient._simd import (
+from pbnn._compiled._functions import exp, log
+from pbnn._compiled._jit import compiled
+from pbnn._compiled._layers import BLOCK
+from pbnn._compiled._simd import (
     LANES,
     absolute,
     at_least,

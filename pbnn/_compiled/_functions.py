@@ -5,8 +5,8 @@ tanh and erf are minimax rational fits; exp and log reduce their range and sum a
 
 from typing import Any
 
-from pbnn.inference._gradient._jit import inlined
-from pbnn.inference._gradient._simd import (
+from pbnn._compiled._jit import inlined
+from pbnn._compiled._simd import (
     at_least,
     at_most,
     exponent,

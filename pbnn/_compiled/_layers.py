@@ -6,9 +6,9 @@ the first `rows` of them, a multiple of `WIDE`, are computed.
 
 import numpy as np
 
-from pbnn.inference._gradient._functions import erf, exp, tanh
-from pbnn.inference._gradient._jit import compiled
-from pbnn.inference._gradient._simd import (
+from pbnn._compiled._functions import erf, exp, tanh
+from pbnn._compiled._jit import compiled
+from pbnn._compiled._simd import (
     LANES,
     WIDE,
     absolute,

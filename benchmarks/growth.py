@@ -1,0 +1,48 @@
+"""How the cost of one step grows with the rows."""
+
+import numpy as np
+import torch
+from scale import table
+from timing import microseconds, peak_gigabytes
+
+import pbnn
+from pbnn._progress import Monitor
+from pbnn.inference._laplace._search import ModeSearch
+from pbnn.inference._mcmc._compiled._chain import Sampler
+from pbnn.inference._mcmc._plan import Plan
+
+START = torch.Generator().manual_seed(0)
+
+
+def sampler_step(rows: int) -> float:
+    program, rng = pbnn.BNN()._bind(*table(rows)), np.random.default_rng(0)
+    start, plan = program.network.initial(START), Plan(1, 0, 0.8, steps=30)
+    sampler = Sampler(program, plan, start, np.zeros(1, np.uint8))
+    return microseconds(lambda: sampler.step(rng, 1e-5, draw_scales=False)[0].steps)
+
+
+def laplace_round(rows: int) -> float:
+    program = pbnn.BNN()._bind(*table(rows))
+    search, start = ModeSearch(program, "full", Monitor()), program.network.initial(START)
+    alpha, beta = program.starting_prior(1.0, 1.0), program.starting_noise(0.5)
+    return microseconds(
+        lambda: search.improve(start, alpha, beta, search.curvature(start, beta)) and 1
+    )
+
+
+def prediction(rows: int) -> float:
+    posterior = pbnn.fit(pbnn.BNN(), *table(200), pbnn.HMC(draws=50, warmup=20, steps=20))
+    X, _ = table(rows)
+    return microseconds(lambda: posterior.predict(X).std.ndim)
+
+
+WORK = {
+    "A sampler's step": sampler_step,
+    "A round of Laplace's search": laplace_round,
+    "Mean and sd from 200 draws": prediction,
+}
+
+
+def measure(name: str, rows: int) -> tuple[float, float]:
+    """Milliseconds, and the process's peak gigabytes."""
+    return WORK[name](rows) / 1e3, peak_gigabytes()

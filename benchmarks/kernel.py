@@ -1,0 +1,56 @@
+"""The gradient's arithmetic rate, beside the most that one core can do."""
+
+from itertools import pairwise
+
+import numba
+import numpy as np
+import torch
+from timing import microseconds
+
+import pbnn
+from pbnn._compiled._objective import CompiledObjective
+from pbnn._compiled._simd import WIDE, fma, load_wide, store
+from pbnn._progress import Monitor
+
+ROWS = 9_600
+# Inputs, hidden layers and likelihood.
+SHAPES = {
+    "8-50-1": (8, [50], pbnn.Gaussian()),
+    "8-16-16-2, heteroscedastic": (8, [16, 16], pbnn.Heteroscedastic()),
+    "8-50-50-1": (8, [50, 50], pbnn.Gaussian()),
+    "64-50-10, ten classes": (64, [50], pbnn.Categorical()),
+}
+
+
+@numba.njit
+def _multiply_and_add(values: np.ndarray, turns: int) -> int:
+    """Twelve independent registers, enough to keep every arithmetic unit busy."""
+    a, b, c = load_wide(values, 0), load_wide(values, WIDE), load_wide(values, 2 * WIDE)
+    for _ in range(turns):
+        a, b, c = fma(a, 0.999, 0.1), fma(b, 0.999, 0.1), fma(c, 0.999, 0.1)
+    store(values, 0, a + b + c)
+    return 2 * 3 * WIDE * turns
+
+
+def peak_rate() -> float:
+    """GFLOP/s in float32."""
+    values = np.ones(3 * WIDE, np.float32)
+    return 1e-3 / microseconds(lambda: _multiply_and_add(values, 1_000_000), 1.0)
+
+
+def gradient_rates() -> list[list[str]]:
+    """Only the matrix products count as work; tanh and the likelihood are not credited."""
+    rng, table = np.random.default_rng(0), []
+    for name, (inputs, hidden, likelihood) in SHAPES.items():
+        X, y = rng.normal(size=(ROWS, inputs)), rng.integers(10, size=ROWS)
+        program = pbnn.BNN(pbnn.MLP(hidden), likelihood)._bind(X, y)
+        objective = CompiledObjective(program, Monitor())
+        weights = program.network.initial(torch.Generator().manual_seed(0))
+        layers = list(pairwise(program.network.widths))
+        products = 2 * len(weights) + sum(fan_in * units for fan_in, units in layers[1:])
+        a_row = microseconds(lambda f=objective, w=weights: f(w) and ROWS, 1.0)
+        rate, peak = 2e-3 * products / a_row, peak_rate()
+        table.append(
+            [name, f"{1e3 * a_row:.0f} ns", f"{rate:.0f}", f"{peak:.0f}", f"{rate / peak:.0%}"]
+        )
+    return table
