@@ -35,16 +35,19 @@ def _score(split: Split, mean: Any, scale: Any) -> float:
 def _jax_timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
     import jax
 
-    compiling: list[float] = []
+    spans: list[tuple[float, float]] = []
 
-    def listen(event: str, seconds: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration"):
-            compiling.append(seconds)
+    def listen(event: str, start: float, end: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):  # tracing, lowering and compiling
+            spans.append((start, end))
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    began = time.process_time()
+    jax.monitoring.register_event_time_span_listener(listen)
+    began, clock = time.process_time(), time.time()
     result = jax.block_until_ready(work())
-    return result, time.process_time() - began, sum(compiling)
+    seconds, compiling, reached = time.process_time() - began, 0.0, 0.0
+    for start, end in sorted(spans):  # which nest
+        compiling, reached = compiling + max(0, end - max(start, reached)), max(reached, end)
+    return result, seconds, compiling * seconds / (time.time() - clock)
 
 
 def _numpyro_network(x: Any, y: Any = None, noise: float | None = None) -> None:

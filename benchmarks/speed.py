@@ -67,15 +67,30 @@ def leapfrog_steps(data: Path) -> Rows:
         yield [name, f"{ours:,.0f} µs", *(f"{one:,.0f} µs ({one / ours:.1f}×)" for one in theirs)]
 
 
+def pbnn_nuts(split: Split, iterations: int) -> Fit:
+    return pbnn_fit(split, pbnn.BNN(), pbnn.NUTS(draws=iterations // 2, warmup=iterations // 2))
+
+
+def shortest_run(fit: Callable[..., Fit], data: Path, name: str, goal: float) -> tuple[int, Fit]:
+    """Halve 160 iterations a chain while the goal is still reached, or double them until it is."""
+    iterations, found = 160, mean_fit(fit, data, name, 2, 160)
+    while found.log_likelihood >= goal and iterations > 20:
+        shorter = mean_fit(fit, data, name, 2, iterations // 2)
+        if shorter.log_likelihood < goal:
+            break
+        iterations, found = iterations // 2, shorter
+    while found.log_likelihood < goal and iterations < 320:
+        iterations *= 2
+        found = mean_fit(fit, data, name, 2, iterations)
+    return iterations, found
+
+
 def time_to_quality(data: Path) -> Rows:
     for name, goal in (("yacht", -0.3), ("concrete", -2.85)):
-        for half in (10, 20, 40, 80, 160):
-            method = pbnn.NUTS(draws=half, warmup=half)
-            ours = mean_fit(pbnn_fit, data, name, 2, pbnn.BNN(), method)
-            if ours.log_likelihood >= goal:
-                break
-        theirs = mean_fit(peers.numpyro_fit, data, name, 2, 160)
-        yield [name, f"{goal}", f"4 × {2 * half}", *versus(ours, theirs)]
+        (few, ours), (many, theirs) = (
+            shortest_run(fit, data, name, goal) for fit in (pbnn_nuts, peers.numpyro_fit)
+        )
+        yield [name, f"{goal}", f"{few} and {many}", *versus(ours, theirs)]
 
 
 def heteroscedastic(data: Path) -> Rows:
@@ -102,7 +117,7 @@ def dropout_step(split: Split, engine: str, steps: int) -> float:
 
 
 def dropout_steps(data: Path) -> Rows:
-    steps = {"pyro": 100, "torch": 500, "compiled": 20_000}
+    steps = {"pyro": 200, "torch": 1_000, "compiled": 20_000}
     split = load_split(data, "concrete")
     times = {engine: isolated(dropout_step, split, engine, steps[engine]) for engine in steps}
     for engine, step in times.items():

@@ -13,10 +13,10 @@ from pbnn.models._program import Program
 
 
 @entry_point
-def _fill(density: Density, weights: np.ndarray, order: np.ndarray, f: np.ndarray) -> None:
+def _fill(density: Density, weights: np.ndarray, f: np.ndarray) -> None:
     for draw in range(len(weights)):
-        for index in range(len(order)):
-            density.weights[index] = weights[draw, order[index]]
+        for index in range(weights.shape[1]):
+            density.weights[index] = weights[draw, index]
         for block in range(len(density.x)):
             forward(density, block)
             for o in range(f.shape[2]):
@@ -29,5 +29,5 @@ def outputs(program: Program, weights: Tensor, x: Tensor) -> Tensor:
     rows = copy.copy(program)
     rows.x, rows.y = x, program.y.new_zeros(len(x), *program.y.shape[1:])
     f = np.empty((len(weights), len(x), program.network.width))
-    _fill(build_density(rows), weights.contiguous().numpy(), weight_order(program), f)
+    _fill(build_density(rows), weights.numpy().take(weight_order(program), axis=1), f)
     return torch.from_numpy(f)

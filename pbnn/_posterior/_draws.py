@@ -1,7 +1,7 @@
 """Beliefs that are a set of networks."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -18,6 +18,7 @@ from pbnn.models._program import Program
 
 _CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
 _LEAST_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
+_LARGEST_COMPILED_INPUT = 1e12  # float32 could overflow on more
 ORIGINS = ("chains", "guide", "prior")
 
 
@@ -47,17 +48,20 @@ class Networks(Belief):
         network = self.program.network
         f = x.new_empty(len(index), len(x), network.width)
         work = len(x) * len(index) * network.size
-        if work >= _LEAST_COMPILED_WORK and suits_compiling(self.program):
+        evaluate: Callable[[Tensor, Tensor], Tensor] = network
+        values_per_row = network.values_per_row
+        budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
+        is_large = work >= _LEAST_COMPILED_WORK and suits_compiling(self.program)
+        if is_large and max(-x.min(), x.max()) < _LARGEST_COMPILED_INPUT:
             from pbnn._compiled import _prediction
 
-            for draws in _limits.chunks(len(index), network.size):
-                f[draws] = _prediction.outputs(self.program, self.weights_of(index[draws]), x)
-            return f
-        budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
+            # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
+            evaluate, budget = partial(_prediction.outputs, self.program), _limits.CHUNK_VALUES
+            values_per_row = network.width + network.size // 2_000
         for rows in _limits.chunks(len(x), network.values_per_row, budget):
-            per_draw = network.size + (rows.stop - rows.start) * network.values_per_row
+            per_draw = network.size + (rows.stop - rows.start) * values_per_row
             for draws in _limits.chunks(len(index), per_draw, budget):
-                f[draws, rows] = network(self.weights_of(index[draws]), x[rows])
+                f[draws, rows] = evaluate(self.weights_of(index[draws]), x[rows])
         return f
 
     def outputs(self, x: Tensor) -> Outputs:

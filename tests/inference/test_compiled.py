@@ -10,7 +10,7 @@ from scipy import special
 import pbnn
 from pbnn._compiled import _functions, _simd
 from pbnn._compiled._density import blocked
-from pbnn.inference._mcmc._compiled._chain import Sampler
+from pbnn.inference._mcmc._compiled._chain import Sampler, _doublings
 from pbnn.inference._mcmc._compiled._trajectories import GRADIENT
 from pbnn.inference._mcmc._plan import Plan
 from tests.cases import LIKELIHOODS, data, fitted
@@ -175,3 +175,20 @@ def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
     monkeypatch.setattr("pbnn._posterior._draws._LEAST_COMPILED_WORK", 0)
     error = np.abs(posterior.sample_functions(X, 20) - exact).max()
     assert 0 < error < 1e-5 * np.abs(exact).max()
+
+
+def test_inputs_too_large_for_float32_are_predicted_in_float64(monkeypatch):
+    posterior, X = fitted("nuts"), np.array([[0.0, 1.0], [1e39, 1e39], [-3.4e38, -3.4e38]])
+    exact = posterior.sample_functions(X, 20)
+    monkeypatch.setattr("pbnn._posterior._draws._LEAST_COMPILED_WORK", 0)
+    np.testing.assert_array_equal(posterior.sample_functions(X, 20), exact)
+    assert np.isfinite(exact).all()
+
+
+def test_warm_up_starts_on_rows_that_show_a_rare_column():
+    X, y = data(rows=3200)
+    shuffle, found = torch.arange(3200), []
+    for first in (0, 500, 3000):
+        X[:, 1] = np.arange(3200) == first
+        found.append(_doublings(pbnn.BNN(pbnn.MLP(()))._bind(X, y), shuffle))
+    assert found == [3, 2, 0]

@@ -177,7 +177,7 @@ def _train_one(
     density, trainer = build(program, candidate, rows, start)
     batches, masks = np.random.default_rng(seed).spawn(2)
     rates, losses = descent.learning_rates(), np.empty(descent.steps)
-    stretch = max(1, _WORK_A_CALL // (rows * len(order)))
+    stretch = max(1, min(2_000, _WORK_A_CALL // (max(rows, BLOCK) * len(order))))
     for first in range(0, descent.steps, stretch):
         steps = slice(first, first + stretch)
         descend(density, trainer, batches, masks, first, rates[steps], losses[steps])

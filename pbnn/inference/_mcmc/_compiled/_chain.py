@@ -163,11 +163,17 @@ def prepare(program: Program, monitor: Monitor) -> None:
             sampler.step(np.random.default_rng(0), 0.1, False)
 
 
-def _warm_up_rows(program: Program, progress: float) -> int:
-    """A long table is taken in by doublings: on fewer rows, steps are cheaper and go further."""
+def _doublings(program: Program, shuffle: torch.Tensor) -> int:
+    """A long table is taken in by doublings: on fewer rows, steps are cheaper and go further.
+
+    The first rows must show every column vary, or its weights would wander off unchecked.
+    """
     fewest = max(_FEWEST_ROWS, program.network.size)
-    doublings = max(0, math.floor(math.log2(len(program) / fewest)))
-    return len(program) >> max(0, math.ceil(doublings * (1 - progress / _GROWING)))
+    needed = 0.1 * program.x.var(0, correction=0)
+    for count in range(math.floor(math.log2(len(program) / fewest)), 0, -1):
+        if (program.x[shuffle[: len(program) >> count]].var(0) >= needed).all():
+            return count
+    return 0
 
 
 def _step(sampler: Sampler, size: StepSize, rng: np.random.Generator) -> float:
@@ -178,19 +184,20 @@ def _warm_up(
     program: Program, plan: Plan, start: torch.Tensor, rng: np.random.Generator, monitor: Monitor
 ) -> tuple[Sampler, StepSize]:
     shuffle = torch.from_numpy(rng.permutation(len(program)))
+    doublings = _doublings(program, shuffle) if plan.warmup else 0
 
-    def part(progress: float) -> Program:
-        rows = _warm_up_rows(program, progress)
+    def part(rows: int) -> Program:
         return program.subset(shuffle[:rows]) if rows < len(program) else program
 
-    sampler = Sampler(part(0.0 if plan.warmup else 1.0), plan, start, monitor.stop_flag)
+    sampler = Sampler(part(len(program) >> doublings), plan, start, monitor.stop_flag)
     step_size = StepSize(0.5, plan)
     # The weights first settle under the starting scales, or the prior would shrink them away.
     held = min(10, plan.warmup // 4)
     for iteration in range(plan.warmup):
         progress = (iteration + 1) / plan.warmup
-        is_growing = _warm_up_rows(program, progress) > len(sampler.program)
-        sampler = sampler.moved_to(part(progress)) if is_growing else sampler
+        rows = len(program) >> max(0, math.ceil(doublings * (1 - progress / _GROWING)))
+        is_growing = rows > len(sampler.program)
+        sampler = sampler.moved_to(part(rows)) if is_growing else sampler
         draw_scales = iteration > held and not is_growing  # the noise needs the rows' outputs
         move, _ = sampler.step(rng, _step(sampler, step_size, rng), draw_scales)
         step_size.update(move.acceptance)
