@@ -1,5 +1,6 @@
 """The same work in NumPyro, bde and laplace-torch. Each is imported only where it runs."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ def _score(split: Split, mean: Any, scale: Any) -> float:
 def _jax_timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
     import jax
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # or running and compiling overlap
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start: float, end: float, **_: Any) -> None:
@@ -106,6 +108,7 @@ def numpyro_fit(split: Split, iterations: int) -> Fit:
 
 def bde_fit(split: Split) -> Fit:
     """The settings of its README, with four members and longer chains."""
+    os.environ["TQDM_DISABLE"] = "1"
     from bde import BdeRegressor
 
     X, y, X_test, _ = _standardised(split)

@@ -94,12 +94,16 @@ def time_to_quality(data: Path) -> Rows:
 
 
 def heteroscedastic(data: Path) -> Rows:
-    """bde's own model: ReLU units and standard normal weights."""
-    prior = pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)
-    model = pbnn.BNN(pbnn.MLP([16, 16], activation="relu"), pbnn.Heteroscedastic(), prior)
+    noise, unit = pbnn.Heteroscedastic(), pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)
+    models = {
+        "bde's: ReLU, N(0, 1)": pbnn.BNN(pbnn.MLP([16, 16], activation="relu"), noise, unit),
+        "pbnn's default: tanh, ARD": pbnn.BNN(pbnn.MLP([16, 16]), noise),
+    }
     for name in ("yacht", "concrete"):
-        ours = mean_fit(pbnn_fit, data, name, 4, model, pbnn.HMC(draws=100))
-        yield [name, *versus(ours, mean_fit(peers.bde_fit, data, name, 4))]
+        theirs = mean_fit(peers.bde_fit, data, name, 4)
+        for label, model in models.items():
+            ours = mean_fit(pbnn_fit, data, name, 4, model, pbnn.HMC(draws=100))
+            yield [name, label, *versus(ours, theirs)]
 
 
 def laplace(data: Path) -> Rows:
@@ -171,7 +175,7 @@ CASES: dict[str, tuple[list[str], Callable[[Path], Any]]] = {
         lambda _: isolated(kernel.gradient_rates),
     ),
     "numpyro": (["Data", "Goal", "Iterations", "pbnn", "NumPyro", "Ratio"], time_to_quality),
-    "bde": (["Data", "pbnn", "bde", "Ratio"], heteroscedastic),
+    "bde": (["Data", "Units and prior", "pbnn", "bde", "Ratio"], heteroscedastic),
     "laplace": (["Data", "pbnn", "laplace-torch", "Ratio"], laplace),
     "dropout": (["Engine", "A step", "Ratio"], dropout_steps),
     "cores": (["One core", "Two cores", "Ratio"], two_cores),

@@ -44,7 +44,7 @@ def misfit(
     if kind == CATEGORICAL:
         return _categorical(f, y, present, errors, width, rows)
     if kind == HETEROSCEDASTIC:
-        return _heteroscedastic(f, y, present, constants[0], errors, width // 2, rows)
+        return _heteroscedastic(f, y, present, constants, errors, width // 2, rows)
     cost = filled_like(load(f, 0), 0.0)
     for o in range(width):
         for row in range(0, rows, LANES):
@@ -73,7 +73,7 @@ def _heteroscedastic(
     f: np.ndarray,
     y: np.ndarray,
     present: np.ndarray,
-    floor: float,
+    floors: np.ndarray,
     errors: np.ndarray,
     targets: int,
     rows: int,
@@ -86,7 +86,7 @@ def _heteroscedastic(
             small = exp(0.0 - absolute(raw))
             more = 1.0 + small
             # The last term restores what rounding 1 + small has lost.
-            scale = at_least(0.0, raw) + log(more) + floor + (small - (more - 1.0))
+            scale = at_least(0.0, raw) + log(more) + floors[o] + (small - (more - 1.0))
             inverse = 1.0 / scale
             z = (load(f, at) - load(y, at)) * inverse
             cost = fma(mask, fma(z * 0.5, z, log(scale)), cost)

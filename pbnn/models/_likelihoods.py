@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from pbnn import _checks
@@ -113,12 +114,19 @@ class StudentT(NoisyLikelihood):
 
 @dataclass(frozen=True, repr=False)
 class Heteroscedastic(Likelihood):
-    """y ~ N(f, (softplus(s) + 0.001)²): the network gives all the means f, then all the s."""
+    """y ~ N(f, (softplus(s) + floor)²): the network gives all the means f, then all the s.
+
+    The floor is 0.001 once standardised, and for whole numbers at least their rounding error.
+    """
 
     _kind = "heteroscedastic"
 
     def _bind(self, targets: TargetEncoder, y: Tensor) -> _families.Family:
-        return _families.HeteroscedasticFamily(2 * len(targets.names))
+        # Without the rounding error, the density grows spikes at the commonest whole numbers.
+        values = targets.restore(y.cpu().numpy())
+        is_whole = (np.abs(values - values.round()) < 1e-6).all(0) & values.round().any(0)
+        floor = np.maximum(1e-3, is_whole * 12**-0.5 / np.array(targets.scale))
+        return _families.HeteroscedasticFamily(2 * len(targets.names), y.new_tensor(floor))
 
 
 @dataclass(frozen=True, repr=False)

@@ -83,6 +83,7 @@ def test_density_and_gradient_equal_the_pyro_programs(activation, hidden, likeli
 def test_density_at_unusual_shapes(rows, columns, targets, likelihood):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(rows, columns)), rng.normal(size=(rows, targets))
+    y[:, -1] = (3 * y[:, -1]).round()  # which gives it a noise floor of its own
     assert_same_density(pbnn.BNN(pbnn.MLP([10]), likelihood)._bind(X, y))
 
 

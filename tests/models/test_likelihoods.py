@@ -4,7 +4,7 @@ import torch
 from scipy import special, stats
 
 import pbnn
-from tests.cases import LIKELIHOODS, data, model
+from tests.cases import LIKELIHOODS, data, model, quiet_fit
 from tests.truths import assert_mean
 
 METHODS = [pbnn.Laplace(), pbnn.NUTS(draws=150, warmup=150, chains=2, max_depth=7)]
@@ -78,3 +78,12 @@ def test_two_classes_are_moderated_by_kappa():
 def test_gp_refuses_what_it_cannot_take(likelihood):
     with pytest.raises(pbnn.InputError, match=r"GPLimit cannot take .* Use Laplace"):
         pbnn.fit(model(likelihood), *data(likelihood), pbnn.GPLimit())
+
+
+def test_varying_noise_stops_at_the_rounding_error_of_whole_numbers():
+    x = np.linspace(-2, 2, 200)
+    y = np.column_stack([5 + (x > 0), 1e-9 * x, x])
+    bnn = pbnn.BNN(pbnn.MLP([6]), pbnn.Heteroscedastic())
+    noise = quiet_fit(bnn, x, y, METHODS[1]).predict(x).aleatoric_std
+    assert 12**-0.5 <= noise[:, 0].min() < 0.35
+    assert (noise[:, 1:].max(0) < 0.1 * y[:, 1:].std(0)).all()

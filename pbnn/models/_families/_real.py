@@ -11,8 +11,6 @@ from pbnn._tables import TargetEncoder
 from pbnn.models._families._base import Family, Outputs, Quantities, log_mean_exp
 from pbnn.models._families._mixtures import LocationScaleMixture
 
-NOISE_FLOOR = 1e-3  # keeps the heteroscedastic density bounded
-
 
 class GaussianFamily(Family):
     derivative = "gaussian"
@@ -94,13 +92,16 @@ class StudentTFamily(Family):
         return LocationScaleMixture(f.numpy(), beta.rsqrt().expand_as(f).numpy(), self.df)
 
 
+@dataclass(frozen=True, eq=False)
 class HeteroscedasticFamily(Family):
+    floor: Tensor  # of each target's noise
+
     derivative = "heteroscedastic"
     log_concave = False
 
     def _mean_and_scale(self, f: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = f.chunk(2, dim=-1)
-        return mean, torch.nn.functional.softplus(raw) + NOISE_FLOOR
+        return mean, torch.nn.functional.softplus(raw) + self.floor.to(raw)
 
     def distribution(self, f: Tensor, beta: Tensor) -> dist.Distribution:
         return dist.Normal(*self._mean_and_scale(f), validate_args=False).to_event(1)
@@ -119,7 +120,7 @@ class HeteroscedasticFamily(Family):
         return rng.normal(mean.numpy(), scale.numpy())
 
     def constants(self) -> list[float]:
-        return [NOISE_FLOOR]
+        return self.floor.tolist()
 
     def output_names(self, targets: TargetEncoder) -> list[str]:
         return [*targets.names, *(f"noise[{name}]" for name in targets.names)]
