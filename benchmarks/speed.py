@@ -155,7 +155,8 @@ def start_up(data: Path) -> Rows:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["NUMBA_CACHE_DIR"] = cache
             cold, warm = (
-                mean_fit(pbnn_fit, data, "yacht", 1, pbnn.BNN(), method) for _ in range(2)
+                isolated(pbnn_fit, load_split(data, "yacht"), pbnn.BNN(), method, imports_anew=True)
+                for _ in range(2)
             )
             del os.environ["NUMBA_CACHE_DIR"]
         yield [f"First compilation for {name}", f"{cold.seconds - warm.seconds:.0f} s"]

@@ -14,12 +14,17 @@ import numpy as np
 Output = TypeVar("Output")
 
 
-def isolated(work: Callable[..., Output], *arguments: Any, cores: int = 1) -> Output:
+def isolated(
+    work: Callable[..., Output], *arguments: Any, cores: int = 1, imports_anew: bool = False
+) -> Output:
     """The child inherits the cores before any library sizes its thread pool. Linux only."""
+    multiprocessing.set_forkserver_preload(["pbnn._workflow", "numba"])
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])
     try:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context(
+            "spawn" if imports_anew or cores > 1 else "forkserver"
+        )
         with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as pool:
             return pool.submit(work, *arguments).result()
     finally:

@@ -67,3 +67,11 @@ def test_notebook_runs_from_a_clean_kernel(path):
     stored = pictures(notebook)
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
     assert pictures(notebook) == stored > 0
+
+
+def test_accuracy_tables_are_those_of_the_recorded_results():
+    code = "import uci, pandas; r = pandas.read_csv(uci.RESULTS)\n"
+    code += "for column in [*uci.TABLES, 'verdict']: print(uci.markdown(r, column), end='@')"
+    *tables, _ = run_python(code, cwd=ROOT / "benchmarks", encoding="utf-8").split("@")
+    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    assert len(tables) == 5 and [table for table in tables if table not in page] == []
