@@ -74,7 +74,7 @@ def test_settings_are_frozen_values_that_print_as_their_call(value):
         (pbnn.read_model, "[likelihood]\nkind = 'poisson'\nnoise = 1", "unknown key 'noise'"),
         (pbnn.read_model, "[network", "not valid TOML"),
         (pbnn.read_method, "draws = 3", "method must be one of"),
-        (pbnn.read_method, "method = 'nuts'\ndraws = '3'", "draws must be a whole number"),
+        (pbnn.read_method, "method = 'nuts'\ndraws = '3'", "draws .* must be a whole number"),
         (pbnn.read_method, "method = 'svi'\nguide = 'Mine'", "guide must be one of"),
     ],
 )

@@ -25,13 +25,14 @@ def test_regression_scores_match_independent_ones():
 
     pairs = folded_mean(mu[:, None] - mu, np.hypot(sigma[:, None], sigma)).mean((0, 1))
     lower, upper = posterior.predict(X).interval(0.9)
-    assert posterior.predict(X).score(y) == pytest.approx(
+    scores, crps = posterior.predict(X).score(y), folded_mean(y - mu, sigma).mean(0) - pairs / 2
+    assert scores.pop("crps") == pytest.approx(crps.mean(), rel=1e-4)  # pbnn's is by quadrature
+    assert scores == pytest.approx(
         {
             "log_likelihood": np.mean(
                 special.logsumexp(stats.norm.logpdf(y, mu, sigma), 0) - np.log(300)
             ),
             "rmse": metrics.root_mean_squared_error(y, mu.mean(0)),
-            "crps": np.mean(folded_mean(y - mu, sigma).mean(0) - pairs / 2),
             "coverage": np.mean((lower <= y) & (y <= upper)),
         }
     )
