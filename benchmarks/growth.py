@@ -16,7 +16,7 @@ START = torch.Generator().manual_seed(0)
 
 def sampler_step(rows: int) -> float:
     program, rng = pbnn.BNN()._bind(*table(rows)), np.random.default_rng(0)
-    start, plan = program.network.initial(START), Plan(1, 0, 0.8, steps=30)
+    start, plan = program.network.initial(START), Plan(1, 0, 0.8, steps=pbnn.HMC().steps)
     sampler = Sampler(program, plan, start, np.zeros(1, np.uint8))
     return microseconds(lambda: sampler.step(rng, 1e-5, draw_scales=False)[0].steps)
 

@@ -1,6 +1,5 @@
 """The same work in NumPyro, bde and laplace-torch. Each is imported only where it runs."""
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -108,7 +107,6 @@ def numpyro_fit(split: Split, iterations: int) -> Fit:
 
 def bde_fit(split: Split) -> Fit:
     """The settings of its README, with four members and longer chains."""
-    os.environ["TQDM_DISABLE"] = "1"
     from bde import BdeRegressor
 
     X, y, X_test, _ = _standardised(split)

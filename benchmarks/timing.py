@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import resource
 import time
 import warnings
@@ -52,5 +53,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """In Markdown, a row as soon as it is measured."""
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |".replace(" -", " −"), flush=True)
+        print(re.sub(r" -(?=\d)", " −", f"| {' | '.join(map(str, row))} |"), flush=True)
     print()

@@ -33,7 +33,7 @@ METHODS = {
     "svi": (pbnn.SVI(), "tanh"),
 }
 ROWS = [*METHODS, "recipe"]
-MOST_SPLITS = {"hmc": 5, "svi": 2}
+MOST_SPLITS = {"hmc": 5, "svi": 1}
 LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows
 TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "cpu_seconds": ".1f"}
 
