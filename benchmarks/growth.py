@@ -7,24 +7,33 @@ from timing import microseconds, peak_gigabytes
 
 import pbnn
 from pbnn._progress import Monitor
-from pbnn.inference._laplace._search import ModeSearch
-from pbnn.inference._mcmc._compiled._chain import Sampler
-from pbnn.inference._mcmc._plan import Plan
+from pbnn.inference.laplace.search import ModeSearch
+from pbnn.inference.mcmc.chain import ChainSettings
+from pbnn.inference.mcmc.compiled_engine import Sampler
 
 START = torch.Generator().manual_seed(0)
 
 
 def sampler_step(rows: int) -> float:
-    program, rng = pbnn.BNN()._bind(*table(rows)), np.random.default_rng(0)
-    start, plan = program.network.initial(START), Plan(1, 0, 0.8, steps=pbnn.HMC().steps)
-    sampler = Sampler(program, plan, start, np.zeros(1, np.uint8))
+    program, rng = pbnn.BNN().to_pyro(*table(rows)), np.random.default_rng(0)
+    start, plan = (
+        program.model.network.initial(START),
+        ChainSettings(1, 0, 0.8, steps=pbnn.HMC().steps),
+    )
+    sampler = Sampler(program.model, program.observations, plan, start, np.zeros(1, np.uint8))
     return microseconds(lambda: sampler.step(rng, 1e-5, draw_scales=False)[0].steps)
 
 
 def laplace_round(rows: int) -> float:
-    program = pbnn.BNN()._bind(*table(rows))
-    search, start = ModeSearch(program, "full", Monitor()), program.network.initial(START)
-    alpha, beta = program.starting_prior(1.0, 1.0), program.starting_noise(0.5)
+    program = pbnn.BNN().to_pyro(*table(rows))
+    search, start = (
+        ModeSearch(program.model, program.observations, "full", "auto", Monitor()),
+        program.model.network.initial(START),
+    )
+    alpha, beta = (
+        program.model.starting_prior(1.0, 1.0),
+        program.model.starting_noise(program.observations, 0.5),
+    )
     return microseconds(
         lambda: search.improve(start, alpha, beta, search.curvature(start, beta)) and 1
     )

@@ -8,9 +8,9 @@ import torch
 from timing import microseconds
 
 import pbnn
-from pbnn._compiled._objective import CompiledObjective
-from pbnn._compiled._simd import WIDE, fma, load_wide, store
+from pbnn._numba.simd import WIDE, fma, load_wide, store
 from pbnn._progress import Monitor
+from pbnn.models.compiled import CompiledObjective
 
 ROWS = 9_600
 # Inputs, hidden layers and likelihood.
@@ -43,10 +43,10 @@ def gradient_rates() -> list[list[str]]:
     rng, table = np.random.default_rng(0), []
     for name, (inputs, hidden, likelihood) in SHAPES.items():
         X, y = rng.normal(size=(ROWS, inputs)), rng.integers(10, size=ROWS)
-        program = pbnn.BNN(pbnn.MLP(hidden), likelihood)._bind(X, y)
-        objective = CompiledObjective(program, Monitor())
-        weights = program.network.initial(torch.Generator().manual_seed(0))
-        layers = list(pairwise(program.network.widths))
+        program = pbnn.BNN(pbnn.MLP(hidden), likelihood).to_pyro(X, y)
+        objective = CompiledObjective(program.model, program.observations, Monitor())
+        weights = program.model.network.initial(torch.Generator().manual_seed(0))
+        layers = list(pairwise(program.model.network.widths))
         products = 2 * len(weights) + sum(fan_in * units for fan_in, units in layers[1:])
         a_row = microseconds(lambda f=objective, w=weights: f(w) and ROWS, 1.0)
         rate, peak = 2e-3 * products / a_row, peak_rate()

@@ -16,8 +16,8 @@ from timing import isolated, microseconds, print_table
 from uci_sets import DATA_HELP, SETS, load_split
 
 import pbnn
-from pbnn.inference._mcmc._compiled._chain import Sampler
-from pbnn.inference._mcmc._plan import Plan
+from pbnn.inference.mcmc.chain import ChainSettings
+from pbnn.inference.mcmc.compiled_engine import Sampler
 
 UNITS, NOISE, DEPTH = 50, 0.3, 7
 STEP = 1e-5  # so small that every tree reaches its full depth
@@ -25,16 +25,22 @@ MODEL = pbnn.BNN(pbnn.MLP([UNITS]), pbnn.Gaussian(NOISE), pbnn.Prior(weight=1.0,
 
 
 def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> float:
-    program, rng = model._bind(X, y), np.random.default_rng(0)
-    start = program.network.initial(torch.Generator().manual_seed(0))
-    sampler = Sampler(program, Plan(1, 0, 0.8, max_depth=DEPTH), start, np.zeros(1, np.uint8))
+    program, rng = model.to_pyro(X, y), np.random.default_rng(0)
+    start = program.model.network.initial(torch.Generator().manual_seed(0))
+    sampler = Sampler(
+        program.model,
+        program.observations,
+        ChainSettings(1, 0, 0.8, max_depth=DEPTH),
+        start,
+        np.zeros(1, np.uint8),
+    )
     return microseconds(lambda: sampler.step(rng, STEP, draw_scales=True)[0].steps)
 
 
 def pyro_step(X: np.ndarray, y: np.ndarray) -> float:
     """The model as a Pyro user would write it, with nothing of pbnn's in the way."""
-    program = MODEL._bind(X, y)
-    x, targets = program.x.float(), program.y[:, 0].float()
+    data = MODEL.to_pyro(X, y).observations
+    x, targets = data.x.float(), data.y[:, 0].float()
 
     def normal(name: str, scale: float, *shape: int) -> torch.Tensor:
         return pyro.sample(name, dist.Normal(0.0, scale).expand(shape).to_event(len(shape)))

@@ -18,12 +18,12 @@ from uci import settings
 from uci_sets import DATA_HELP, Split, load_split
 
 import pbnn
-from pbnn._compiled._objective import CompiledObjective
-from pbnn._posterior import _arviz
 from pbnn._progress import Monitor
-from pbnn.inference._laplace._curvature import gauss_newton
-from pbnn.inference._mcmc._compiled._chain import Sampler, StepSize
-from pbnn.inference._mcmc._plan import STEP_JITTER, Plan
+from pbnn._results import arviz_bridge
+from pbnn.inference.laplace.curvature import gauss_newton
+from pbnn.inference.mcmc.chain import ChainSettings
+from pbnn.inference.mcmc.compiled_engine import Sampler, StepSize
+from pbnn.models.compiled import CompiledObjective
 
 Draw = tuple[torch.Tensor, ...]  # weights, prior precisions and noise precisions
 MODEL = pbnn.BNN()
@@ -36,21 +36,22 @@ def fitted(model: pbnn.BNN, method: pbnn.NUTS | pbnn.HMC, split: Split) -> pbnn.
 def pooled(split: Split, chains: list[Iterator[Draw]]) -> pbnn.Posterior:
     stacked = [[torch.stack(part) for part in zip(*chain, strict=True)] for chain in chains]
     parts = (torch.stack(part) for part in zip(*stacked, strict=True))
-    sites = MODEL._bind(split.X, split.y).site_values(*parts)
+    sites = MODEL.to_pyro(split.X, split.y).model.site_values(*parts)
     return pbnn.Posterior.from_draws(MODEL, split.X, split.y, sites)
 
 
 def from_modes(split: Split) -> pbnn.Posterior:
     """Eight chains of 30 + 100 iterations, each from a mode that Laplace found."""
     belief = pbnn.fit(MODEL, split.X, split.y, pbnn.Laplace(modes=8), progress=False)._belief
-    plan, rng = Plan(100, 30, 0.8, steps=150), np.random.default_rng(0)
+    data = MODEL.to_pyro(split.X, split.y).observations
+    plan, rng = ChainSettings(100, 30, 0.8, steps=150), np.random.default_rng(0)
 
     def chain(weights: torch.Tensor, alpha: torch.Tensor, beta: torch.Tensor) -> Iterator[Draw]:
-        sampler = Sampler(belief.program, plan, weights, np.zeros(1, np.uint8))
+        sampler = Sampler(belief.model, data, plan, weights, np.zeros(1, np.uint8))
         scales, size = (sampler.state.prior.value, sampler.state.noise.value), StepSize(0.5, plan)
         scales[0][:], scales[1][:] = alpha, beta
         for iteration in range(plan.warmup + plan.draws):
-            move, _ = sampler.step(rng, size.value * rng.uniform(*STEP_JITTER), iteration > 10)
+            move, _ = sampler.step(rng, size.jittered(rng), iteration > 10)
             if iteration < plan.warmup:
                 size.update(move.acceptance)
             else:
@@ -62,36 +63,37 @@ def from_modes(split: Split) -> pbnn.Posterior:
 def dense_mass(split: Split) -> pbnn.Posterior:
     """After the usual warm-up, the mass is the Gauss-Newton curvature where each chain stands."""
     belief = fitted(MODEL, pbnn.HMC(draws=1), split)._belief
-    program, prior, noise = belief.program, belief.program.prior, belief.program.noise
-    plan, rng = Plan(150, 50, 0.8, steps=50), np.random.default_rng(0)
-    energy = CompiledObjective(program, Monitor())
+    model, data = belief.model, MODEL.to_pyro(split.X, split.y).observations
+    prior, noise = model.prior, model.noise
+    plan, rng = ChainSettings(150, 50, 0.8, steps=50), np.random.default_rng(0)
+    energy = CompiledObjective(model, data, Monitor())
 
     def gamma(shape: torch.Tensor, rate: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(rng.standard_gamma(shape.numpy())) / rate
 
     def chain(weights: torch.Tensor, alpha: torch.Tensor, beta: torch.Tensor) -> Iterator[Draw]:
-        curvature = gauss_newton(program, weights, beta, "full")
+        curvature = gauss_newton(model, data, weights, beta, "full")
         (block,) = curvature.covariance(prior.per_weight(alpha)).blocks
-        reach, size = block.colour(torch.eye(len(weights)).double()).float(), StepSize(0.05, plan)
+        root, size = block.colour(torch.eye(len(weights)).double()).float(), StepSize(0.05, plan)
         for iteration in range(plan.warmup + plan.draws):
             energy.fix_scales(alpha, beta)
-            step, position = size.value * rng.uniform(*STEP_JITTER), weights
+            step, position = size.jittered(rng), weights
             momentum = torch.from_numpy(rng.standard_normal(len(weights), np.float32))
             potential, gradient = energy(position)
             start = potential + float(momentum @ momentum) / 2
-            momentum -= step / 2 * (reach @ gradient.float())
+            momentum -= step / 2 * (root @ gradient.float())
             for left in reversed(range(plan.steps)):
-                position = position + step * (momentum @ reach)
+                position = position + step * (momentum @ root)
                 potential, gradient = energy(position)
-                momentum -= (step if left else step / 2) * (reach @ gradient.float())
+                momentum -= (step if left else step / 2) * (root @ gradient.float())
             gain = np.nan_to_num(start - potential - float(momentum @ momentum) / 2, nan=-np.inf)
             weights = position if np.log(rng.random()) < gain else weights
             alpha = gamma(
                 prior.precisions.shape + prior.summed(torch.ones_like(weights)) / 2,
                 prior.precisions.rate + prior.summed(prior.multiplier * weights**2) / 2,
             )
-            squares = (program.y - program.network(weights, program.x)).square().sum()
-            beta = gamma(noise.shape + len(program) / 2, noise.rate + squares / 2)
+            squares = (data.y - model.network(weights, data.x)).square().sum()
+            beta = gamma(noise.shape + len(data) / 2, noise.rate + squares / 2)
             if iteration < plan.warmup:
                 size.update(float(np.exp(min(0.0, gain))))
             else:
@@ -118,8 +120,8 @@ def measure(lead: Callable[[Split], pbnn.Posterior], split: Split) -> list[str]:
     posterior = lead(split)
     seconds = time.process_time() - began
     predictive, belief = posterior.predict(split.X_test), posterior._belief
-    means = belief.outputs(predictive._x).mean[..., 0]
-    found = _arviz.mixing(means.view(*belief.shape, -1).numpy())
+    means = belief.outputs(posterior.to_pyro().encode(split.X_test)).mean[..., 0]
+    found = arviz_bridge.mixing(means.view(*belief.shape, -1).numpy())
     return [
         f"{predictive.log_prob(split.y_test).mean():.2f}",
         f"{np.median(found.rhat):.2f}",

@@ -6,49 +6,41 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from pbnn._version import __version__ as __version__
 
 if _TYPE_CHECKING:
-    from pbnn._errors import ConvergenceWarning, InputError, InputWarning
-    from pbnn._posterior import Diagnostics, Posterior, Predictive, load
-    from pbnn._tables import read_table
-    from pbnn._workflow import compare, cross_validate, fit, sample_prior
-    from pbnn.inference import HMC, NUTS, SVI, Dropout, GPLimit, Laplace, read_method
-    from pbnn.models import (
-        BNN,
-        MLP,
-        Bernoulli,
-        Categorical,
-        Gaussian,
-        Heteroscedastic,
-        Learned,
-        Poisson,
-        Prior,
-        StudentT,
-        read_model,
-    )
+    from pbnn._data import read_table as read_table
+    from pbnn._errors import ConvergenceWarning as ConvergenceWarning
+    from pbnn._errors import InputError as InputError
+    from pbnn._errors import InputWarning as InputWarning
+    from pbnn._results import *  # noqa: F403
+    from pbnn._workflow import *  # noqa: F403
+    from pbnn.inference import *  # noqa: F403
+    from pbnn.models import *  # noqa: F403
+    from pbnn.models.likelihoods import *  # noqa: F403
 
-__all__ = [
-    "BNN", "HMC", "MLP", "NUTS", "SVI", "Bernoulli", "Categorical", "ConvergenceWarning",
-    "Diagnostics", "Dropout", "GPLimit", "Gaussian", "Heteroscedastic", "InputError",
-    "InputWarning", "Laplace", "Learned", "Poisson", "Posterior", "Predictive", "Prior",
-    "StudentT", "compare", "cross_validate", "fit", "load", "read_method", "read_model",
-    "read_table", "sample_prior",
-]  # fmt: skip
-
-# Lightest first: a name is found without importing the layers above its own.
-_LAYERS = ("_errors", "_tables", "models", "_posterior", "inference", "_workflow")
+# Where the public names live, lightest first, so that each is found without importing the rest.
+_SOURCES: dict[str, tuple[str, ...] | None] = {
+    "_errors": ("ConvergenceWarning", "InputError", "InputWarning"),
+    "_data": ("read_table",),
+    **dict.fromkeys(("models", "_results", "inference", "_workflow")),  # their `__all__`
+}
 _SUBMODULES = ("datasets", "inference", "models", "plot", "sklearn")
+
+
+def _names(source: str) -> list[str]:
+    names = _SOURCES[source] or _import_module(f"pbnn.{source}").__all__
+    return [name for name in names if not name.startswith("Auto")]  # guides stay in `inference`
 
 
 def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return _import_module(f"pbnn.{name}")
-    if name in __all__:
-        for layer in _LAYERS:
-            module = _import_module(f"pbnn.{layer}")
-            if hasattr(module, name):
-                globals()[name] = getattr(module, name)
-                return globals()[name]
+    if name == "__all__":
+        return sorted(name for source in _SOURCES for name in _names(source))
+    for source in () if name.startswith("_") else _SOURCES:
+        if name in _names(source):
+            globals()[name] = getattr(_import_module(f"pbnn.{source}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'pbnn' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_SUBMODULES]
+    return [*__getattr__("__all__"), *_SUBMODULES]  # type: ignore[misc]

@@ -17,6 +17,10 @@ def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     return int(value)
 
 
+def whole_or_auto(name: str, value: Any) -> int | str:
+    return value if value == "auto" else whole(f'{name} (if not "auto")', value)
+
+
 def between(name: str, value: Any, low: float, high: float = math.inf) -> float:
     """A real number strictly between the bounds."""
     is_real = isinstance(value, Real) and not isinstance(value, bool)

@@ -34,5 +34,7 @@ class Summarised:
         # The class stops Jupyter from typesetting a label such as $x^2$.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{html.escape(title)}</b></p><table>{rows}</table></div>"
+            f"<p><strong>{html.escape(title)}</strong></p><table>{rows}</table></div>"
         )
+
+    __html__ = _repr_html_  # the same, for templates

@@ -25,10 +25,12 @@ class ConvergenceWarning(UserWarning):
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn, pointing at the caller's own line however deep in pbnn the cause lies."""
     frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    depth = outermost = 0
+    while frame is not None:  # decorators put other packages' frames among pbnn's
+        depth += 1
+        outermost = depth if frame.f_code.co_filename.startswith(_PACKAGE) else outermost
+        frame = frame.f_back
+    warnings.warn(message, category, stacklevel=outermost + 1)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -51,6 +51,17 @@ class Settings:
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
+def plain_attributes(value: object) -> dict[str, Any]:
+    """The public numbers, texts and flags of a user's own likelihood or method."""
+    kept = (bool, int, float, str)
+    return {k: v for k, v in vars(value).items() if isinstance(v, kept) and not k.startswith("_")}
+
+
+def described(value: object) -> str:
+    arguments = (f"{name}={plain!r}" for name, plain in plain_attributes(value).items())
+    return f"{type(value).__name__}({', '.join(arguments)})"
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings):
         return value._to_dict()

@@ -1,5 +1,6 @@
 """scikit-learn estimators, with any network and any inference method."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,14 +11,21 @@ from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pbnn._errors import InputError
-from pbnn._posterior import Predictive
-from pbnn._tables._frames import is_labelled
-from pbnn._workflow._fit import DEFAULT_METHOD, fit
-from pbnn.inference._method import Method
-from pbnn.models import BNN, MLP, Categorical, Gaussian
-from pbnn.models._bnn import check_model
-from pbnn.models._likelihoods import Likelihood
+from pbnn import (
+    BNN,
+    MLP,
+    NUTS,
+    Categorical,
+    Gaussian,
+    InputError,
+    InputWarning,
+    Likelihood,
+    Method,
+    Predictive,
+    fit,
+)
+from pbnn._data.frames import is_labelled
+from pbnn.models.bnn import check_model
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
 
@@ -60,12 +68,12 @@ class _Estimator(BaseEstimator):
             if self.model is None
             else check_model(self.model)
         )
-        if (model.likelihood._targets == "class") != isinstance(self, BNNClassifier):
+        if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
             raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        method = DEFAULT_METHOD if self.method is None else self.method
+        method = NUTS() if self.method is None else self.method
         self.posterior_ = fit(model, X, y, method, seed=int(seed), progress=False)
 
     def _require_targets(self, y: Any) -> None:
@@ -124,8 +132,12 @@ class BNNClassifier(ClassifierMixin, _Estimator):
             y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
             check_classification_targets(y)
         self._fit(X, y)
-        self.classes_ = self.posterior_._program.data.targets.labels
+        self.classes_ = self._classes()
         return self
+
+    def _classes(self) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # as fit has warned
+            return self.posterior_.predict(self.posterior_.training_data[0][:1]).classes
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._predictive(X).probs

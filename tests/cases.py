@@ -22,6 +22,12 @@ METHODS = {
     "svi": pbnn.SVI(steps=150, draws=120, lr=0.04),
     "gp": pbnn.GPLimit(),
 }
+# For tests of exact equalities, which hold however short the run.
+BRIEF = METHODS | {
+    "nuts": pbnn.NUTS(draws=20, warmup=20, chains=2, max_depth=4),
+    "hmc": pbnn.HMC(draws=20, warmup=20, chains=2, steps=10),
+    "svi": pbnn.SVI(steps=12, draws=10),
+}
 LIKELIHOODS = {
     "gaussian": pbnn.Gaussian(),
     "two-targets": pbnn.Gaussian(),
@@ -60,6 +66,12 @@ def model(likelihood="gaussian"):
     return pbnn.BNN(pbnn.MLP([6]), LIKELIHOODS[likelihood])
 
 
+def bound(bnn, X, y):
+    """The bound model and its observations."""
+    program = bnn.to_pyro(X, y)
+    return program.model, program.observations
+
+
 def quiet_fit(*args, **kwargs):
     """For runs too short to pass their diagnostics."""
     with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
@@ -71,8 +83,13 @@ def fitted(method, likelihood="gaussian"):
     return quiet_fit(model(likelihood), *data(likelihood), METHODS[method])
 
 
-def run_python(code, *arguments, cwd=None, **options):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
+@cache
+def briefly_fitted(method, likelihood="gaussian"):
+    return quiet_fit(model(likelihood), *data(likelihood), BRIEF[method])
+
+
+def run_python(code, *arguments, cwd=None, env=None, **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"} | (env or {})
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=cwd, env=environment, **options

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import pbnn
 from pbnn import _report, datasets, plot
-from tests.cases import METHODS, data, every_method, fitted, model, quiet_fit
+from tests.cases import BRIEF, METHODS, data, every_method, fitted, model, quiet_fit
 
 # Typesetting this would raise an error.
 NAME, LABELS = (
@@ -24,7 +24,7 @@ def new_axes():
 @every_method
 def test_bands_and_functions_show_the_prediction(method):
     X, y = datasets.toy()
-    posterior, grid = quiet_fit(model(), X, y, METHODS[method]), np.linspace(0, 0.5, 9)
+    posterior, grid = quiet_fit(model(), X, y, BRIEF[method]), np.linspace(0, 0.5, 9)
     predictive, ax = posterior.predict(grid), new_axes()
     assert plot.bands(posterior, grid, level=0.8, ax=ax) is ax
     np.testing.assert_allclose(

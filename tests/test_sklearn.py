@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pbnn
 from pbnn.sklearn import BNNClassifier, BNNRegressor
-from tests.cases import METHODS, data, every_method, fitted
+from tests.cases import BRIEF, briefly_fitted, data, every_method
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::pbnn.ConvergenceWarning", "ignore::pbnn.InputWarning"
@@ -29,15 +29,15 @@ def test_scikit_learns_checks(estimator, check):
 @every_method
 def test_estimators_equal_the_api_after_cloning_and_pickling(method):
     X, y = data()
-    estimator = clone(BNNRegressor(method=METHODS[method], hidden=[6])).fit(X, y)
+    estimator = clone(BNNRegressor(method=BRIEF[method], hidden=[6])).fit(X, y)
     mean, std = pickle.loads(pickle.dumps(estimator)).predict(X, return_std=True)
     np.testing.assert_allclose(
-        [mean, std], [fitted(method).predict(X).mean, fitted(method).predict(X).std]
+        [mean, std], [briefly_fitted(method).predict(X).mean, briefly_fitted(method).predict(X).std]
     )
     _, labels = data("categorical")
-    classifier = BNNClassifier(method=METHODS[method], hidden=[6]).fit(X, labels)
+    classifier = BNNClassifier(method=BRIEF[method], hidden=[6]).fit(X, labels)
     np.testing.assert_allclose(
-        classifier.predict_proba(X), fitted(method, "categorical").predict(X).probs
+        classifier.predict_proba(X), briefly_fitted(method, "categorical").predict(X).probs
     )
     assert list(classifier.classes_) == ["high", "low", "mid"]
 

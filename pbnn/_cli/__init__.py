@@ -5,8 +5,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from pbnn._cli._app import app
-from pbnn._cli._output import note
+from pbnn._cli.app import app
+from pbnn._cli.output import note
 from pbnn._errors import InputError
 
 

@@ -9,11 +9,10 @@ from functools import partial
 from typing import Any
 
 import jinja2
-import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from pbnn import plot
-from pbnn._posterior import Posterior, Predictive
+from pbnn import ConvergenceWarning, InputError, InputWarning, Posterior, Predictive, plot
 
 _MOST_EFFECTS, _MOST_TARGETS, _MOST_TRAINING_ROWS = 6, 4, 5_000
 _SCORES = {
@@ -43,7 +42,7 @@ def _picture(description: str, draw: Callable[..., Any]) -> Picture:
 
 
 def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list[Picture]:
-    if predictive._targets.kind == "class":
+    if hasattr(predictive, "classes"):
         return [_picture("Accuracy against confidence", partial(plot.reliability, predictive, y))]
     kinds = {
         "Predicted against observed": plot.predicted_vs_observed,
@@ -57,31 +56,40 @@ def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list
     ]
 
 
-def _training_rows(posterior: Posterior) -> tuple[Predictive, np.ndarray]:
-    data = posterior._program.data
-    some = slice(None, None, 1 + len(data.rows) // _MOST_TRAINING_ROWS)
-    observed = data.observed[some]
-    y = data.targets.restore(observed) if data.targets.kind == "class" else observed
-    return Predictive(posterior._predictor, data.features[some]), y
+def _training_rows(
+    posterior: Posterior, X: Any, y: pd.DataFrame
+) -> tuple[Predictive, pd.DataFrame]:
+    some = slice(None, None, 1 + len(y) // _MOST_TRAINING_ROWS)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
+        return posterior.predict(X[some]), y[some]
+
+
+def _by_relevance(posterior: Posterior, columns: list[str]) -> tuple[list[str], list[Picture]]:
+    try:
+        ranked = posterior.relevance()[columns].sort_values(ascending=False)
+    except InputError:  # the fit learnt none
+        return columns, []
+    picture = _picture("Relevance of each input", partial(plot.relevance, posterior, most=12))
+    return ranked.index.tolist(), [picture]
 
 
 def render(posterior: Posterior, test: tuple[Any, Any] | None = None) -> str:
-    data = posterior._program.data
+    X, fitted_y = posterior.training_data
+    fitted_y = pd.DataFrame(fitted_y)
     predictive, y = (
-        _training_rows(posterior) if test is None else (posterior.predict(test[0]), test[1])
+        _training_rows(posterior, X, fitted_y)
+        if test is None
+        else (posterior.predict(test[0]), test[1])
     )
-    is_class = data.targets.kind == "class"
-    names = (
-        data.targets.classes[len(data.targets.classes) == 2 :] if is_class else data.targets.names
-    )
+    names = fitted_y.columns.tolist()
+    if hasattr(predictive, "classes"):
+        names = predictive.classes.tolist()
+        names = names[1:] if len(names) == 2 else names  # one of two classes tells all
     targets = names[:_MOST_TARGETS]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the page says so
+        diagnostics = posterior.diagnostics()
 
-    columns, relevance = [column.name for column in data.inputs.used], []
-    if posterior._has_relevance:
-        columns = posterior.relevance()[columns].sort_values(ascending=False).index.tolist()
-        relevance = [
-            _picture("Relevance of each input", partial(plot.relevance, posterior, most=12))
-        ]
+    columns, relevance = _by_relevance(posterior, list(getattr(X, "columns", [])))
     effects = [
         _picture(
             f"Effect of {column} on {target}",
@@ -90,19 +98,17 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None = None) -> str:
         for target in targets
         for column in columns[: _MOST_EFFECTS if len(targets) == 1 else 3]
     ]
-    traced = [0, len(data.rows) // 2, len(data.rows) - 1] if posterior._result.stats else []
+    traced = [] if diagnostics.max_rhat is None else [0, len(fitted_y) // 2, len(fitted_y) - 1]
     traces = [
         _picture("Trace of a prediction", partial(plot.traces, posterior, row=row))
         for row in traced
     ]
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
-    title, facts = posterior._summary()
     return environment.get_template("report.html.jinja").render(
-        title=title,
-        facts=facts,
-        diagnostics=posterior._diagnostics,
-        figures=posterior._diagnostics._figures(),
+        title=f"Posterior of {', '.join(fitted_y.columns)}",
+        posterior=posterior,
+        diagnostics=diagnostics,
         is_held_out=test is not None,
         rows=len(predictive),
         scores=[(*_SCORES[name], value) for name, value in predictive.score(y).items()],

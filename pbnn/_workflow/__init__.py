@@ -1,7 +1,8 @@
-"""Fitting, prior draws and comparison."""
+"""Fitting, loading, prior draws and comparison."""
 
-from pbnn._workflow._compare import compare
-from pbnn._workflow._fit import fit, sample_prior
-from pbnn._workflow._folds import cross_validate
+from pbnn._workflow.comparison import compare
+from pbnn._workflow.fitting import fit, sample_prior
+from pbnn._workflow.folds import cross_validate
+from pbnn._workflow.loading import load
 
-__all__ = ["compare", "cross_validate", "fit", "sample_prior"]
+__all__ = ["compare", "cross_validate", "fit", "load", "sample_prior"]

@@ -1,10 +1,22 @@
-"""How it is learnt: the inference methods."""
+"""How it is learnt: the inference methods, and their Pyro guides. Importing one here lists it."""
 
-from pbnn.inference._catalogue import read_method
-from pbnn.inference._dropout import Dropout
-from pbnn.inference._gp import GPLimit
-from pbnn.inference._laplace import Laplace
-from pbnn.inference._mcmc import HMC, NUTS
-from pbnn.inference._svi import SVI
+from pbnn.inference.built_in import read_method
+from pbnn.inference.dropout import AutoDropout, Dropout
+from pbnn.inference.gp import GPLimit
+from pbnn.inference.laplace import AutoNetworkLaplace, Laplace
+from pbnn.inference.mcmc import HMC, NUTS
+from pbnn.inference.method import Method
+from pbnn.inference.svi import SVI
 
-__all__ = ["HMC", "NUTS", "SVI", "Dropout", "GPLimit", "Laplace", "read_method"]
+__all__ = [
+    "HMC",
+    "NUTS",
+    "SVI",
+    "AutoDropout",
+    "AutoNetworkLaplace",
+    "Dropout",
+    "GPLimit",
+    "Laplace",
+    "Method",
+    "read_method",
+]

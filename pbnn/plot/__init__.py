@@ -3,9 +3,9 @@
 Where a fit has several targets, `target` names the one to show; for classes, it names the class.
 """
 
-from pbnn.plot._calibration import pit, predicted_vs_observed, reliability
-from pbnn.plot._curves import bands, decision_surface, effect, functions
-from pbnn.plot._draws import relevance, softmax_scatter, traces
+from pbnn.plot.calibration import pit, predicted_vs_observed, reliability
+from pbnn.plot.curves import bands, decision_surface, effect, functions
+from pbnn.plot.draws import relevance, softmax_scatter, traces
 
 __all__ = [
     "bands",

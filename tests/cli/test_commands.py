@@ -105,7 +105,7 @@ def test_the_command_says_what_it_chose(run, options, said, header):
     ],
 )
 def test_bad_input_exits_2_with_one_message_before_any_fit(run, monkeypatch, arguments, message):
-    monkeypatch.setattr(pbnn.NUTS, "_run", lambda *_: pytest.fail("the fit began"))
+    monkeypatch.setattr(pbnn.NUTS, "_infer", lambda *_: pytest.fail("the fit began"))
     outcome = run(arguments)
     assert (outcome.code, outcome.out, outcome.err.count("error:")) == (2, "", 1)
     assert message in outcome.err.splitlines()[-1]
@@ -196,7 +196,7 @@ assert not {"torch", "pandas", "numpy"} & set(sys.modules)
 @pytest.mark.parametrize("target", ["species", "body_mass_g"])
 def test_penguins_need_no_preparation(run, monkeypatch, target, method):
     path = shared_file("penguins.csv")
-    monkeypatch.setattr("pbnn._cli._choices.method", METHODS.get)
+    monkeypatch.setattr("pbnn._cli.choices.method", METHODS.get)
     assert (
         run("fit", path, "--target", target, "--inference", method, "--hidden 5 -o fit.pbnn").code
         == 0

@@ -5,9 +5,9 @@ from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessR
 
 import pbnn
 from pbnn._progress import Monitor
-from pbnn.inference._gp._evidence import Evidence
-from pbnn.models._kernels import Kernel
-from tests.cases import LIKELIHOODS, data, fitted
+from pbnn.inference.gp.evidence import Evidence
+from pbnn.models.kernels import Kernel
+from tests.cases import LIKELIHOODS, bound, data, fitted
 from tests.truths import assert_mean
 
 PRIOR = pbnn.Prior(weight=1.7, bias=0.6)
@@ -81,7 +81,7 @@ def test_linear_kernel_equals_laplace_over_the_weights(likelihood):
 
 def test_class_draws_have_the_predictive_covariance():
     posterior, (X, _) = fitted("gp", "categorical"), data(rows=3, seed=1)
-    outputs = posterior._belief.outputs(posterior.predict(X)._x)
+    outputs = posterior._belief.outputs(posterior.to_pyro().encode(X))
     f = posterior.sample_functions(X, 20_000) - outputs.mean.numpy()
     assert_mean(f, 0)
     assert_mean(f[..., None] * f[..., None, :], outputs.covariance[0].numpy())
@@ -89,11 +89,10 @@ def test_class_draws_have_the_predictive_covariance():
 
 @pytest.mark.parametrize("likelihood", ["two-targets", "categorical", "bernoulli", "poisson"])
 def test_evidence_gradient_equals_finite_differences(likelihood):
-    program = pbnn.BNN(pbnn.MLP(), LIKELIHOODS[likelihood])._bind(*data(likelihood, rows=20))
-    evidence, beta = Evidence(program, Monitor()), program.starting_noise(0.5)
+    net, rows = bound(pbnn.BNN(pbnn.MLP(), LIKELIHOODS[likelihood]), *data(likelihood, rows=20))
+    evidence, beta = Evidence(net, rows, Monitor()), net.starting_noise(rows, 0.5)
     gram, other = (
-        Kernel.of(program, program.prior.precisions.starting_at(s)).gram(program.x)
-        for s in (1.0, 2.0)
+        Kernel.of(net, net.prior.precisions.starting_at(s)).gram(rows.x) for s in (1.0, 2.0)
     )
     with torch.no_grad():
         _, by_gram, by_beta = evidence.at(gram, beta)

@@ -10,9 +10,11 @@ from sklearn.datasets import load_iris
 import pbnn
 from pbnn import datasets
 from pbnn._progress import Monitor
-from pbnn.inference._laplace import _curvature, _search
-from pbnn.inference._laplace._guide import NetworkLaplace
-from tests.cases import LIKELIHOODS, data, fitted, model, quiet_fit
+from pbnn.inference import AutoNetworkLaplace
+from pbnn.inference.laplace.curvature import gauss_newton
+from pbnn.inference.laplace.search import ModeSearch, _quasi_newton
+from pbnn.models.observations import Observations
+from tests.cases import LIKELIHOODS, bound, data, fitted, model, quiet_fit
 from tests.truths import LINEAR, assert_mean, design, linear_data, linear_regression
 
 
@@ -23,28 +25,21 @@ def test_exact_hessian_equals_stock_pyro():
     with pyro.get_param_store().scope():
         stock = AutoLaplaceApproximation(bnn.to_pyro(X, y), init_to_value(values=guide.median()))
         expected = stock.laplace_approximation().get_posterior()
-    assert issubclass(NetworkLaplace, AutoLaplaceApproximation)
     np.testing.assert_allclose(
         guide.get_posterior().covariance_matrix, expected.covariance_matrix, atol=1e-9
     )
 
 
 def test_indefinite_hessian_is_a_clear_error():
-    program = pbnn.BNN()._bind(*datasets.toy())
-    start, scales = (
-        program.network.initial(torch.Generator()),
-        program.prior.precisions.starting_at(1.0),
-    )
+    guide = AutoNetworkLaplace(pbnn.BNN().to_pyro(*datasets.toy()), curvature="hessian")
     with pytest.raises(pbnn.InputError, match='not positive definite.*curvature="full"'):
-        NetworkLaplace(
-            program, start, scales, program.starting_noise(0.1), "hessian"
-        ).laplace_approximation()
+        guide.laplace_approximation()
 
 
 @pytest.mark.parametrize("curvature", ["full", "kron", "diag"])
 def test_fifty_units_on_sixteen_points_stopped_early(curvature, monkeypatch):
-    monkeypatch.setattr("pbnn.inference._laplace._evidence.ROUNDS", 1)
-    monkeypatch.setattr("pbnn.inference._laplace._FINAL_ROUNDS", 0)
+    monkeypatch.setattr("pbnn.inference.laplace.tuning.ROUNDS", 1)
+    monkeypatch.setattr("pbnn.inference.laplace.tuning.ROUNDS", 0)
     posterior = quiet_fit(pbnn.BNN(), *datasets.toy(), pbnn.Laplace(curvature=curvature))
     spread = posterior.predict(np.linspace(-1, 2, 50)).epistemic_std
     assert np.isfinite(spread).all() and (spread > 0).all()
@@ -73,29 +68,29 @@ def test_gradient_is_near_zero_under_the_returned_scales(likelihood):
 
 @pytest.mark.parametrize("structure", ["full", "kron", "diag"])
 def test_chunked_curvature_equals_unchunked(structure, monkeypatch):
-    program = model("categorical")._bind(*data("categorical"))
-    weights, beta = program.network.initial(torch.Generator()), program.noise.value
-    whole = _curvature.gauss_newton(program, weights, beta, structure)
-    monkeypatch.setattr(program, "chunks", lambda _: [slice(at, at + 7) for at in range(0, 48, 7)])
-    torch.testing.assert_close(
-        _curvature.gauss_newton(program, weights, beta, structure).parts, whole.parts
+    net, rows = bound(model("categorical"), *data("categorical"))
+    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    whole = gauss_newton(net, rows, weights, beta, structure)
+    monkeypatch.setattr(
+        Observations, "chunks", lambda rows, _: [rows[at : at + 7] for at in range(0, 48, 7)]
     )
+    torch.testing.assert_close(gauss_newton(net, rows, weights, beta, structure).parts, whole.parts)
 
 
 def test_full_and_diagonal_curvature_equal_the_formula():
-    program = pbnn.BNN(pbnn.MLP([40]), pbnn.Categorical())._bind(*data("categorical"))
-    weights, beta = program.network.initial(torch.Generator()), program.noise.value
-    J = torch.func.jacrev(lambda w: program.network(w, program.x))(weights).numpy()
-    p = special.softmax(program.network(weights, program.x).numpy(), axis=1)
+    net, rows = bound(pbnn.BNN(pbnn.MLP([40]), pbnn.Categorical()), *data("categorical"))
+    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    J = torch.func.jacrev(lambda w: net.network(w, rows.x))(weights).numpy()
+    p = special.softmax(net.network(weights, rows.x).numpy(), axis=1)
     middle = p[:, :, None] * (np.eye(3) - p[:, None, :])
     prior = torch.linspace(1, 2, len(weights), dtype=torch.float64)
     precision = np.einsum("nap,nab,nbq->pq", J, middle, J, optimize=True) + np.diag(prior)
     for structure, expected in [("full", precision), ("diag", np.diag(np.diag(precision)))]:
-        covariance = _curvature.gauss_newton(program, weights, beta, structure).covariance(prior)
+        covariance = gauss_newton(net, rows, weights, beta, structure).covariance(prior)
         inverse = np.linalg.inv(expected)
         np.testing.assert_allclose(covariance.variances(), np.diag(inverse))
         assert covariance.log_det_precision() == pytest.approx(np.linalg.slogdet(expected)[1])
-        found = covariance.output_covariance(program.network.linearise(weights, program.x))
+        found = covariance.output_covariance(net.network.linearise(weights, rows.x))
         np.testing.assert_allclose(found, J @ inverse @ J.swapaxes(1, 2), atol=1e-10)
 
 
@@ -151,7 +146,7 @@ def test_modes_form_an_equal_mixture():
 
 def test_curvature_from_a_sample_of_rows_still_finds_the_exact_mode():
     X, y = linear_data(20_000)
-    assert len(_search.ModeSearch(LINEAR._bind(X, y), "full", Monitor()).sample) < len(X)
+    assert len(ModeSearch(*bound(LINEAR, X, y), "full", "auto", Monitor()).sample) < len(X)
     A = design(X)
     covariance = np.linalg.inv(A.T @ A / 0.4**2 + np.diag([0.8**-2] * 3 + [1.5**-2]))
     found = pbnn.fit(LINEAR, X, y, pbnn.Laplace()).guide.get_posterior()
@@ -161,30 +156,35 @@ def test_curvature_from_a_sample_of_rows_still_finds_the_exact_mode():
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_compiled_objective_equals_the_exact_one_within_rounding(likelihood):
-    program = pbnn.BNN(pbnn.MLP([50]), LIKELIHOODS[likelihood])._bind(*data(likelihood, rows=300))
-    search, generator = _search.ModeSearch(program, "full", Monitor()), torch.Generator()
-    scales = program.starting_prior(2.0, 0.7), program.starting_noise(0.3)
-    points = [program.network.initial(generator) for _ in range(2)]
-    exact, compiled = search.objective(*scales), search._fastest_objective(points[0], *scales)
+    net, rows = bound(
+        pbnn.BNN(pbnn.MLP([50]), LIKELIHOODS[likelihood]), *data(likelihood, rows=300)
+    )
+    search, generator = ModeSearch(net, rows, "full", "auto", Monitor()), torch.Generator()
+    scales = net.starting_prior(2.0, 0.7), net.starting_noise(rows, 0.3)
+    points = [net.network.initial(generator) for _ in range(2)]
+    exact, compiled = (
+        search.density.objective(*scales),
+        search._fastest_objective(points[0], *scales),
+    )
     assert compiled is search._compiled
     for point in points:
         expected = exact(point)[1]
         np.testing.assert_allclose(compiled(point)[1], expected, atol=2e-5 * expected.abs().max())
     offsets = [compiled(point)[0] - exact(point)[0] for point in points]
-    assert abs(offsets[0] - offsets[1]) < 1e-5 * len(program)
+    assert abs(offsets[0] - offsets[1]) < 1e-5 * len(rows)
 
 
 def test_quasi_newton_step_is_that_of_the_bfgs_recursion():
-    generator, program = torch.Generator().manual_seed(0), model()._bind(*data())
-    size = program.network.size
+    generator, (net, rows) = torch.Generator().manual_seed(0), bound(model(), *data())
+    size = net.network.size
     weights, gradient, *moves = torch.randn(6, size, generator=generator, dtype=torch.float64)
     moves = torch.stack(moves)
     changes = moves * (1 + torch.rand(moves.shape, generator=generator))
-    curvature = _curvature.gauss_newton(program, weights, program.starting_noise(1.0), "full")
+    curvature = gauss_newton(net, rows, weights, net.starting_noise(rows, 1.0), "full")
     guess, identity = curvature.covariance(torch.ones_like(weights)), torch.eye(size).double()
     inverse = guess.solve(identity)
     for move, change in zip(moves, changes, strict=True):
         projection = identity - move.outer(change) / (move @ change)
         inverse = projection @ inverse @ projection.T + move.outer(move) / (move @ change)
-    found = _search._quasi_newton(guess, moves, changes, gradient)
+    found = _quasi_newton(guess, moves, changes, gradient)
     torch.testing.assert_close(found, inverse @ gradient)

@@ -4,7 +4,8 @@ import torch
 from scipy import special
 
 import pbnn
-from pbnn.models._kernels import Kernel
+from pbnn.models.kernels import Kernel
+from tests.cases import bound
 from tests.truths import assert_mean
 
 X = np.array([[0.0, 0.0], [1.0, -0.5], [-1.5, 2.0], [0.9, -0.4]])
@@ -13,8 +14,8 @@ ACTIVATIONS = {"tanh": np.tanh, "erf": special.erf, "sigmoid": special.expit}
 
 
 def kernel_of(model):
-    program = model._bind(X, Y)
-    return Kernel.of(program, program.prior.precisions.value), program.x
+    net, rows = bound(model, X, Y)
+    return Kernel.of(net, net.prior.precisions.value), rows.x
 
 
 @pytest.mark.parametrize("hidden", [[100], [100, 30]])
@@ -47,6 +48,6 @@ def test_kernel_equals_the_integral_on_a_fine_grid(activation, scale):
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_kernel_gradient_is_right_on_the_diagonal_too(activation):
-    program = pbnn.BNN(pbnn.MLP([5, 5], activation=activation))._bind(X, Y)
+    net, rows = bound(pbnn.BNN(pbnn.MLP([5, 5], activation=activation)), X, Y)
     alpha = torch.linspace(0.5, 2, 7, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda a: Kernel.of(program, a)(program.x, program.x), alpha)
+    assert torch.autograd.gradcheck(lambda a: Kernel.of(net, a)(rows.x, rows.x), alpha)

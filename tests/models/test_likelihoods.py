@@ -51,23 +51,23 @@ def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_curvature_is_the_variance_of_the_score(likelihood):
-    program = model(likelihood)._bind(*data(likelihood))
-    family, beta = program.family, torch.full([len(program.noise)], 2.0, dtype=torch.float64)
-    point = torch.linspace(-0.6, 0.9, family.width, dtype=torch.float64)
+    net = model(likelihood).to_pyro(*data(likelihood)).model
+    given = net.likelihood.given(torch.full([len(net.noise)], 2.0, dtype=torch.float64))
+    point = torch.linspace(-0.6, 0.9, given.outputs, dtype=torch.float64)
     f = point.repeat(20_000, 1).requires_grad_()
-    y = torch.from_numpy(family.sample(f.detach(), beta, np.random.default_rng(0))).double()
+    y = torch.from_numpy(given.simulate(f.detach(), np.random.default_rng(0))).double()
     np.testing.assert_allclose(
-        family.log_prob(f, y, beta).detach(), family.distribution(f, beta).log_prob(y).detach()
+        given.log_prob(f, y).detach(), given.distribution(f).log_prob(y).detach()
     )
-    (score,) = torch.autograd.grad(family.log_prob(f, y, beta).sum(), f)
-    (root,) = family.curvature_root(point[None], beta)
+    (score,) = torch.autograd.grad(given.log_prob(f, y).sum(), f)
+    (root,) = given.curvature_root(point[None])
     assert_mean(score[:, :, None] * score[:, None, :], (root @ root.T).numpy())
 
 
 def test_two_classes_are_moderated_by_kappa():
     X, y = data("bernoulli")
     posterior = pbnn.fit(model("bernoulli"), X, y, pbnn.Laplace())
-    outputs = posterior._belief.outputs(posterior._program.x)
+    outputs = posterior._belief.outputs(posterior.to_pyro().encode(X))
     f, variance = outputs.mean.numpy().ravel(), outputs.variance.numpy().ravel()
     expected = special.expit(f / np.sqrt(1 + np.pi * variance / 8))
     np.testing.assert_allclose(posterior.predict(X).probs[:, 1], expected)

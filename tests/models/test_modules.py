@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import pbnn
-from tests.cases import METHODS, data, quiet_fit
+from tests.cases import METHODS, bound, data, quiet_fit
 from tests.truths import LINEAR, linear_data, linear_regression
 
 TORCH_METHODS = {
@@ -102,10 +102,10 @@ class Awkward(nn.Module):
     "network", [Awkward(False), Awkward(True), pbnn.MLP([3, 4], activation="erf")]
 )
 def test_factored_jacobian_equals_autograds(network):
-    program = pbnn.BNN(network)._bind(*data(rows=5))
-    weights = program.network.initial(torch.Generator().manual_seed(0))
-    expected = torch.autograd.functional.jacobian(lambda w: program.network(w, program.x), weights)
-    linear = program.network.linearise(weights, program.x)
+    net, rows = bound(pbnn.BNN(network), *data(rows=5))
+    weights = net.network.initial(torch.Generator().manual_seed(0))
+    expected = torch.autograd.functional.jacobian(lambda w: net.network(w, rows.x), weights)
+    linear = net.network.linearise(weights, rows.x)
     np.testing.assert_allclose(linear.jacobian(), expected, atol=1e-12)
     np.testing.assert_allclose(
         linear.shifted(weights[None])[0], linear.outputs + expected @ weights

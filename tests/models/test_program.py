@@ -6,7 +6,7 @@ from pyro import poutine
 from scipy import stats
 
 import pbnn
-from tests.cases import METHODS, data, model, quiet_fit
+from tests.cases import BRIEF, METHODS, data, model, quiet_fit
 from tests.truths import assert_mean
 
 
@@ -41,7 +41,7 @@ def test_density_is_the_documented_one():
 def test_program_and_guides_pass_pyros_validation(method, outputs):
     X, _ = data(rows=10)  # with ten outputs, as many as rows
     y = np.random.default_rng(0).normal(size=(10, outputs))
-    program, guide = model().to_pyro(X, y), quiet_fit(model(), X, y, METHODS[method]).guide
+    program, guide = model().to_pyro(X, y), quiet_fit(model(), X, y, BRIEF[method]).guide
     with pyro.validation_enabled(), pyro.get_param_store().scope():
         for options in (
             {},

@@ -105,7 +105,7 @@ SUITE_DATA = {
 def assert_learns(bnn, X, y, method):
     """Better than knowing only how the targets are distributed."""
     found = pbnn.fit(bnn, X, y, method).predict(X).log_prob(y).mean()
-    if bnn.likelihood._targets == "class":
+    if bnn.likelihood.target_kind == "class":
         assert found > -0.7 * np.log(len(np.unique(y)))
     else:
         assert found > -np.sum(0.5 * np.log(2 * np.pi * np.e * np.var(np.asarray(y), axis=0))) - 0.1

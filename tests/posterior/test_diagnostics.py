@@ -5,7 +5,7 @@ import xarray
 
 import pbnn
 from pbnn import datasets
-from pbnn._posterior import _convergence
+from pbnn._results import convergence
 from tests.cases import ROOT, data, fitted, model, shared_file
 from tests.truths import LINEAR, linear_data
 
@@ -107,11 +107,12 @@ def test_a_divergent_run_fails():
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"
-    stats = {name: values.copy() for name, values in posterior._result.stats.items()}
+    stats = {name: values.copy() for name, values in posterior._fit.result.stats.items()}
+    rows = posterior.to_pyro().observations
     stats["diverging"][0, 0] = True
-    assert _convergence.diagnose(posterior._belief, stats, 8).verdict == "usable"
+    assert convergence.diagnose(posterior._belief, rows, stats, 8).verdict == "usable"
     stats["acceptance_rate"][1] = 0.0
-    assert "Chain 1 is stuck" in _convergence.diagnose(posterior._belief, stats, 8).advice
+    assert "Chain 1 is stuck" in convergence.diagnose(posterior._belief, rows, stats, 8).advice
 
 
 @pytest.mark.parametrize(

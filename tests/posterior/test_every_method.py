@@ -7,9 +7,20 @@ import numpy as np
 import pyro
 import pytest
 import torch
+from scipy import special
 
 import pbnn
-from tests.cases import METHODS, data, every_method, every_pair, fitted, model, quiet_fit
+from tests.cases import (
+    BRIEF,
+    METHODS,
+    briefly_fitted,
+    data,
+    every_method,
+    every_pair,
+    fitted,
+    model,
+    quiet_fit,
+)
 from tests.truths import assert_mean
 
 
@@ -51,19 +62,29 @@ def test_saves_reloads_and_pickles(method, likelihood, tmp_path):
 
 @every_pair
 def test_samples_follow_the_stated_distribution(method, likelihood):
-    predictive = fitted(method, likelihood).predict(data(rows=2, seed=2)[0])
+    posterior, (X, _) = fitted(method, likelihood), data(rows=2, seed=2)
+    predictive = posterior.predict(X)
     draws = predictive.sample(20_000)
     if likelihood in ("bernoulli", "categorical"):
         shares = (draws[..., None] == predictive.classes).mean(0)
         np.testing.assert_allclose(shares, predictive.probs, atol=0.025)  # 5 errors, and κ's own
-        assert (predictive.mutual_information <= predictive.entropy).all()
+        logits = posterior.sample_functions(X, 20_000)
+        probs = special.softmax(
+            np.stack([0 * logits, logits], -1) if logits.ndim == 2 else logits, -1
+        )
+        # The mutual information is each function's mean divergence from the pooled prediction.
+        assert_mean(special.rel_entr(probs, probs.mean(0)).sum(-1), predictive.mutual_information)
         return
     assert_mean(draws, predictive.mean)
-    np.testing.assert_allclose(
-        predictive.std**2, predictive.epistemic_std**2 + predictive.aleatoric_std**2
-    )
+    means = posterior.sample_functions(X, 20_000)
+    means = {"poisson": np.exp(means), "heteroscedastic": means[..., 0]}.get(likelihood, means)
+    assert_mean((means - predictive.mean) ** 2, predictive.epistemic_std**2)
     if likelihood != "student-t":  # whose fourth moment is infinite
         assert_mean((draws - predictive.mean) ** 2, predictive.std**2)
+        assert_mean(
+            (draws - predictive.mean) ** 2 - (means - predictive.mean) ** 2,
+            predictive.aleatoric_std**2,
+        )
     upper = predictive.quantile(0.8)
     if likelihood == "poisson":
         assert ((draws <= upper).mean(0) > 0.785).all() and ((draws < upper).mean(0) < 0.815).all()
@@ -89,7 +110,7 @@ def test_a_rows_result_does_not_depend_on_its_batch(method, likelihood, monkeypa
 @every_method
 def test_units_of_y_carry_through(method):
     (X, y), c = data(), 1024.0  # a power of two, so that the standardised targets are the same bits
-    plain, scaled = fitted(method), quiet_fit(model(), X, c * y, METHODS[method])
+    plain, scaled = briefly_fitted(method), quiet_fit(model(), X, c * y, BRIEF[method])
     np.testing.assert_allclose(scaled.predict(X).std, c * plain.predict(X).std)
     np.testing.assert_allclose(
         scaled.predict(X).log_prob(c * y), plain.predict(X).log_prob(y) - np.log(c)
@@ -128,8 +149,8 @@ def test_a_wiggly_function_is_not_taken_for_noise(method):
 def test_a_column_of_targets_gives_the_same_numbers(method):
     X, y = data()
     flat, column = (
-        fitted(method).predict(X),
-        quiet_fit(model(), X, y[:, None], METHODS[method]).predict(X),
+        briefly_fitted(method).predict(X),
+        quiet_fit(model(), X, y[:, None], BRIEF[method]).predict(X),
     )
     assert (flat.mean.shape, column.mean.shape) == ((48,), (48, 1))
     np.testing.assert_array_equal(column.std[:, 0], flat.std)
@@ -143,9 +164,9 @@ def test_a_column_of_targets_gives_the_same_numbers(method):
 @pytest.mark.parametrize(
     "method",
     [
-        *METHODS.values(),
+        *BRIEF.values(),
         pbnn.NUTS(draws=5, warmup=5, max_depth=3, chains=2, engine="pyro"),
-        pbnn.Dropout(steps=10, engine="pyro"),
+        pbnn.Dropout(rate=0.1, steps=3, engine="pyro"),
     ],
     ids=repr,
 )

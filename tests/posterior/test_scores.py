@@ -5,7 +5,8 @@ from scipy import integrate, special, stats
 from sklearn import calibration, metrics
 
 import pbnn
-from pbnn.models._families._mixtures import LocationScaleMixture, PoissonMixture
+from pbnn.models.likelihoods.marginals import LocationScaleMixture
+from pbnn.models.likelihoods.poisson import PoissonMixture
 from tests.cases import data, fitted
 
 
@@ -64,7 +65,7 @@ def test_crps_of_a_lopsided_mixture_is_its_integral(df, y):
     parts = stats.norm(loc, scale) if df is None else stats.t(df, loc, scale)
     below = integrate.quad(lambda t: parts.cdf(t).mean() ** 2, -np.inf, y)[0]
     above = integrate.quad(lambda t: parts.sf(t).mean() ** 2, y, np.inf)[0]
-    mixture = LocationScaleMixture(loc.reshape(3, 1, 1), scale.reshape(3, 1, 1), df)
+    mixture = LocationScaleMixture(loc.reshape(3, 1, 1), scale.reshape(3, 1, 1), df=df)
     assert mixture.crps(np.array([[y]])).item() == pytest.approx(below + above, rel=1e-4)
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import pbnn
-from pbnn._workflow._folds import assign_folds
+from pbnn._workflow.folds import held_out_rows
 from tests.cases import data, fitted, model, quiet_fit
 from tests.truths import LINEAR, NOISE, linear_data, linear_regression
 
@@ -76,7 +76,7 @@ def test_a_fold_is_standardised_by_its_own_training_rows():
         data(),
         pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(0.5), pbnn.Prior(weight=0.1, bias=0.1)),
     )
-    held = assign_folds(bnn._encode(X, y), 3, 0) == 1
+    held = held_out_rows(bnn._encode(X, y), 3, 0)[1]
     expected = pbnn.fit(bnn, X[~held], y[~held], pbnn.GPLimit()).predict(X[held]).score(y[held])
     assert pbnn.cross_validate(bnn, X, y, pbnn.GPLimit(), folds=3).loc[
         1, list(expected)
@@ -86,8 +86,9 @@ def test_a_fold_is_standardised_by_its_own_training_rows():
 def test_folds_keep_class_shares_and_survive_a_class_of_one():
     X, y = data("categorical")
     y[0] = "odd"
-    assignment = assign_folds(model("categorical")._encode(X, y), 4, 0)
-    assert all(np.ptp(np.bincount(assignment[y == label], minlength=4)) <= 1 for label in set(y))
+    masks = np.array(held_out_rows(model("categorical")._encode(X, y), 4, 0))
+    assert (masks.sum(0) == 1).all()
+    assert all(np.ptp(masks[:, y == label].sum(1)) <= 1 for label in set(y))
     table = pbnn.cross_validate(
         pbnn.BNN(pbnn.MLP(()), pbnn.Categorical()), X, y, pbnn.Laplace(), folds=4
     )

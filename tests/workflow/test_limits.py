@@ -70,10 +70,11 @@ print(json.dumps(messages))
 def test_memory_is_flat_in_the_rows():
     """Whole, the Jacobian here would take 1.9 GB and the draws' hidden units 1.9 GB."""
     code = f"""{CAPPED}
-from pbnn.inference._laplace._curvature import gauss_newton
-program = BNN(MLP([100]))._bind(rows(600_000), rows(600_000, 1))
-weights = program.network.initial(torch.Generator())
-curvature = gauss_newton(program, weights, program.noise.value, "full")
+from pbnn.inference.laplace.curvature import gauss_newton
+program = BNN(MLP([100])).to_pyro(rows(600_000), rows(600_000, 1))
+weights = program.model.network.initial(torch.Generator())
+net = program.model
+curvature = gauss_newton(net, program.observations, weights, net.noise.value, "full")
 print(bool(curvature.parts[-1][0].isfinite().all()))
 print(np.isfinite(dropout.predict(rows(200_000)).std).sum())
 """

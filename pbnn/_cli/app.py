@@ -1,0 +1,194 @@
+"""The commands."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import pbnn
+from pbnn import _checks
+from pbnn._cli import options as o
+from pbnn._cli.output import check_output, note, result, table, write_csv
+from pbnn._files import write_atomically
+
+app = typer.Typer(
+    help="Bayesian neural networks for tables: predictions with error bars.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_METHODS = "laplace, nuts, hmc, dropout, svi, gp, or a file as in inference/."
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        result(f"pbnn {pbnn.__version__}")
+        raise typer.Exit
+
+
+def _verdict(posterior: "pbnn.Posterior") -> "pbnn.Diagnostics":
+    """Without the warning, for a command that prints it."""
+    with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
+        return posterior.diagnostics()
+
+
+@app.callback()
+def _common(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="Where to save the picture.")] = Path(
+        "pbnn-demo.png"
+    ),
+) -> None:
+    """Fit three methods to a real data set, compare them, and save a picture."""
+    check_output(output, [])
+    from pbnn._cli import demo as demonstration
+
+    demonstration.run(output)
+
+
+@app.command()
+def fit(
+    data: o.Data,
+    target: o.Targets,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FIT.pbnn", help="Where to save the fit.")
+    ],
+    inference: Annotated[str, Option(metavar="NAME|FILE.toml", help=_METHODS)] = "nuts",
+    model: o.Model = None,
+    hidden: o.Hidden = None,
+    likelihood: o.Likelihood = None,
+    ignore: o.Ignore = None,
+    seed: o.Seed = 0,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    text: o.Text = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Fit a network to a table, and save the fit."""
+    check_output(output, [data, model, inference])
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+
+    reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
+    X, y = tables.training_table(data, target, reading)
+    from pbnn._cli import choices
+
+    method = choices.method(inference)
+    posterior = pbnn.fit(choices.model(y, model, hidden, likelihood), X, y, method, seed=seed)
+    posterior.save(output)
+    result(f"{posterior}\n\n{_verdict(posterior)}")
+    note(f"Saved {output}.")
+
+
+@app.command()
+def predict(
+    fit: o.Fit,
+    data: o.Data,
+    level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="OUT.csv", help="By default, standard output."),
+    ] = None,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Write one row of predictions for each row of a table, in order."""
+    _checks.between("--level", level, 0.0, 1.0)
+    if output is not None:
+        check_output(output, [fit, data])
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+
+    posterior = pbnn.load(fit)
+    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
+    X, _ = tables.table_for(posterior, data, reading, with_targets=False)
+    posterior.diagnostics()
+    write_csv(posterior.predict(X).to_frame(level), output)
+
+
+@app.command()
+def diagnose(fit: o.Fit) -> None:
+    """Say whether a fit can be trusted, and what to do next."""
+    result(_verdict(pbnn.load(fit)))
+
+
+@app.command()
+def compare(
+    data: o.Data,
+    target: o.Targets,
+    inference: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME|FILE.toml",
+            help=f"{_METHODS} May repeat; by default laplace, dropout and nuts.",
+        ),
+    ] = None,
+    folds: Annotated[int, Option(metavar="K", help="Each method is fitted this many times.")] = 5,
+    model: o.Model = None,
+    hidden: o.Hidden = None,
+    likelihood: o.Likelihood = None,
+    ignore: o.Ignore = None,
+    seed: o.Seed = 0,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    text: o.Text = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Compare inference methods on one model, by K-fold cross-validation."""
+    from pbnn._cli import choices, tables
+    from pbnn._data.reader import Reading
+    from pbnn._workflow.comparison import compare_by_folds
+
+    reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
+    X, y = tables.training_table(data, target, reading)
+    methods = {name: choices.method(name) for name in inference or ["laplace", "dropout", "nuts"]}
+    chosen = choices.model(y, model, hidden, likelihood)
+    table(compare_by_folds(chosen, X, y, methods, folds, _checks.seed(seed)))
+
+
+@app.command()
+def report(
+    fit: o.Fit,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="REPORT.html", help="Where to save the page.")
+    ],
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="Held-out rows, with their targets, to score on.")
+    ] = None,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Write one HTML page: the verdict, scores, calibration, relevance, effects and traces."""
+    check_output(output, [fit, test])
+    from pbnn import _report
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+
+    posterior = pbnn.load(fit)
+    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
+    held_out = (
+        None if test is None else tables.table_for(posterior, test, reading, with_targets=True)
+    )
+    write_atomically(output, _report.render(posterior, held_out).encode())
+    note(f"Saved {output}.")

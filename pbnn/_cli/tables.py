@@ -1,0 +1,57 @@
+"""A command's file as inputs and targets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from pbnn._data.names import find_columns
+from pbnn._data.reader import Reading, read
+from pbnn._errors import InputError
+from pbnn._settings import located
+
+if TYPE_CHECKING:
+    from pbnn import Posterior
+
+_KINDS = {"f": "number", "M": "date", "O": "category"}  # by NumPy's kind of a training column
+
+
+def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    table.index = pd.RangeIndex(1, len(table) + 1)  # people count rows from one
+    positions = list(dict.fromkeys(find_columns(targets, list(table.columns))))
+    return table.drop(columns=table.columns[positions]), table.iloc[:, positions]
+
+
+def training_table(
+    path: str, targets: Sequence[str], reading: Reading
+) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
+    if both := [name for name in targets if name in reading.ignore]:
+        raise InputError(f"{both[0]!r} is given to both --target and --ignore.")
+    table = read(path, reading)
+    with located(path):
+        X, y = _split(table, targets)
+        if X.shape[1] == 0:
+            raise InputError("no column is left to predict from.")
+    # Gaps would make the classes 1 and 2 into 1.0 and 2.0.
+    y = y.astype(
+        {
+            name: "Int64"
+            for name in y.select_dtypes(float)
+            if y[name].dropna().isin(range(-999, 10_000)).all()
+        }
+    )
+    return X, y.iloc[:, 0] if y.shape[1] == 1 else y
+
+
+def table_for(
+    posterior: "Posterior", path: str, reading: Reading, with_targets: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Only the fit's columns are read, each as the type that it had then."""
+    X, y = posterior.training_data
+    y = pd.DataFrame(y)
+    names = list(y.columns) if with_targets else []
+    if not (isinstance(X, pd.DataFrame) and X.attrs["by_name"]):  # the columns count by position
+        return _split(read(path, reading), names)
+    kinds = {name: _KINDS[column.dtype.kind] for name, column in [*X.items(), *y[names].items()]}
+    return _split(read(path, replace(reading, kinds=kinds)), names)

@@ -1,0 +1,166 @@
+"""How one input column becomes the network's features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from pbnn import _limits
+from pbnn._data.cells import spells_a_gap
+from pbnn._data.frames import as_days, as_numbers, as_text, is_plain_number
+from pbnn._data.names import label_text, match_labels
+from pbnn._errors import InputError, counted, listing, warn
+
+
+@dataclass(frozen=True)
+class Column:
+    """Features are (value − centre) × gain, or one indicator a level less the level's share.
+
+    A gap takes the training mean, and raises a flag if the training rows had gaps too.
+    """
+
+    name: str
+    kind: Literal["number", "date", "category", "unused"]
+    levels: tuple[str, ...] = ()
+    means: tuple[float, ...] = ()
+    centred: bool = True
+    gain: float = 1.0
+    flagged: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.means) + self.flagged
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        """One float a row, NaN for a gap: the number, the day, or the level's position.
+
+        A level that the fit never saw is -1.
+        """
+        if self.kind == "number":
+            return as_numbers(column)
+        if self.kind == "date":
+            return as_days(column)
+        codes, found = pd.factorize(as_text(column).labels(verbatim=True))
+        positions = level_positions(found, self.levels)
+        if unseen := [label for label, at in zip(found, positions, strict=False) if at < 0]:
+            warn(
+                f"Column {self.name!r}: {counted((positions[codes] < 0).sum(), 'row')} with a "
+                f"level that the fit never saw ({listing(unseen, 3)}), counted as unknown."
+            )
+        return positions[codes]
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        values = self.read(column)
+        if gaps := int(np.isnan(values).sum()):
+            action = "flagged to the network" if self.flagged else "the fit had none to learn from"
+            warn(
+                f"Column {self.name!r}: {counted(gaps, 'missing value')}, filled with the "
+                f"training average ({action})."
+            )
+        return self.features(values)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        unknown = np.isnan(values)
+        if self.kind == "category":
+            unknown |= values < 0
+            block = (values[:, None] == np.arange(len(self.levels))).astype(float)
+        else:
+            block = values[:, None].copy()
+        block[unknown] = self.means
+        block = (block - np.multiply(self.means, self.centred)) * self.gain
+        return np.column_stack([block, unknown]) if self.flagged else block
+
+    def averaged(self, values: np.ndarray) -> "Column":
+        """With the means and the gain of these training values."""
+        known = values[~np.isnan(values)]
+        if len(known) == 0:
+            return self
+        if self.kind == "category":
+            shares = np.bincount(known.astype(int), minlength=len(self.levels)) / len(known)
+            return replace(self, means=tuple(shares.tolist()))
+        deviation = spread(known)
+        # A column that was constant gets no gain: the fit learnt nothing about other values.
+        gain = 1.0 if not self.centred else 1 / deviation if deviation else 0.0
+        return replace(self, means=(float(known.mean()),), gain=gain)
+
+    def values(self, features: np.ndarray) -> np.ndarray:
+        """The inverse of `features`."""
+        block = features[:, : len(self.means)] / (self.gain or 1.0)
+        block = block + np.multiply(self.means, self.centred)
+        values = block.argmax(axis=1) if self.kind == "category" else block[:, 0]
+        return np.where(features[:, -1] > 0, np.nan, values) if self.flagged else values
+
+    def decode(self, features: np.ndarray) -> Any:
+        """The inverse of `encode`: numbers, dates, or a categorical."""
+        values = self.values(features)
+        if self.kind == "category":
+            return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), self.levels)
+        return (
+            (values * 86_400e6).round().astype("datetime64[us]") if self.kind == "date" else values
+        )
+
+
+def level_positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
+    """Each label's position, NaN if it spells a gap, or else -1; and a last NaN, for code -1."""
+    matches = zip(labels, match_labels(labels, levels), strict=True)
+    return np.array(
+        [*(np.nan if at < 0 and spells_a_gap(label) else at for label, at in matches), np.nan]
+    )
+
+
+def describe(column: pd.Series, standardize: bool) -> Column:
+    """Choose a training column's encoding."""
+    name = str(column.name)
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype) or types.is_bool_dtype(column)
+    if not (is_declared or is_plain_number(column) or _is_time(column)):
+        column = as_text(column).interpret()
+    if column.isna().all():
+        warn(f"Column {name!r} is left out: all {counted(len(column), 'value')} are missing.")
+        return Column(name, "unused")
+    if is_plain_number(column) or types.is_timedelta64_dtype(column):
+        return _measured(Column(name, "number", centred=standardize), column)
+    if _is_time(column):
+        return _measured(Column(name, "date"), column)  # raw days would swamp any network
+    return _categorical(name, column, is_declared, standardize)
+
+
+def _is_time(column: pd.Series) -> bool:
+    return column.dtype.kind in "Mm" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.astype(object).map(label_text, na_action="ignore")
+    return as_text(column).labels()
+
+
+def spread(values: np.ndarray) -> float:
+    """The standard deviation, or zero where the values differ only by rounding."""
+    deviation = float(np.std(values))
+    return deviation if deviation > 1e-14 * float(np.abs(values).max()) else 0.0
+
+
+def _measured(blank: Column, column: pd.Series) -> Column:
+    values = blank.read(column)
+    return replace(blank, flagged=bool(np.isnan(values).any())).averaged(values)
+
+
+def _categorical(name: str, column: pd.Series, is_declared: bool, standardize: bool) -> Column:
+    counts = _labels(column).value_counts().sort_index()
+    rows = int(counts.sum())
+    is_identifier = len(counts) > max(20, rows / 2) or len(counts) == rows >= 8
+    if is_identifier and not is_declared:
+        warn(
+            f"Column {name!r} is left out: with {len(counts):,} different values in "
+            f"{counted(rows, 'row')}, it looks like an identifier."
+        )
+        return Column(name, "unused")
+    if len(counts) > _limits.LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(counts):,} levels, and the limit is {_limits.LEVELS:,}. "
+            "Group the rare ones, or leave the column out (--ignore)."
+        )
+    return _measured(Column(name, "category", tuple(counts.index), centred=standardize), column)

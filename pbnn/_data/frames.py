@@ -1,0 +1,136 @@
+"""Whatever holds a user's data, as a pandas frame with text for column names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from pbnn._data.cells import TextColumn
+from pbnn._errors import InputError
+
+
+def _library(data: Any) -> str:
+    return type(data).__module__.partition(".")[0]
+
+
+def is_labelled(data: Any) -> bool:
+    """Whether the data come with column names, as frames and series do."""
+    return (
+        isinstance(data, pd.DataFrame | pd.Series)
+        or _is_columns(data)
+        or _library(data) == "polars"
+    )
+
+
+def _is_columns(data: Any) -> bool:
+    """A dictionary of columns, or a list of rows that are dictionaries."""
+    data = data[0] if isinstance(data, list) and data else data
+    return isinstance(data, Mapping) and not hasattr(data, "toarray")  # as a sparse matrix can be
+
+
+def dimensions(data: Any, role: str) -> int:
+    if _is_columns(data) or type(data).__name__ == "LazyFrame":
+        return 2
+    return len(data.shape) if hasattr(data, "shape") else as_array(data, role).ndim
+
+
+def as_array(data: Any, role: str) -> np.ndarray:
+    if hasattr(data, "toarray"):
+        raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
+    if hasattr(data, "detach"):
+        data = data.detach().cpu()
+        data = data.double() if data.is_floating_point() else data
+    if np.ma.isMaskedArray(data):
+        data = data.tolist()  # masked cells become None
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise InputError(f"The rows of {role} differ in length.") from None
+    if array.ndim == 0:
+        shown = repr(data)[:60]
+        raise InputError(f"{role} must be an array, a list or a data frame, not {shown}.")
+    # NumPy turns a list that mixes numbers and text into text.
+    return np.asarray(data, dtype=object) if array.dtype.kind == "U" else array
+
+
+def as_frame(data: Any, role: str) -> pd.DataFrame:
+    """Columns without names are called x0, x1, ... (or y, when there is one target)."""
+    stem = role.lower()
+    if _library(data) == "polars":
+        data = _from_polars(data)
+    if _is_columns(data):
+        data = _from_mapping(data, role)
+    if isinstance(data, pd.Series):
+        unnamed = "y" if stem == "y" else "x0"
+        data = data.to_frame(unnamed if data.name in (None, "") else data.name)
+    if not isinstance(data, pd.DataFrame):
+        array = as_array(data, role)
+        if array.ndim > 2:
+            raise InputError(f"{role} has shape {array.shape}, but must be rows by columns.")
+        array = array[:, None] if array.ndim == 1 else array
+        names = [f"{stem}{index}" for index in range(array.shape[1])]
+        data = pd.DataFrame(array, columns=["y"] if names == ["y0"] else names, copy=False)
+    frame = data.set_axis([str(name) for name in data.columns], axis=1)
+    if len(frame) == 0 or frame.shape[1] == 0:
+        raise InputError(f"{role} has no {'rows' if len(frame) == 0 else 'columns'}.")
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"{role} has more than one column called {name!r}. Rename or drop one.")
+    return frame
+
+
+def _from_mapping(data: Any, role: str) -> pd.DataFrame:
+    if isinstance(data, Mapping):
+        data = [dict(data)] if all(map(types.is_scalar, data.values())) else dict(data)
+    try:
+        return pd.DataFrame(data)
+    except (ValueError, AttributeError):
+        raise InputError(f"The columns of {role} must be lists of one length.") from None
+
+
+def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
+    """Column by column, because Polars' own conversion needs pyarrow."""
+    if hasattr(data, "collect"):
+        data = data.collect()
+    if hasattr(data, "get_columns"):
+        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
+    is_category = str(data.dtype).startswith(("Categorical", "Enum"))
+    return pd.Series(data.to_numpy(), name=data.name, dtype="category" if is_category else None)
+
+
+def is_plain_number(column: pd.Series) -> bool:
+    if types.is_complex_dtype(column):
+        raise InputError(f"Column {column.name!r} holds complex numbers. Split it into two.")
+    return types.is_numeric_dtype(column) and not types.is_bool_dtype(column)
+
+
+def as_text(column: pd.Series) -> TextColumn:
+    return TextColumn(str(column.name), column.to_numpy(dtype=object), column.index)
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """Floats with NaN for gaps. Text that is no number, or an infinite value, is an error."""
+    if types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    if is_plain_number(column) or types.is_bool_dtype(column):
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        values = as_text(column).numbers().to_numpy()
+    # Squares of anything larger overflow.
+    if (too_large := np.abs(values) > 1e150).any():
+        first = int(too_large.argmax())
+        what = "infinite" if np.isinf(values[first]) else "too large to compute with"
+        raise InputError(f"Column {column.name!r}, row {column.index[first]}: the value is {what}.")
+    return values
+
+
+def as_days(column: pd.Series) -> np.ndarray:
+    """Days since 1970 in UTC, with NaN for gaps."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if not types.is_datetime64_any_dtype(column):
+        column = as_text(column).dates()
+    elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)

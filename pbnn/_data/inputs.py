@@ -1,0 +1,153 @@
+"""The saved encoder from a user's inputs to the network's features."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pbnn import _limits
+from pbnn._data.columns import Column, describe, spread
+from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
+from pbnn._data.names import find_columns
+from pbnn._errors import InputError, counted, listing
+
+
+@dataclass(frozen=True)
+class InputEncoder:
+    """Encodes a table column by column, or an array such as images (`columns` empty) whole."""
+
+    shape: tuple[int, ...]  # of one encoded row
+    columns: tuple[Column, ...] = ()
+    by_name: bool = False
+    centre: float = 0.0
+    gain: float = 1.0
+
+    @classmethod
+    def learn(cls, inputs: pd.DataFrame | np.ndarray, by_name: bool, standardize: bool) -> Self:
+        if isinstance(inputs, np.ndarray):
+            if not standardize:
+                return cls(inputs.shape[1:])
+            centre, deviation = float(inputs.mean()), spread(inputs)
+            return cls(inputs.shape[1:], centre=centre, gain=1 / (deviation or 1.0))
+        _check_size(len(inputs), inputs.shape[1])
+        columns = tuple(describe(column, standardize) for _, column in inputs.items())
+        width = sum(column.width for column in columns)
+        if width == 0:
+            raise InputError("X has no usable column: each one is empty or an identifier.")
+        return cls((width,), columns, by_name)
+
+    def relearnt(
+        self, features: np.ndarray, rows: np.ndarray, standardize: bool
+    ) -> tuple[Self, np.ndarray]:
+        """The encoder with its averages taken from `rows` alone, and all the features under it."""
+        if not self.columns:
+            values = features / self.gain + self.centre
+            encoder = self.learn(values[rows], self.by_name, standardize)
+            return encoder, encoder.encode(values)
+        refitted, blocks = {}, []
+        for column, span in zip(self.used, self.spans, strict=True):
+            values = column.values(features[:, span])
+            refitted[column.name] = column.averaged(values[rows])
+            blocks.append(refitted[column.name].features(values))
+        columns = tuple(refitted.get(column.name, column) for column in self.columns)
+        return replace(self, columns=columns), np.hstack(blocks)
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each used column's features lie."""
+        ends = np.cumsum([column.width for column in self.used]).tolist()
+        return [slice(end - column.width, end) for column, end in zip(self.used, ends, strict=True)]
+
+    def encode(self, X: Any) -> np.ndarray:
+        if not self.columns:
+            array = as_block(X)
+            if array.shape[1:] != self.shape:
+                raise InputError(
+                    f"Each row of X has shape {array.shape[1:]}, but had {self.shape} at the fit."
+                )
+            return (array - self.centre) * self.gain
+        frame = as_frame(X, "X")
+        positions = self._positions(frame, is_labelled(X))
+        _check_size(len(frame), self.shape[0])
+        features = np.empty((len(frame), self.shape[0]))
+        for column, span, position in zip(self.used, self.spans, positions, strict=True):
+            features[:, span] = column.encode(frame.iloc[:, position].rename(column.name))
+        return features
+
+    def decode(self, features: np.ndarray, index: pd.Index) -> pd.DataFrame | np.ndarray:
+        """The inverse of `encode`, for the columns that are used."""
+        if not self.columns:
+            return features / self.gain + self.centre
+        pairs = zip(self.used, self.spans, strict=True)
+        frame = pd.DataFrame(
+            {one.name: one.decode(features[:, span]) for one, span in pairs}, index
+        )
+        frame.attrs["by_name"] = self.by_name
+        return frame
+
+    def _positions(self, frame: pd.DataFrame, has_names: bool) -> list[int]:
+        wanted = [column.name for column in self.used]
+        if has_names and (self.by_name or set(wanted) <= set(frame.columns)):
+            return find_columns(wanted, list(frame.columns))
+        if frame.shape[1] != len(self.columns):
+            raise InputError(
+                f"X has {counted(frame.shape[1], 'column')}, but the fit had {len(self.columns)}: "
+                f"{listing(column.name for column in self.columns)}."
+            )
+        return [position for position, column in enumerate(self.columns) if column.width]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        columns = tuple(
+            Column(**{**entry, "levels": tuple(entry["levels"]), "means": tuple(entry["means"])})
+            for entry in stored["columns"]
+        )
+        return cls(**{**stored, "shape": tuple(stored["shape"]), "columns": columns})
+
+
+def as_inputs(X: Any) -> pd.DataFrame | np.ndarray:
+    """A frame, or for rows with more than one dimension an array."""
+    return as_block(X) if dimensions(X, "X") > 2 else as_frame(X, "X")
+
+
+def take_rows(data: pd.DataFrame | np.ndarray, rows: np.ndarray) -> Any:
+    return data.iloc[rows] if isinstance(data, pd.DataFrame) else data[rows]
+
+
+def as_block(X: Any) -> np.ndarray:
+    array = as_array(X, "X")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"X with {array.ndim} dimensions must hold numbers, not {array.dtype}.")
+    if array.size == 0:
+        raise InputError(f"X has no rows or no values: its shape is {array.shape}.")
+    _check_cells(len(array), math.prod(array.shape[1:]))
+    if not (finite := np.isfinite(array)).all():
+        row = np.unravel_index(finite.argmin(), finite.shape)[0]
+        raise InputError(f"X, row {row}: a value is NaN or infinite.")
+    return array.astype(float)
+
+
+def _check_size(rows: int, features: int) -> None:
+    if features > _limits.FEATURES:
+        raise InputError(
+            f"X gives the network {features:,} inputs, and the limit is {_limits.FEATURES:,}. "
+            "Drop columns, group rare levels, or reduce the table first (for example by PCA)."
+        )
+    _check_cells(rows, features)
+
+
+def _check_cells(rows: int, features: int) -> None:
+    if rows * features > _limits.CELLS:
+        raise InputError(
+            f"{rows:,} rows of {features:,} inputs are more than the limit of {_limits.CELLS:,} "
+            "values. Fit on a sample of the rows, or predict them in parts."
+        )

@@ -1,0 +1,196 @@
+"""The negative log density of the weights given the scales, and its gradient.
+
+Here the weights are laid out layer by layer as [weight | bias], a bias being the weight of an
+input that is always one.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from pbnn._numba.activations import ACTIVATIONS, activate
+from pbnn._numba.jit import compiled, entry_point, reordered
+from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
+from pbnn._numba.likelihoods import LIKELIHOODS, negative_log_likelihood
+from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
+
+# The columns of `Density.layers`. INPUTS counts the constant one.
+INPUTS, OUTPUTS, WEIGHTS_AT, UNITS_AT, SUMS_AT, STRIDE = range(6)
+
+
+class Density(NamedTuple):
+    """The data in blocks of rows, and one chain's scratch space."""
+
+    activation: int
+    likelihood: int
+    rows: int
+    layers: np.ndarray
+    x: np.ndarray  # (blocks, units × BLOCK), as are the next three
+    y: np.ndarray
+    present: np.ndarray  # zero in the rows that pad the last block
+    f: np.ndarray  # the outputs at the weights last evaluated
+    constants: np.ndarray  # of the likelihood
+    beta: np.ndarray  # one an output
+    precision: np.ndarray  # one a weight
+    weights: np.ndarray
+    units: np.ndarray  # three rows: values (errors, on the way back), slopes, and scratch space
+    masks: np.ndarray  # dropout's, laid out as a row of `units` for each block; else empty
+    sums: np.ndarray  # the gradient so far, lane by lane
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32, starting on a cache line so that no vector straddles two."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + size].reshape(shape)
+
+
+def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
+    blocks = aligned_zeros(-(-len(table) // BLOCK), table.shape[1] + spare, BLOCK)
+    for index, block in enumerate(blocks):
+        rows = table[index * BLOCK : (index + 1) * BLOCK]
+        block[: table.shape[1], : len(rows)] = rows.T
+    return blocks.reshape(len(blocks), -1)
+
+
+def build_density(
+    widths: Sequence[int],
+    activation: str,
+    likelihood: str,
+    constants: Sequence[float],
+    x: np.ndarray,
+    y: np.ndarray,
+) -> Density:
+    """`widths` runs from the inputs to the outputs. x and y have one row a case."""
+    layers, weights_at, units_at, sums_at = [], 0, 0, 0
+    for fan_in, outputs in pairwise(widths):
+        stride = padded_inputs(fan_in + 1, outputs)
+        layers.append((fan_in + 1, outputs, weights_at, units_at, sums_at, stride))
+        weights_at += outputs * (fan_in + 1)
+        units_at += (outputs + 1) * BLOCK
+        sums_at += (outputs + SPARE_UNITS) * stride * LANES
+    units = aligned_zeros(3, units_at + SPARE_UNITS * BLOCK)
+    for layer in layers:
+        units[0, layer[UNITS_AT] + layer[OUTPUTS] * BLOCK :][:BLOCK] = 1.0
+
+    ones = np.ones((len(x), 1))
+    return Density(
+        activation=ACTIVATIONS.index(activation),
+        likelihood=LIKELIHOODS.index(likelihood),
+        rows=len(x),
+        layers=np.array(layers, dtype=np.int64),
+        x=blocked(np.hstack([x, ones], dtype=np.float32), SPARE_UNITS),
+        y=blocked(y),
+        present=blocked(ones),
+        f=blocked(np.zeros((len(x), widths[-1]))),
+        constants=np.array(constants, dtype=float),
+        beta=np.ones(widths[-1]),
+        precision=np.ones(weights_at),
+        weights=aligned_zeros(weights_at),
+        units=units,
+        masks=aligned_zeros(0, 0),
+        sums=aligned_zeros(sums_at),
+    )
+
+
+@reordered
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    result = 0.0
+    for index in range(len(left)):
+        result += left[index] * right[index]
+    return result
+
+
+@compiled
+def block_rows(density: Density, block: int) -> int:
+    return min(BLOCK, (density.rows - block * BLOCK + WIDE - 1) // WIDE * WIDE)
+
+
+@compiled
+def potential_energy(density: Density, position: np.ndarray, gradient: np.ndarray) -> float:
+    """Fills `gradient`. The network runs in float32; everything is summed in float64."""
+    for index in range(len(position)):
+        density.weights[index] = position[index]
+        gradient[index] = density.precision[index] * position[index]
+    cost = 0.5 * dot(gradient, position)
+    blocks = len(density.x)
+    for block in range(blocks):
+        forward(density, block)
+        cost += _backward(density, block)
+        if block % 128 == 127 or block == blocks - 1:  # before float32 sums grow coarse
+            _flush(density, gradient)
+    return cost
+
+
+@entry_point
+def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> float:
+    return potential_energy(density, position, gradient)
+
+
+@compiled
+def forward(density: Density, block: int) -> None:
+    """Fills the units' values, and the block's part of `density.f`."""
+    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
+    values, slopes, last, one = density.units[0], density.units[1], len(layers) - 1, np.int64(1)
+    source = density.x[block]
+    for index in range(last + 1):
+        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        weights = density.weights[layers[index, WEIGHTS_AT] :]
+        target = density.f[block] if index == last else values[at:]
+        multiply(weights, inputs, one, source, inputs, target, outputs, rows)
+        if index < last:
+            activate(kind, target, slopes[at:], outputs, rows)
+            if len(density.masks):
+                mask(target, density.masks[block][at:], outputs)
+        source = target
+
+
+@compiled
+def _backward(density: Density, block: int) -> float:
+    """The block's negative log-likelihood. Its gradient is added to `density.sums`."""
+    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
+    values, slopes, scratch = density.units[0], density.units[1], density.units[2]
+    last = len(layers) - 1
+    cost = negative_log_likelihood(
+        density.likelihood,
+        density.f[block],
+        density.y[block],
+        density.present[block],
+        density.beta,
+        density.constants,
+        values[layers[last, UNITS_AT] :],
+        layers[last, OUTPUTS],
+        rows,
+    )
+
+    for index in range(last, -1, -1):
+        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        below = layers[index - 1, UNITS_AT]
+        source = values[below:] if index else density.x[block]
+        sums = density.sums[layers[index, SUMS_AT] :]
+        accumulate(sums, layers[index, STRIDE], values[at:], outputs, source, rows)
+        if index:
+            weights = density.weights[layers[index, WEIGHTS_AT] :]
+            gains, units = slopes[below:], inputs - 1
+            backpropagate(kind, weights, values[at:], outputs, source, gains, scratch, units, rows)
+            if len(density.masks):
+                mask(source, density.masks[block][below:], units)
+    return cost
+
+
+@compiled
+def _flush(density: Density, gradient: np.ndarray) -> None:
+    """Move the lane-wise sums into the gradient, and clear them."""
+    layers, sums = density.layers, density.sums
+    for index in range(len(layers)):
+        inputs = layers[index, INPUTS]
+        for o in range(layers[index, OUTPUTS]):
+            line = layers[index, SUMS_AT] + o * layers[index, STRIDE] * LANES
+            row = gradient[layers[index, WEIGHTS_AT] + o * inputs :]
+            for i in range(inputs):
+                row[i] += total(load(sums, line + i * LANES))
+    for at in range(0, len(sums), LANES):
+        store(sums, at, filled_like(load(sums, at), 0.0))

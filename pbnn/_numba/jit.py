@@ -1,0 +1,86 @@
+"""How functions are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IS_DISABLED = bool(numba.config.DISABLE_JIT)
+
+# Numba notices a change to a cached function's own file, but not to the files that it calls.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
+
+def _internal(function: Function, **options: Any) -> Function:
+    no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", **no_wrappers, **options))
+
+
+def compiled(function: Function) -> Function:
+    """For functions that only compiled code calls. They may not allocate or return arrays,
+    which spares them reference counting."""
+    return _internal(function, _nrt=False, fastmath=False)
+
+
+def inlined(function: Function) -> Function:
+    return _internal(function, _nrt=False, forceinline=True)
+
+
+def reordered(function: Function) -> Function:
+    """Sums may be regrouped, and so vectorised. NaN and infinity keep their meaning."""
+    return _internal(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+def allocating(function: Function) -> Function:
+    return _internal(function, _nrt=True)
+
+
+class _OptionalCache(FunctionCache):
+    """A full disk or a damaged file costs a compilation, never the fit."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()  # so that the next save replaces it
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
+
+
+def entry_point(function: Function) -> Any:
+    """For functions that Python calls: cached on disk, and run without the interpreter lock."""
+    function.__qualname__ += "_" + _DIGEST
+    dispatcher = numba.njit(function, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
+    with suppress(RuntimeError):  # no writable folder: each process compiles for itself
+        dispatcher._cache = _OptionalCache(function)
+    return dispatcher
+
+
+@contextmanager
+def announced(say: Callable[[str], None], what: str) -> Iterator[None]:
+    """Explain the wait, if anything inside has to be compiled."""
+
+    class Announcer(event.Listener):
+        is_due = True
+
+        def on_start(self, _: object) -> None:
+            if self.is_due:
+                say(f"Compiling {what}. This happens once on each machine.")
+            self.is_due = False
+
+        def on_end(self, _: object) -> None: ...
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

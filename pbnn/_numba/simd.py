@@ -1,0 +1,181 @@
+"""Short float32 vectors for Numba, which LLVM maps to any processor's SIMD registers.
+
+Explicit vectors keep a tile of sums in registers, which the auto-vectoriser does not, and they
+compile in a fraction of its time. Arithmetic operators work between vectors and with scalars.
+Positions are offsets into a contiguous array's memory, and are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+WIDE = 4 * LANES  # four registers at once hide the latency of long chains of arithmetic
+BLOCK = 96  # rows that go through the network together, few enough to stay in the first cache
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(_FLOAT, lanes).as_pointer())
+
+
+def _loader(lanes: int) -> Any:
+    @intrinsic
+    def load(_: Any, array: Any, position: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, signature, arguments, lanes)
+            return builder.load(pointer, align=4, typ=ir.VectorType(_FLOAT, lanes))
+
+        return (Vector(lanes)(array, position), generate) if array.dtype == types.float32 else None
+
+    return load
+
+
+load, load_pair, load_wide = _loader(LANES), _loader(2 * LANES), _loader(WIDE)
+
+
+@intrinsic
+def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _pointer(context, builder, signature, arguments, vector.lanes)
+        builder.store(arguments[2], pointer, align=4)
+        return context.get_dummy_value()
+
+    return (types.none(array, position, vector), generate) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def element(_: Any, array: Any, position: Any) -> Any:
+    """array[position], without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.load(builder.gep(data, [arguments[1]]))
+
+    return array.dtype(array, types.intp), generate
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, kind, types.float32), _INT(0)
+    )
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, lanes), None))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """The typing and code of an operation on vectors, with any scalars broadcast."""
+
+    def define(*kinds: Any) -> Any:
+        vector = next((kind for kind in kinds if isinstance(kind, Vector)), None)
+        if vector is None:
+            return None
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            operands = [
+                _broadcast(context, builder, value, kind, vector.lanes)
+                for value, kind in zip(arguments, signature.args, strict=True)
+            ]
+            return emit(builder, *operands)
+
+        return vector(*kinds), generate
+
+    return define
+
+
+def _unary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a: _lanewise(emit)(a))
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _lanewise(emit)(a, b))
+
+
+def _ternary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b, c: _lanewise(emit)(a, b, c))
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    full_name = f"llvm.{name}.v{operands[-1].type.count}f32"
+    function = cgutils.get_or_insert_function(builder.module, signature, full_name)
+    return builder.call(function, operands, fastmath=("reassoc",) if "reduce" in name else ())
+
+
+def _define_operator(operation: Any, instruction: str) -> None:
+    define = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
+
+    @type_callable(operation)
+    def _(context: Any) -> Any:
+        return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return define(*signature.args)[1](context, builder, signature, arguments)
+
+    for operands in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
+        lower_builtin(operation, *operands)(generate)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _integers(vector: Any, value: int | None = None) -> Any:
+    kind = ir.VectorType(_INT, vector.type.count)
+    return kind if value is None else ir.Constant(kind, [value] * kind.count)
+
+
+def _emit_power_of_two(builder: Any, n: Any) -> Any:
+    biased = builder.add(builder.fptosi(n, _integers(n)), _integers(n, 127))
+    return builder.bitcast(builder.shl(biased, _integers(n, 23)), n.type)
+
+
+def _emit_exponent(builder: Any, x: Any) -> Any:
+    bits = builder.ashr(builder.bitcast(x, _integers(x)), _integers(x, 23))
+    return builder.sitofp(builder.sub(bits, _integers(x, 127)), x.type)
+
+
+fma = _ternary(lambda builder, a, b, c: _call(builder, "fmuladd", a.type, a, b, c))
+# A NaN in the second operand comes through, so that a divergence is never clamped away.
+at_most = _binary(lambda b, top, x: b.select(b.fcmp_ordered("<", top, x), top, x))
+at_least = _binary(lambda b, low, x: b.select(b.fcmp_ordered(">", low, x), low, x))
+where_positive = _ternary(
+    lambda b, x, yes, no: b.select(b.fcmp_ordered(">", x, ir.Constant(x.type, None)), yes, no)
+)
+filled_like = _binary(lambda builder, vector, value: value)
+absolute = _unary(lambda builder, x: _call(builder, "fabs", x.type, x))
+rounded = _unary(lambda builder, x: _call(builder, "rint", x.type, x))
+power_of_two = _unary(_emit_power_of_two)
+exponent = _unary(_emit_exponent)  # floor(log2 x), for positive x
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0.0), arguments[0])
+
+    return types.float32(vector), generate

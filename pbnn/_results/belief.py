@@ -1,0 +1,93 @@
+"""What a method has learnt about the network's function, whatever the method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.program import Program
+
+INDEPENDENT_DRAWS = 1_000  # exported by a belief that stores none
+
+BELIEFS: dict[str, type["Belief"]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Draws from a belief, chain after chain."""
+
+    chains: int
+    alpha: Tensor  # (draws, groups)
+    beta: Tensor  # (draws, noises)
+    functions: Callable[[Tensor], Tensor]  # inputs to outputs, (draws, rows, outputs)
+    weights: Callable[[], Tensor] | None
+
+
+class Belief(ABC):
+    """A method's own form of the posterior. Its `kind` names it in archives, and in `BELIEFS`."""
+
+    kind: ClassVar[str]
+    model: BoundModel
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            BELIEFS[cls.kind] = cls
+
+    @property
+    @abstractmethod
+    def values_per_row(self) -> int:
+        """The memory that predicting one row takes."""
+
+    @abstractmethod
+    def outputs(self, x: Tensor) -> OutputMixture: ...
+
+    @abstractmethod
+    def sample(self, count: int, generator: torch.Generator) -> Sample: ...
+
+    @abstractmethod
+    def precisions(self) -> tuple[Tensor, Tensor]:
+        """One representative alpha and beta."""
+
+    @abstractmethod
+    def tensors(self) -> dict[str, Tensor]:
+        """What an archive stores, and `restore` takes."""
+
+    @classmethod
+    @abstractmethod
+    def restore(
+        cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]
+    ) -> Self: ...
+
+    @property
+    def learns_prior(self) -> bool:
+        return True
+
+    @property
+    def has_chains(self) -> bool:
+        """Whether the draws come from Markov chains, and so aim at the exact posterior."""
+        return False
+
+    def export_shape(self, most: int | None) -> tuple[int, int]:
+        """The chains and draws of `export`."""
+        return 1, most or INDEPENDENT_DRAWS
+
+    def export(self, most: int | None = None) -> Sample:
+        """The stored draws, thinned to `most` a chain, or else a fixed set of fresh ones."""
+        return self.sample(self.export_shape(most)[1], torch.Generator().manual_seed(0))
+
+    def guide(self, program: Program) -> Any:
+        return None
+
+
+def normal(generator: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float64)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}

@@ -1,0 +1,67 @@
+"""The verdict on a fit."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from pbnn._display import Summarised
+
+_LABELS = {
+    "max_rhat": "largest R-hat",
+    "median_rhat": "median R-hat",
+    "min_ess": "least ESS",
+    "min_bulk_ess": "least bulk ESS",
+    "min_tail_ess": "least tail ESS",
+    "disagreement": "chains' disagreement / predictive sd",
+    "disagreement_away": "the same, away from the data",
+    "mcse_share": "Monte Carlo error / predictive sd",
+    "min_ebfmi": "least E-BFMI",
+    "gamma": "well-determined weights (gamma)",
+    "distance_to_mode": "distance to the mode, in sd",
+    "rate": "drop rate",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics(Summarised):
+    """Whether a fit can be trusted.
+
+    Attributes:
+        verdict: "converged", "usable" or "failed".
+        advice: why, and what to do next.
+        max_rhat: the largest rank-normalised R-hat of the predictions, noise and log joint.
+        min_ess: their least effective sample size, bulk or tail.
+        divergences: the number of divergent transitions.
+        details: the method's other figures, by name.
+
+    The three figures are None where there are no Markov chains.
+    """
+
+    verdict: Literal["converged", "usable", "failed"]
+    advice: str
+    _: KW_ONLY
+    max_rhat: float | None = None
+    min_ess: float | None = None
+    divergences: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def _figures(self) -> dict[str, str]:
+        headline = {name: getattr(self, name) for name in ("max_rhat", "min_ess", "divergences")}
+        return {
+            _LABELS.get(name, name.replace("_", " ")): _shown(name, value)
+            for name, value in {**headline, **self.details}.items()
+            if value is not None
+        }
+
+    def _summary(self) -> tuple[str, Mapping[str, str]]:
+        return f"{self.verdict.capitalize()}. {self.advice}", self._figures()
+
+
+def _shown(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, float):
+        return str(value)
+    if name.endswith("rhat"):
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if name.endswith("ess") or 100 <= value < 1e6 else f"{value:.3g}"

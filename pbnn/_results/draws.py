@@ -1,0 +1,143 @@
+"""Beliefs that are a set of networks."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pbnn import _limits
+from pbnn._results.belief import Belief, Sample
+from pbnn._results.guides import ResamplingGuide
+from pbnn.models.bound import BoundModel
+from pbnn.models.compiled import compiled_outputs, suits_compiling
+from pbnn.models.observations import Observations
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.program import Program
+
+_CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
+_LEAST_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
+_LARGEST_COMPILED_INPUT = 1e12  # float32 could overflow on more
+ORIGINS = ("chains", "guide", "prior")
+
+Evaluator = Callable[[Tensor, Tensor], Tensor]
+
+
+class Networks(Belief):
+    """Draws are numbered chain after chain."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """Chains and draws."""
+
+    @abstractmethod
+    def weights_of(self, index: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def precisions_of(self, index: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def values_per_row(self) -> int:
+        return self.count * self.model.network.width
+
+    def _evaluator(self, draws: int, x: Tensor) -> tuple[Evaluator, int, int]:
+        """How to run this many networks, the values that a row takes, and a chunk's budget."""
+        network = self.model.network
+        is_large = draws * len(x) * network.size >= _LEAST_COMPILED_WORK
+        if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
+            # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
+            values_per_row = network.width + network.size // 2_000
+            return partial(compiled_outputs, self.model), values_per_row, _limits.CHUNK_VALUES
+        budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
+        return network, network.values_per_row, budget
+
+    def functions(self, index: Tensor, x: Tensor) -> Tensor:
+        network = self.model.network
+        evaluate, values_per_row, budget = self._evaluator(len(index), x)
+        f = x.new_empty(len(index), len(x), network.width)
+        for rows in _limits.chunks(len(x), network.values_per_row, budget):
+            per_draw = network.size + (rows.stop - rows.start) * values_per_row
+            for draws in _limits.chunks(len(index), per_draw, budget):
+                f[draws, rows] = evaluate(self.weights_of(index[draws]), x[rows])
+        return f
+
+    def outputs(self, x: Tensor) -> OutputMixture:
+        index = torch.arange(self.count)
+        return OutputMixture(self.functions(index, x), None, self.precisions_of(index)[1][:, None])
+
+    def _sample_of(self, index: Tensor, chains: int) -> Sample:
+        functions, weights = partial(self.functions, index), partial(self.weights_of, index)
+        return Sample(chains, *self.precisions_of(index), functions, weights)
+
+    def sample(self, count: int, generator: torch.Generator) -> Sample:
+        """No draw repeats until all have been used."""
+        order = torch.randperm(self.count, generator=generator)
+        return self._sample_of(order[torch.arange(count) % self.count], 1)
+
+    def kept_draws(self, most: int | None) -> slice:
+        return slice(None, None, -(-self.shape[1] // (most or self.shape[1])))
+
+    def export_shape(self, most: int | None) -> tuple[int, int]:
+        return self.shape[0], len(range(self.shape[1])[self.kept_draws(most)])
+
+    def export(self, most: int | None = None) -> Sample:
+        index = torch.arange(self.count).view(self.shape)[:, self.kept_draws(most)]
+        return self._sample_of(index.flatten(), self.shape[0])
+
+    def precisions(self) -> tuple[Tensor, Tensor]:
+        # Not torch.median, which returns garbage for an expanded tensor.
+        alpha, beta = (part.sort(0).values for part in self.precisions_of(torch.arange(self.count)))
+        return alpha[self.count // 2], beta[self.count // 2]
+
+
+@dataclass(eq=False)
+class Draws(Networks):
+    """Weights and precisions, (chains, draws, ...), from Markov chains, a guide or the prior."""
+
+    kind = "draws"
+    model: BoundModel
+    weights: Tensor
+    alpha: Tensor
+    beta: Tensor
+    origin: str = "chains"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.weights.shape[0], self.weights.shape[1]
+
+    @property
+    def learns_prior(self) -> bool:
+        return self.origin != "prior"
+
+    @property
+    def has_chains(self) -> bool:
+        return self.origin == "chains"
+
+    def weights_of(self, index: Tensor) -> Tensor:
+        return self.weights.flatten(0, 1)[index]
+
+    def precisions_of(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        return self.alpha.flatten(0, 1)[index], self.beta.flatten(0, 1)[index]
+
+    def guide(self, program: Program) -> Any:
+        if self.origin != "guide":
+            return None
+        sites = self.model.site_values(self.weights[0], self.alpha[0], self.beta[0])
+        return ResamplingGuide(sites)
+
+    def tensors(self) -> dict[str, Tensor]:
+        origin = torch.tensor([ORIGINS.index(self.origin)])
+        return {"weights": self.weights, "alpha": self.alpha, "beta": self.beta, "origin": origin}
+
+    @classmethod
+    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+        origin = ORIGINS[int(tensors["origin"])]
+        return cls(model, tensors["weights"], tensors["alpha"], tensors["beta"], origin)

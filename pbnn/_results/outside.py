@@ -1,0 +1,44 @@
+"""Draws from an outside algorithm, checked and laid out as pbnn's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from pbnn._data.frames import as_array
+from pbnn._errors import InputError, listing
+from pbnn._results.draws import Draws
+from pbnn._results.result import Result
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+
+@torch.no_grad()
+def adopt(model: BoundModel, data: Observations, draws: Mapping[str, Any]) -> Result:
+    scales = model.scale_sites(model.prior.precisions.value, model.noise.value)
+    sites = scales | model.network.unflatten(torch.zeros(model.network.size))
+    values, leading = {}, None
+    for name, example in sites.items():
+        if not isinstance(draws, Mapping) or name not in draws:
+            raise InputError(f"draws has no site {name!r}. It must map {listing(sites)} to arrays.")
+        array = as_array(draws[name], f"draws[{name!r}]")
+        leading = leading or array.shape[:2]
+        if (
+            array.shape != (*leading, *example.shape)
+            or array.ndim != example.ndim + 2
+            or not array.size
+        ):
+            raise InputError(
+                f"draws[{name!r}] has shape {array.shape}, but must be (chain, draw), the same "
+                f"for every site, followed by {tuple(example.shape)}."
+            )
+        if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+            raise InputError(f"draws[{name!r}] must hold finite numbers.")
+        if name in scales and array.min() <= 0:
+            raise InputError(f"draws[{name!r}] must be positive: precisions, not their logarithms.")
+        values[name] = torch.from_numpy(array.astype(float)).to(model.device)
+    state = model.from_sites(values)
+    each = zip(*(part.flatten(0, 1) for part in state), strict=True)
+    log_joint = torch.stack([model.log_joint(data, *one) for one in each]).view(state[0].shape[:2])
+    return Result(Draws(model, *state), stats={"lp": log_joint.cpu().numpy()})

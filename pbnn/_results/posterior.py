@@ -1,0 +1,204 @@
+"""The one result type, whatever the method."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn import _checks
+from pbnn._display import Summarised
+from pbnn._errors import ConvergenceWarning, InputError, counted, warn
+from pbnn._files import FilePath
+from pbnn._isolation import CPU, torch_defaults
+from pbnn._results import archive, convergence, export, outside
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.draws import Draws
+from pbnn._results.predictive import Predictive
+from pbnn._results.result import Fit
+from pbnn._results.rowwise import Rowwise
+from pbnn.models.bnn import BNN, check_model
+from pbnn.models.observations import Observations
+from pbnn.models.program import Program
+
+
+class Posterior(Summarised):
+    """What `fit` returns: a model, its training data, and what was learnt from them."""
+
+    def __init__(self, fit: Fit) -> None:
+        # Predictions stay on the device of the fit; everything else is done on the CPU.
+        self._predictor = belief = fit.result.belief
+        if belief.model.device != CPU:
+            tensors = {name: value.cpu() for name, value in belief.tensors().items()}
+            belief = belief.restore(*fit.model._bind(fit.training), tensors)
+            fit = replace(fit, result=replace(fit.result, belief=belief, guide=None))
+        self._fit, self._belief, self._bound = fit, belief, belief.model
+
+    @classmethod
+    @torch_defaults()
+    def from_draws(cls, model: BNN, X: Any, y: Any, draws: Mapping[str, Any]) -> Self:
+        """Adopt the draws of any algorithm that was run on `model.to_pyro(X, y)`.
+
+        `draws` maps the name of each latent site to an array of shape (chain, draw, ...).
+        """
+        training = check_model(model)._encode(X, y)
+        result = outside.adopt(*model._bind(training), draws)
+        return cls(Fit(model, training, {"method": "outside"}, result))
+
+    @property
+    def model(self) -> BNN:
+        return self._fit.model
+
+    @property
+    def training_data(self) -> tuple[pd.DataFrame | np.ndarray, pd.DataFrame | pd.Series]:
+        """X and y as the fit read them: its columns and rows, with text as categoricals.
+
+        The index is each row's position in the table given. An array of images stays an array.
+        """
+        return self._fit.training.decoded()
+
+    @cached_property
+    def _observations(self) -> Observations:
+        return Observations.of(self._fit.training, CPU)
+
+    @property
+    def log_evidence(self) -> float | None:
+        """ln p(y | X, scales) in the units of y, from Laplace (its best mode) or the GP limit."""
+        return self._fit.result.log_evidence
+
+    @property
+    @torch_defaults()
+    def hyperparameters(self) -> dict[str, Any]:
+        """Every scale by name, in the model's own units, as `BNN.fix` takes them.
+
+        Draws give their medians. `noise` is a tuple where each target has its own.
+        """
+        alpha, beta = (part.rsqrt().tolist() for part in self._belief.precisions())
+        scales = dict(zip(self._bound.prior.precisions.names, alpha, strict=True))
+        return scales | ({"noise": tuple(beta) if len(beta) > 1 else beta[0]} if beta else {})
+
+    @torch_defaults()
+    def to_pyro(self) -> Program:
+        """The fit's own Pyro program, which takes new rows under the fit's encoder.
+
+        program = posterior.to_pyro()
+        draws = pyro.infer.Predictive(program, guide=posterior.guide, num_samples=500)(X_new)
+        program.restore(draws["y"])
+        """
+        return Program(self._bound, self._observations)
+
+    @cached_property
+    @torch_defaults()
+    def guide(self) -> Any:
+        """A Pyro guide for `to_pyro()`; None for the samplers and the GP limit."""
+        return self._fit.result.guide or self._belief.guide(self.to_pyro())
+
+    def predict(self, X: Any) -> Predictive:
+        """The predictive distribution at each row of X, in order."""
+        names = {column.name for column in self._bound.inputs.used}
+        if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
+            X = X.to_frame().T
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return Predictive(Rowwise(self._predictor, self._bound.inputs.encode(X), index))
+
+    def _inputs(self, X: Any, functions: int) -> torch.Tensor:
+        x = torch.from_numpy(self._bound.inputs.encode(X))
+        values = functions * len(x) * self._bound.network.width
+        _checks.storable(f"{functions:,} functions at {len(x):,} rows", values, "Ask for fewer.")
+        return x
+
+    @torch_defaults()
+    @torch.no_grad()
+    def sample_functions(self, X: Any, n: int = 100, *, seed: int = 0) -> np.ndarray:
+        """n functions at the rows of X, before the link and without noise: (n, rows[, outputs])."""
+        n, generator = _checks.whole("n", n), torch.Generator().manual_seed(_checks.seed(seed))
+        x = self._inputs(X, n)
+        return export.user_outputs(self._bound, self._belief.sample(n, generator).functions(x))
+
+    @torch_defaults()
+    @torch.no_grad()
+    def mean_draws(self, X: Any, *, draws: int | None = None) -> np.ndarray:
+        """The target's mean, or each class's probability, under each of the posterior's draws.
+
+        The shape is (chain, draw, rows[, targets or classes]). `draws` is as in `to_arviz`.
+        """
+        most = None if draws is None else _checks.whole("draws", draws)
+        shape, targets = self._belief.export_shape(most), self._bound.targets
+        x, sample = self._inputs(X, shape[0] * shape[1]), self._belief.export(most)
+        likelihood = self._bound.likelihood.given(sample.beta[:, None])
+        means = likelihood.moments(sample.functions(x))[0].unflatten(0, shape).numpy()
+        return means if targets.kind == "class" else targets.shaped(targets.restore(means))
+
+    @torch_defaults()
+    @torch.no_grad()
+    def to_arviz(self, *, weights: bool = False, draws: int | None = None) -> Any:
+        """The draws as the installed ArviZ's own container.
+
+        Args:
+            weights: include the weights, beside the outputs `f` and the scales.
+            draws: at most this many a chain. Laplace and the GP limit give 1,000 by default.
+        """
+        most = None if draws is None else _checks.whole("draws", draws)
+        return export.to_arviz(self._fit, weights, most)
+
+    @cached_property
+    @torch_defaults()
+    @torch.no_grad()
+    def _diagnostics(self) -> Diagnostics:
+        result = self._fit.result
+        if result.diagnostics is not None:
+            return result.diagnostics
+        assert isinstance(self._belief, Draws)
+        max_depth = self._fit.method.get("max_depth")
+        return convergence.diagnose(self._belief, self._observations, result.stats, max_depth)
+
+    def diagnostics(self) -> Diagnostics:
+        """Whether the fit can be trusted. A verdict of "failed" raises `ConvergenceWarning`."""
+        if self._diagnostics.verdict == "failed":
+            warn(f"The fit failed its diagnostics. {self._diagnostics.advice}", ConvergenceWarning)
+        return self._diagnostics
+
+    @torch_defaults()
+    def relevance(self) -> pd.Series:
+        """Each input column's learnt ARD scale, times the spread of its features.
+
+        Larger means more relevant; a constant or unused column has zero.
+        """
+        prior, training = self._bound.prior, self._fit.training
+        groups, inputs = list(prior.column_groups), training.inputs
+        if not (self._belief.learns_prior and prior.precisions.learned[groups].any()):
+            raise InputError(
+                'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
+                "weight scale, and any method but Dropout."
+            )
+        scales = self._belief.precisions()[0][groups].rsqrt().numpy()
+        spreads = [np.sqrt(training.features[:, span].var(0).sum()) for span in inputs.spans]
+        found = pd.Series(scales * spreads, [one.name for one in inputs.used], name="relevance")
+        return found.reindex([one.name for one in inputs.columns], fill_value=0.0)
+
+    @torch_defaults()
+    def save(self, path: FilePath) -> None:
+        """Write one file, training data included, that `pbnn.load` reads."""
+        archive.write(path, self._fit)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A trained Pyro guide does not survive pickling; its draws do.
+        return type(self), (replace(self._fit, result=replace(self._fit.result, guide=None)),)
+
+    def _summary(self) -> tuple[str, Mapping[str, str]]:
+        training, method = self._fit.training, dict(self._fit.method)
+        name, inputs = method.pop("method"), training.inputs
+        settings = ", ".join(f"{key}={value}" for key, value in method.items())
+        columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
+        facts = {
+            "model": repr(self.model),
+            "method": name + (f" ({settings})" if settings else ""),
+            "data": f"{counted(len(training.rows), 'row')}, {columns}",
+        }
+        if self.log_evidence is not None:
+            facts["log evidence"] = f"{self.log_evidence:,.2f}"
+        facts["verdict"] = self._diagnostics.verdict
+        return f"Posterior of {', '.join(training.targets.names)}", facts

@@ -1,0 +1,196 @@
+"""The predictive distribution at new rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pbnn import _checks
+from pbnn._data import TargetEncoder
+from pbnn._display import Summarised
+from pbnn._errors import InputError, counted
+from pbnn._results import scores
+from pbnn._results.rowwise import Rowwise
+
+
+class _NotApplicable(InputError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and tab completion see no such member."""
+
+
+class Predictive(Summarised):
+    """What `Posterior.predict` returns: NumPy arrays in the user's units and labels.
+
+    Numbers have the shape of y: (rows,) or (rows, targets). Members are computed when first
+    asked for, in chunks of rows.
+    """
+
+    def __init__(self, rows: Rowwise) -> None:
+        self._rows, self._targets = rows, rows.targets
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def take(self, rows: Any) -> "Predictive":
+        """The predictions at some of the rows, given by position, by a slice or by a mask."""
+        try:
+            chosen = np.arange(len(self))[rows].reshape(-1)
+        except IndexError as error:
+            raise InputError(f"rows must pick among {counted(len(self), 'row')}: {error}") from None
+        if not len(chosen):
+            raise InputError("rows picks no row.")
+        return Predictive(self._rows[chosen])
+
+    @property
+    def inputs(self) -> pd.DataFrame | np.ndarray:
+        """The rows as the fit read them, in the form of `Posterior.training_data`."""
+        return self._rows.belief.model.inputs.decode(self._rows.features, self._rows.index)
+
+    def observed(self, y: Any) -> pd.DataFrame:
+        """y as the scores read it: matched to the fit's targets and classes, with NaN for gaps."""
+        return self._targets.as_table(self._targets.read(y, len(self)), self._rows.index)
+
+    def _without_gaps(self, targets: TargetEncoder, y: Any) -> np.ndarray:
+        values = targets.read(y, len(self))
+        if not (known := scores.rows_with_targets(values)).all():
+            raise InputError(
+                f"y is missing in {counted((~known).sum(), 'row')}, first in row "
+                f"{self._rows.index[known.argmin()]}. Predict the other rows, or use score(), "
+                "which leaves gaps out."
+            )
+        return values
+
+    def log_prob(self, y: Any) -> np.ndarray:
+        """The log density, or log probability, of each row's target."""
+        return self._rows.log_prob(self._without_gaps(self._targets, y))
+
+    def sample(self, n: int, *, seed: int = 0) -> np.ndarray:
+        """n simulated targets for each row, (n, rows[, targets]), independent between rows."""
+        n, rng = _checks.whole("n", n), np.random.default_rng(_checks.seed(seed))
+        values = n * len(self) * self._rows.likelihood.outputs
+        _checks.storable(f"{n:,} draws at {len(self):,} rows", values, "Ask for fewer.")
+        return self._targets.shaped(self._rows.sample(n, rng))
+
+    def score(self, y: Any) -> dict[str, float]:
+        """Mean scores over the rows that have a target.
+
+        Numbers get `log_likelihood`, `rmse`, `crps` and `coverage` (of 90% intervals); classes
+        get `log_likelihood`, `accuracy`, `brier` and `calibration_error`.
+        """
+        return scores.summarise(scores.per_row(self._rows, y))
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """One row per input row, with the columns that `pbnn predict` writes."""
+        if self._targets.kind == "class":
+            columns = {"label": self.labels}
+            columns |= {f"p_{name}": p for name, p in zip(self.classes, self.probs.T, strict=True)}
+            columns |= {"entropy": self.entropy, "mutual_information": self.mutual_information}
+            return pd.DataFrame(columns, index=self._rows.index)
+        lower, upper = self.interval(level)
+        parts = {"mean": self.mean, "std": self.std, "epistemic_std": self.epistemic_std}
+        parts |= {"lower": lower, "upper": upper}
+        names = self._targets.names
+        columns = {
+            f"{name}_{part}" if len(names) > 1 else part: values.reshape(len(self), -1)[:, index]
+            for index, name in enumerate(names)
+            for part, values in parts.items()
+        }
+        return pd.DataFrame(columns, index=self._rows.index)
+
+    # Numbers
+
+    def _numbers(self, member: str) -> Rowwise:
+        if self._targets.kind == "class":
+            raise _NotApplicable(
+                f"{member} applies to numbers, and this fit predicts classes. Use probs, labels, "
+                "entropy or mutual_information."
+            )
+        return self._rows
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._targets.shaped(self._numbers("mean").mean)
+
+    @property
+    def std(self) -> np.ndarray:
+        """The whole spread of a new observation: std² = epistemic_std² + aleatoric_std²."""
+        return self._targets.shaped(self._numbers("std").std())
+
+    @property
+    def epistemic_std(self) -> np.ndarray:
+        """The uncertainty about the mean, which more data would shrink."""
+        return self._targets.shaped(self._numbers("epistemic_std").std(aleatoric=False))
+
+    @property
+    def aleatoric_std(self) -> np.ndarray:
+        """The noise about the mean, which more data would not."""
+        return self._targets.shaped(self._numbers("aleatoric_std").std(epistemic=False))
+
+    def cdf(self, y: Any) -> np.ndarray:
+        """The probability that a new observation is at most y: one value a row, or one for all."""
+        rows = self._numbers("cdf")
+        y = np.full((len(self), len(self._targets.names)), y) if isinstance(y, Real) else y
+        values = self._without_gaps(replace(self._targets, kind="real"), y)  # not only counts
+        return self._targets.shaped(rows.cdf(values, tails=True))
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """The q-quantile of a new observation. A list of q adds a first axis."""
+        rows = self._numbers("quantile")
+        levels = [_checks.between("q", level, 0.0, 1.0) for level in np.ravel(q).tolist() or [q]]
+        found = self._targets.shaped(rows.quantiles(levels))
+        return found if np.ndim(q) else found[0]
+
+    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval that holds a new observation with probability `level`."""
+        self._numbers("interval")
+        tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
+        lower, upper = self.quantile([tail, 1 - tail])
+        return lower, upper
+
+    # Classes
+
+    def _classes(self, member: str) -> Rowwise:
+        if self._targets.kind != "class":
+            raise _NotApplicable(
+                f"{member} applies to classes, and this fit predicts numbers. Use mean, std, "
+                "quantile or interval."
+            )
+        return self._rows
+
+    @property
+    def probs(self) -> np.ndarray:
+        """(rows, classes), in the order of `classes`."""
+        return self._classes("probs").probs.copy()
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self._classes("classes").targets.labels
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The most probable class of each row."""
+        return self._targets.restore(self._classes("labels").probs.argmax(1))
+
+    @property
+    def entropy(self) -> np.ndarray:
+        """The whole uncertainty about the class, in nats."""
+        return special.entr(self._classes("entropy").probs).sum(1)
+
+    @property
+    def mutual_information(self) -> np.ndarray:
+        """The part of the entropy that more data would remove."""
+        return np.minimum(self._classes("mutual_information").mutual_information(), self.entropy)
+
+    def _summary(self) -> tuple[str, Mapping[str, str]]:
+        facts = {
+            str(name): "  ".join(
+                f"{value:.4g}" if isinstance(value, float) else str(value) for value in column
+            )
+            + ("  ..." if len(self) > 5 else "")
+            for name, column in self.take(slice(5)).to_frame().items()
+        }
+        names = ", ".join(self._targets.names)
+        return f"Predictive of {names} at {counted(len(self), 'row')}", facts

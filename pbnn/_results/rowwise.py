@@ -1,0 +1,128 @@
+"""A belief's predictions at some rows, computed a chunk at a time so that memory stays flat."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn import _limits
+from pbnn._errors import InputError
+from pbnn._isolation import torch_defaults
+from pbnn._results.belief import Belief
+from pbnn.models.outputs import OutputMixture
+
+_KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
+_FAR_TAIL = 0.005  # beyond this probability, too few of the fixed points are left to place it
+
+
+class Rowwise:
+    """Arguments and results are in the user's units: (rows, targets), or (rows,) for classes."""
+
+    def __init__(self, belief: Belief, features: np.ndarray, index: pd.Index | None = None) -> None:
+        self.belief, self.features = belief, features
+        self.likelihood, self.targets = belief.model.likelihood, belief.model.targets
+        self.index = pd.RangeIndex(len(features)) if index is None else index
+        self._kept: dict[int, OutputMixture] = {}
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Any) -> "Rowwise":
+        return Rowwise(self.belief, self.features[rows], self.index[rows])
+
+    def _outputs(self, rows: slice) -> OutputMixture:
+        outputs = self._kept.get(rows.start)
+        if outputs is None:
+            x = torch.from_numpy(self.features[rows]).to(self.belief.model.device)
+            outputs = self.belief.outputs(x).cpu()
+            _check_finite(outputs, self.index[rows])
+            if len(self) * outputs.mean[:, 0].numel() * self.likelihood.outputs <= _KEPT_VALUES:
+                self._kept[rows.start] = outputs
+        return outputs
+
+    @torch_defaults()
+    @torch.no_grad()
+    def map(self, compute: Callable[[OutputMixture, slice], Any]) -> np.ndarray:
+        """Join the results of `compute(outputs, rows)`, each with the rows along its first axis."""
+        result = None
+        for rows in _limits.chunks(len(self), self.belief.values_per_row):
+            part = np.asarray(compute(self._outputs(rows), rows))
+            if result is None:  # filled in place: small parts among large ones fragment the heap
+                result = np.empty((len(self), *part.shape[1:]), part.dtype)
+            result[rows] = part
+        assert result is not None
+        return result
+
+    def log_prob(self, observed: np.ndarray) -> np.ndarray:
+        y = torch.from_numpy(self.targets.standardise(observed))
+        found = self.map(
+            lambda outputs, rows: self.likelihood.predictive_log_prob(outputs, y[rows])
+        )
+        return found + self.targets.log_jacobian(observed)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        def draw(outputs: OutputMixture, _: slice) -> np.ndarray:
+            f, beta, _weights = outputs.draw(count, rng)
+            return self.likelihood.given(beta).simulate(f, rng).swapaxes(0, 1)
+
+        return self.targets.restore(self.map(draw).swapaxes(0, 1))
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        moments = self.likelihood.predictive_moments
+        return self.map(lambda outputs, _: torch.stack(moments(outputs), 1)).swapaxes(0, 1)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.targets.restore(self._moments[0])
+
+    def std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
+        return np.sqrt(self._moments[[False, epistemic, aleatoric]].sum(0)) * self.targets.scale
+
+    def quantiles(self, levels: list[float]) -> np.ndarray:
+        """(levels, rows, targets)."""
+        is_far = [min(level, 1 - level) < _FAR_TAIL * (1 - 1e-9) for level in levels]
+
+        def find(outputs: OutputMixture, _: slice) -> np.ndarray:
+            marginals = {far: self.likelihood.marginals(outputs, far) for far in set(is_far)}
+            pairs = zip(levels, is_far, strict=True)
+            return np.stack([marginals[far].quantile(level) for level, far in pairs], axis=1)
+
+        return self.targets.restore(self.map(find).swapaxes(0, 1))
+
+    def cdf(self, values: np.ndarray, tails: bool = False) -> np.ndarray:
+        y, marginals = self.targets.standardise(values), self.likelihood.marginals
+        return self.map(lambda outputs, rows: marginals(outputs, tails).cdf(y[rows]))
+
+    def crps(self, observed: np.ndarray) -> np.ndarray:
+        y, marginals = self.targets.standardise(observed), self.likelihood.marginals
+        return self.map(lambda outputs, rows: marginals(outputs).crps(y[rows])) * self.targets.scale
+
+    @cached_property
+    def probs(self) -> np.ndarray:
+        log_probs = self.likelihood.predictive_class_log_probs
+        return self.map(lambda outputs, _: log_probs(outputs).exp())
+
+    def mutual_information(self) -> np.ndarray:
+        def compute(outputs: OutputMixture, _: slice) -> torch.Tensor:
+            probs = self.likelihood.class_log_probs(outputs.points().f).exp()
+            entropy = torch.special.entr
+            return (entropy(probs.mean(0)) - entropy(probs).mean(0)).sum(-1).clamp(min=0)
+
+        return self.map(compute)
+
+    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each target, or of each class's indicator."""
+        if self.targets.kind == "class":
+            return self.probs, np.sqrt(self.probs * (1 - self.probs).clip(0))
+        return self.mean, self.std()
+
+
+def _check_finite(outputs: OutputMixture, index: pd.Index) -> None:
+    finite = (outputs.mean.abs().amax((0, 2)) < 1e150) & outputs.variance.sum((0, 2)).isfinite()
+    if not finite.all():
+        row = index[int(finite.int().argmin())]
+        raise InputError(f"X, row {row}: the network's output overflows. Check the row's values.")

@@ -1,0 +1,153 @@
+"""Fits side by side."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn._errors import InputError
+from pbnn._isolation import CPU, torch_defaults
+from pbnn._results import Posterior, arviz_bridge, export
+from pbnn._results.rowwise import Rowwise
+from pbnn._results.scores import RowScores, per_row, summarise
+from pbnn._workflow.folds import Fold, fit_folds
+from pbnn.inference.method import Method
+from pbnn.models import BNN
+
+_MOST_BAD_K = 0.05
+_VERDICTS = ("converged", "usable", "failed")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    scores: RowScores
+    moments: tuple[np.ndarray, np.ndarray]
+    verdict: str
+    is_sampler: bool
+
+    @classmethod
+    def of_folds(cls, folds: list[Fold]) -> "Entry":
+        scores = {
+            name: np.concatenate([fold.scores[name] for fold in folds]) for name in folds[0].scores
+        }
+        centre, spread = (np.concatenate([fold.moments[part] for fold in folds]) for part in (0, 1))
+        worst = max((fold.verdict for fold in folds), key=_VERDICTS.index)
+        return cls(scores, (centre, spread), worst, folds[0].has_chains)
+
+
+def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -> pd.DataFrame:
+    """One row a fit, best first: scores on held-out X and y, or without them PSIS-LOO.
+
+    `log_likelihood` is a mean over rows, `diff` is its distance from the best fit's, and
+    `diff_se` is the standard error of that distance, paired row by row. If a sampler's fit is
+    among them, `mean_gap` and `spread_ratio` show how far each prediction lies from its one.
+    """
+    _check_comparable(posteriors)
+    if (X is None) != (y is None):
+        raise InputError("Give both X and y for held-out scores, or neither for PSIS-LOO.")
+    if X is None:
+        return _leave_one_out(posteriors)
+    entries = {}
+    for name, posterior in posteriors.items():
+        predictions = posterior.predict(X)._rows
+        entries[name] = _entry(posterior, predictions, per_row(predictions, y))
+    return tabulate(entries)
+
+
+def compare_by_folds(
+    model: BNN, X: Any, y: Any, methods: Mapping[str, Method], folds: int, seed: int
+) -> pd.DataFrame:
+    """The table of `compare`, with each row scored by the fit that left its fold out."""
+    data, entries = model._encode(X, y), {}
+    for name, method in methods.items():
+        results = fit_folds(model, data, method, folds, seed, "auto", CPU)
+        entries[name] = Entry.of_folds(results)
+    return tabulate(entries)
+
+
+def _check_comparable(posteriors: Any) -> None:
+    is_mapping = isinstance(posteriors, Mapping) and len(posteriors) > 0
+    if not is_mapping or not all(isinstance(one, Posterior) for one in posteriors.values()):
+        raise InputError('compare takes fits by name, as in {"laplace": posterior, ...}.')
+    first, *others = posteriors
+    expected = posteriors[first]._fit.training.targets
+    for name in others:
+        targets = posteriors[name]._fit.training.targets
+        if (targets.classes, len(targets.names)) != (expected.classes, len(expected.names)):
+            raise InputError(f"{first!r} and {name!r} predict different targets or classes.")
+
+
+def _entry(posterior: Posterior, predictions: Rowwise, scores: RowScores) -> Entry:
+    verdict = posterior._diagnostics.verdict
+    return Entry(scores, predictions.mean_and_std(), verdict, posterior._belief.has_chains)
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=min(1, len(values) - 1)) / math.sqrt(len(values)))
+
+
+def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
+    order = sorted(entries, key=lambda name: -entries[name].scores["log_likelihood"].mean())
+    best = entries[order[0]].scores["log_likelihood"]
+    samplers = [entries[name] for name in order if entries[name].is_sampler]
+    reference = min(samplers, key=lambda entry: entry.verdict == "failed", default=None)
+    rows = []
+    for entry in (entries[name] for name in order):
+        summary, own = summarise(entry.scores), entry.scores["log_likelihood"]
+        row: dict[str, Any] = {
+            "log_likelihood": summary.pop("log_likelihood"),
+            "se": _standard_error(own),
+        }
+        row |= {"diff": (own - best).mean(), "diff_se": _standard_error(own - best)} | summary
+        if reference is not None and len(entries) > 1:
+            (centre, spread), (true_centre, true_spread) = entry.moments, reference.moments
+            row["mean_gap"] = math.sqrt(
+                np.square(centre - true_centre).mean() / np.square(true_spread).mean()
+            )
+            row["spread_ratio"] = float(np.median(spread / np.maximum(true_spread, 1e-300)))
+        rows.append(row | {"verdict": entry.verdict})
+    return pd.DataFrame(rows, index=pd.Index(order, name="fit"))
+
+
+@torch_defaults()
+@torch.no_grad()
+def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
+    first = next(iter(posteriors))
+    for name, posterior in posteriors.items():
+        if not np.array_equal(
+            posterior._fit.training.observed, posteriors[first]._fit.training.observed
+        ):
+            raise InputError(
+                f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
+                "compare them. Give held-out X and y."
+            )
+        if math.prod(posterior._belief.export_shape(None)) < 100:
+            raise InputError(f"{name!r} has fewer than the 100 draws that PSIS-LOO needs.")
+    entries, bad_k, notes = {}, {}, {}
+    for name, posterior in posteriors.items():
+        belief = posterior._belief
+        sample, _, log_likelihood = export.at_training_rows(
+            posterior._fit, None, "Give held-out X and y."
+        )
+        by_chain = log_likelihood.reshape(sample.chains, -1, log_likelihood.shape[1])
+        relative_ess = 1.0
+        if belief.has_chains:
+            some_rows = by_chain[..., :: max(1, by_chain.shape[2] // 50)]
+            ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
+            relative_ess = float(np.clip(np.median(ess) / len(log_likelihood), 0.01, 1.0))
+        found = arviz_bridge.leave_one_out(by_chain, relative_ess)
+        predictions = Rowwise(posterior._predictor, posterior._fit.training.features)
+        entries[name] = _entry(posterior, predictions, {"log_likelihood": found.log_prob})
+        threshold = min(0.7, 1 - 1 / math.log10(len(log_likelihood)))
+        bad_k[name] = float(np.mean(~(found.pareto_k <= threshold)))
+        remarks = [] if belief.has_chains else ["approximate posterior: LOO is optimistic"]
+        if bad_k[name] > _MOST_BAD_K:
+            remarks.append("bad Pareto k: use K-fold (cross_validate)")
+        notes[name] = "; ".join(remarks)
+    table = tabulate(entries)
+    table.insert(4, "bad_pareto_k", pd.Series(bad_k))
+    return table.assign(note=pd.Series(notes))

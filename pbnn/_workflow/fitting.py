@@ -1,0 +1,120 @@
+"""From a model and data to a posterior."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from pbnn import _checks
+from pbnn._data.training import TrainingData
+from pbnn._errors import InputError, warn
+from pbnn._isolation import torch_defaults
+from pbnn._progress import Monitor, monitored
+from pbnn._results import Diagnostics, Posterior
+from pbnn._results.draws import Draws
+from pbnn._results.result import Fit, Result
+from pbnn.inference import NUTS
+from pbnn.inference.method import Method, check_method
+from pbnn.models.bnn import BNN, check_model
+from pbnn.models.scales import Precisions
+
+DEFAULT_METHOD = NUTS()
+
+
+def check_device(device: Any) -> torch.device:
+    try:
+        found = torch.device(device)
+    except (RuntimeError, TypeError):
+        found = None
+    if found is None or found.type not in ("cpu", "cuda"):
+        raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}.')
+    if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
+        raise InputError(f'torch finds no GPU for device={device!r}. Use device="cpu".')
+    return found if found.type == "cuda" else torch.device("cpu")
+
+
+def fit(
+    model: BNN,
+    X: Any,
+    y: Any,
+    method: Method = DEFAULT_METHOD,
+    *,
+    seed: int = 0,
+    progress: bool | Literal["auto"] = "auto",
+    device: str | torch.device = "cpu",
+) -> Posterior:
+    """Fit a model to data. A fit that fails its diagnostics raises `ConvergenceWarning`.
+
+    Args:
+        X: an array, a list, a tensor, or a pandas or Polars frame, with one row a case.
+        y: the targets, likewise: one column or several.
+        method: `Laplace()`, `NUTS()`, `HMC()`, `Dropout()`, `SVI()`, `GPLimit()`, or a
+            `Method` of your own.
+        seed: the same seed gives the same fit; no global random state is read or changed.
+        progress: show a bar always, never, or ("auto") in a terminal or a notebook.
+        device: "cpu" or "cuda".
+    """
+    method, seed = check_method(method), _checks.seed(seed)
+    with monitored(progress) as monitor:
+        training, target = check_model(model)._encode(X, y), check_device(device)
+        posterior = fit_encoded(model, training, method, seed, target, monitor)
+    posterior.diagnostics()
+    return posterior
+
+
+@torch_defaults()
+def fit_encoded(
+    model: BNN,
+    training: TrainingData,
+    method: Method,
+    seed: int,
+    device: torch.device,
+    monitor: Monitor,
+) -> Posterior:
+    bound, data = model._bind(training, device)
+    if not model._standardizes and bound.prior.precisions.any_learned:
+        _warn_of_units(model, training)
+    result = method._fit(bound, data, seed, monitor)
+    if result.log_evidence is not None:
+        change_of_units = float(training.targets.log_jacobian(training.observed).sum())
+        result = replace(result, log_evidence=result.log_evidence + change_of_units)
+    return Posterior(Fit(model, training, method._to_dict(), result))
+
+
+def _warn_of_units(model: BNN, training: TrainingData) -> None:
+    """Learnt scales start near one, and from there no method finds data in the thousands."""
+    could_standardize_y = training.targets.kind == "real" and model.likelihood.standardizes_targets
+    for name, values in [
+        ("X", training.features),
+        *[("y", training.observed)] * could_standardize_y,
+    ]:
+        size = float(np.linalg.norm(values)) / values.size**0.5
+        if size > 50 or 0 < size < 0.005:
+            warn(
+                f"{name} is not standardised and its values are of size {size:.2g}, so the fit "
+                "may learn nothing. Rescale it, or use BNN(..., standardize=True)."
+            )
+
+
+@torch_defaults()
+def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 0) -> Posterior:
+    """Networks drawn from the prior, to check it by. The data give only shapes and units."""
+    draws, rng = _checks.whole("draws", draws), np.random.default_rng(_checks.seed(seed))
+    training = check_model(model)._encode(X, y)
+    bound, _ = model._bind(training)
+    size = bound.network.size
+    _checks.storable(f"{draws:,} draws of {size:,} weights", draws * size, "Take fewer draws.")
+
+    def draw(scales: Precisions) -> torch.Tensor:
+        values = rng.gamma(scales.shape.numpy(), 1 / scales.rate.numpy(), (draws, len(scales)))
+        # A vague Gamma underflows to zero now and then.
+        return torch.where(scales.learned, torch.from_numpy(values).clamp(min=1e-30), scales.value)
+
+    alpha, beta = draw(bound.prior.precisions), draw(bound.noise)
+    weights = torch.from_numpy(rng.standard_normal((draws, size)))
+    weights *= bound.prior.per_weight(alpha).rsqrt_()
+    belief = Draws(bound, weights[None], alpha[None], beta[None], origin="prior")
+    advice = "These are exact, independent draws from the prior. Fit the model to use the targets."
+    result = Result(belief, diagnostics=Diagnostics("converged", advice))
+    return Posterior(Fit(model, training, {"method": "prior"}, result))

@@ -1,0 +1,90 @@
+"""What the built-in methods share: names for files, and the choice of an engine."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._errors import InputError, counted, warn
+from pbnn._files import FilePath, reading
+from pbnn._progress import Monitor
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.result import Result
+from pbnn._settings import Settings, from_tagged, located, parse_toml
+from pbnn.inference.method import Method
+from pbnn.models import compiled
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.program import Program, check_program
+
+METHODS: dict[str, type["BuiltInMethod"]] = {}
+
+_FEWEST_ROWS = 30  # from which one value of each scale is a fair summary
+
+
+class BuiltInMethod(Settings, Method):
+    """Frozen settings that files can describe. Its `_name` enters it in `METHODS`."""
+
+    _name: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_name" in vars(cls):
+            METHODS[cls._name] = cls
+
+    @abstractmethod
+    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        """Like `run`, but the result keeps the method's own form, evidence and diagnostics."""
+
+    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        if type(self).run is not BuiltInMethod.run:  # a user's subclass
+            return super()._fit(model, data, seed, monitor)
+        return self._infer(model, data, seed, monitor)
+
+    def run(self, program: Program, seed: int) -> dict[str, Tensor]:
+        """The method's draws by site, for use inside a `Method` of your own."""
+        model = check_program(program, f"{self!r}.run").model
+        belief = self._infer(model, program.observations, _checks.seed(seed), Monitor()).belief
+        with torch.no_grad():
+            sample = belief.export()
+        if sample.weights is None:
+            raise InputError(f"{self!r} has no weights to draw. Use it through fit.")
+        sites = model.site_values(sample.weights(), sample.alpha, sample.beta)
+        return {name: draws.unflatten(0, (sample.chains, -1)) for name, draws in sites.items()}
+
+    def _to_dict(self) -> dict[str, Any]:
+        return {"method": self._name} | super()._to_dict()
+
+
+def read_method(path: FilePath) -> Method:
+    """The inference method that a TOML file describes."""
+    with reading(path) as file:
+        table = parse_toml(file.read(), path)
+    with located(path):
+        return from_tagged(table, "method", METHODS)
+
+
+def runs_compiled(engine: str, model: BoundModel, is_worthwhile: bool = True) -> bool:
+    """Whether this choice of engine means the compiled one here."""
+    if engine != "compiled" and not (engine == "auto" and is_worthwhile):
+        return False
+    obstacle = compiled.obstacle(model)
+    if obstacle and engine == "compiled":
+        raise InputError(f'engine="compiled" cannot run this model: {obstacle}. Use engine="auto".')
+    if obstacle == compiled.JIT_DISABLED:
+        warn(f"{obstacle}, so this fit takes many times as long.", RuntimeWarning)
+    return obstacle is None
+
+
+def downgraded_on_few_rows(found: Diagnostics, model: BoundModel, rows: int) -> Diagnostics:
+    """For methods that pick one value of each learnt scale."""
+    if found.verdict == "failed" or not model.learns_scales or rows >= _FEWEST_ROWS:
+        return found
+    advice = (
+        f"Scales chosen from only {counted(rows, 'row')} are uncertain, so the error bars "
+        "may be much too narrow. Use NUTS, which averages over them."
+    )
+    return replace(found, verdict="usable", advice=advice)

@@ -1,0 +1,85 @@
+"""The compiled engine: an `MLP`'s loss, with its batches, masks and Adam steps, all in Numba."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from pbnn._numba.density import Density, aligned_zeros
+from pbnn._numba.dropout import Trainer, descend
+from pbnn._numba.jit import announced
+from pbnn._numba.simd import BLOCK
+from pbnn._progress import Monitor
+from pbnn.inference.descent import ADAM_DECAYS, Schedule
+from pbnn.inference.dropout import tuning
+from pbnn.inference.jobs import run_jobs
+from pbnn.inference.weight_decay import Candidate, Trained, starting_point
+from pbnn.models.bound import BoundModel
+from pbnn.models.compiled import density_of, target_table, weight_order
+from pbnn.models.observations import Observations
+
+
+def build(
+    model: BoundModel, data: Observations, candidate: Candidate, rows: int, start: torch.Tensor
+) -> tuple[Density, Trainer]:
+    """`rows` is the size of a batch."""
+    order, noise = weight_order(model.network), model.noise
+    density = density_of(model, data[:rows])
+    density = density._replace(masks=aligned_zeros(len(density.x), density.units.shape[1]))
+    density.precision[:] = candidate.weight_decay(model).numpy()[order] * rows / len(data)
+    parameters = np.concatenate([start.numpy()[order], start.numpy()[len(order) :]])
+    return density, Trainer(
+        x=np.ascontiguousarray(data.x.numpy()),
+        y=np.ascontiguousarray(target_table(model, data), np.float32),
+        order=np.arange(len(data)),
+        parameters=parameters,
+        gradient=np.zeros_like(parameters),
+        moments=np.zeros((2, len(parameters))),
+        noise_prior=torch.stack([noise.learned.double(), noise.shape, noise.rate], dim=1).numpy(),
+        rate=candidate.rate,
+        decays=ADAM_DECAYS,
+    )
+
+
+def prepare(model: BoundModel, data: Observations, monitor: Monitor) -> None:
+    """Load or compile the engine once, in the main thread, where Ctrl-C can reach it."""
+    if not descend.signatures:
+        with announced(monitor.say, "dropout"):
+            train(model, data, [Candidate(0.1, 1.0)], Schedule(1, 1, 0.01), 0, Monitor())
+
+
+def train(
+    model: BoundModel,
+    data: Observations,
+    candidates: list[Candidate],
+    schedule: Schedule,
+    seed: int,
+    monitor: Monitor,
+) -> list[Trained]:
+    """The candidates share their start and their batches, so that their comparison is paired."""
+    train_one = partial(_train_one, model, data, schedule, seed, monitor, 1 / len(candidates))
+    return run_jobs([partial(train_one, one) for one in candidates], monitor, threads=True)
+
+
+def _train_one(
+    model: BoundModel,
+    data: Observations,
+    schedule: Schedule,
+    seed: int,
+    monitor: Monitor,
+    share_of_progress: float,
+    candidate: Candidate,
+) -> Trained:
+    rows, order = schedule.rows(len(data)), weight_order(model.network)
+    start = starting_point(model, data, torch.Generator().manual_seed(seed))
+    density, trainer = build(model, data, candidate, rows, start)
+    batches, masks = np.random.default_rng(seed).spawn(2)
+    rates, losses = schedule.learning_rates(), np.empty(schedule.steps)
+    stretch = max(1, min(2_000, tuning.WORK_A_CALL // (max(rows, BLOCK) * len(order))))
+    for first in range(0, schedule.steps, stretch):
+        steps = slice(first, first + stretch)
+        descend(density, trainer, batches, masks, first, rates[steps], losses[steps])
+        monitor.advance(share_of_progress * len(rates[steps]))
+    found = torch.from_numpy(trainer.parameters)
+    beta = torch.where(model.noise.learned, found[len(order) :].exp(), model.noise.value)
+    return Trained(found[order.argsort()], beta, torch.from_numpy(losses))

@@ -1,0 +1,74 @@
+"""Dropout as a Pyro guide."""
+
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._errors import InputError
+from pbnn._results.guides import sample_points
+from pbnn.inference import weight_decay
+from pbnn.inference.point_guide import PointGuide
+from pbnn.models.network import Network
+from pbnn.models.program import Program, check_program
+
+
+def check_has_layers(network: Network) -> None:
+    if not network.layers:
+        raise InputError(
+            "Dropout needs a trainable nn.Linear that sees one vector a row, and the module "
+            "has none. Use Laplace or SVI."
+        )
+
+
+def masked(network: Network, means: Tensor, masks: Tensor) -> Tensor:
+    """W = M diag(z) in each linear layer, for masks (..., the inputs of every layer)."""
+    keep = masks.new_ones(*masks.shape[:-1], network.size)
+    for layer, mask in zip(network.layers, masks.split(network.mask_widths, -1), strict=True):
+        keep[..., layer.weight.span].unflatten(-1, layer.weight.shape).copy_(mask[..., None, :])
+    return means * keep
+
+
+class AutoDropout(PointGuide):
+    """The guide of Gal and Ghahramani (2016) for the program of a `BNN`.
+
+    Each linear layer has W = M diag(z), with z ~ Bernoulli(1 − rate). The negative ELBO is then
+    the usual loss of dropout with weight decay. SVI trains M, the biases and a learnt noise.
+
+    That loss cannot learn the prior's scale, so a `Learned` one is held at 3, or as near as its
+    hyperprior allows. `Dropout` chooses it, and the rate, on held-out rows.
+
+        guide = AutoDropout(program, rate=0.05)
+        svi = pyro.infer.SVI(program, guide, pyro.optim.Adam({"lr": 0.01}), Trace_ELBO())
+
+    Args:
+        program: from `BNN.to_pyro`.
+        rate: the probability of dropping each input of a linear layer.
+    """
+
+    def __init__(self, program: Program, rate: float = 0.05) -> None:
+        model = check_program(program, "AutoDropout").model
+        check_has_layers(model.network)
+        super().__init__(program)
+        self.rate = _checks.between("rate", rate, 0.0, 1.0)
+        alpha = model.prior.precisions.starting_at(weight_decay.MIDDLE_SCALE)
+        beta = model.starting_noise(program.observations, weight_decay.STARTING_NOISE)
+        self._declare(program, alpha, beta, trains_prior=False)
+
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        network, means = self.bound.network, self.loc
+        kept = dist.Bernoulli(means.new_full([sum(network.mask_widths)], 1 - self.rate))
+        # The masks' entropy is a constant, and would only add noise to the loss.
+        masks = pyro.sample("_masks", kept.to_event(1).mask(False), infer={"is_auxiliary": True})
+        values = self.bound.site_values(masked(network, means, masks), *self.precisions())
+        return sample_points(values, {site.name: len(site.shape) for site in network.sites})
+
+    @torch.no_grad()
+    def median(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Each site's median: the network with nothing dropped, at any rate below a half."""
+        network = self.bound.network
+        masks = self.loc.new_full([sum(network.mask_widths)], float(self.rate <= 0.5))
+        return self.bound.site_values(masked(network, self.loc, masks), *self.precisions())

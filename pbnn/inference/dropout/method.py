@@ -1,0 +1,86 @@
+"""Dropout's settings, and the course of a fit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from pbnn import _checks
+from pbnn._progress import Monitor
+from pbnn._results.result import Result
+from pbnn.inference import weight_decay
+from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows, runs_compiled
+from pbnn.inference.descent import Schedule, diagnose_losses
+from pbnn.inference.dropout import pyro_engine, tuning
+from pbnn.inference.dropout.belief import DropoutBelief
+from pbnn.inference.dropout.guide import check_has_layers
+from pbnn.inference.dropout.selection import choose, folds_for
+from pbnn.inference.jobs import spawn_seeds
+from pbnn.inference.weight_decay import Candidate, Trained
+from pbnn.models.bound import BoundModel
+from pbnn.models.compiled import is_small_mlp
+from pbnn.models.observations import Observations
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Dropout(BuiltInMethod):
+    """A variational posterior that drops each input of each linear layer at random.
+
+    Whatever is left to it (the rate, the prior's scale and with them the noise) it chooses on
+    held-out rows, before fitting them all.
+
+    Args:
+        rate: the drop probability, or "auto".
+        steps: of Adam.
+        batch_size: rows a step; "auto" grows with the table, from 64 to 512.
+        lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
+        draws: masks to predict with, each of which is one function.
+        engine: "pyro" trains `AutoDropout` by Pyro's SVI, and "torch" by an equal, faster loss.
+            "compiled" is that loss in Numba, for an `MLP` on the CPU. "auto" takes the fastest.
+    """
+
+    _name = "dropout"
+    rate: float | Literal["auto"] = "auto"
+    steps: int = 6_000
+    batch_size: int | Literal["auto"] = "auto"
+    lr: float = 0.01
+    draws: int = 1_000
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.rate != "auto":
+            self._set("rate", _checks.between('rate (if not "auto")', self.rate, 0.0, 1.0))
+        Schedule.check(self)
+        self._check("draws", _checks.whole)
+        self._check("engine", _checks.one_of, ("auto", "compiled", "torch", "pyro"))
+
+    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        check_has_layers(model.network)
+        units = sum(model.network.mask_widths)
+        _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
+        train = pyro_engine.train if self.engine == "pyro" else weight_decay.train
+        if runs_compiled(self.engine, model, is_small_mlp(model.network)):
+            from pbnn.inference.dropout import compiled_engine  # Numba is slow to import
+
+            compiled_engine.prepare(model, data, monitor)
+            train = compiled_engine.train
+        schedule = Schedule(self.steps, self.batch_size, self.lr)
+        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + tuning.MOST_FOLDS)
+        generator = torch.Generator().manual_seed(mask_seed)
+
+        tried = weight_decay.candidates(model, tuning.RATES if self.rate == "auto" else [self.rate])
+        folds = folds_for(model, len(data)) if len(tried) > 1 else 0
+        monitor.begin("Dropout", self.steps * (1 + folds))
+
+        def trial(rows: Observations, fold: int) -> list[Trained]:
+            return train(model, rows, tried, schedule, trial_seeds[fold], monitor)
+
+        rate = tuning.USUAL_RATE if self.rate == "auto" else self.rate
+        chosen, beta = Candidate(rate, weight_decay.MIDDLE_SCALE), None
+        if folds:
+            _, chosen, beta = choose(model, data, tried, trial, folds, generator)
+        (trained,) = train(model, data, [chosen], schedule, fit_seed, monitor)
+        trained = trained if beta is None else trained._replace(beta=beta)
+        belief = DropoutBelief.drawn(model, chosen, trained, self.draws, generator)
+        found = diagnose_losses(trained.losses, {"rate": chosen.rate})
+        return Result(belief, diagnostics=downgraded_on_few_rows(found, model, len(data)))

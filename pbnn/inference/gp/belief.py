@@ -1,0 +1,152 @@
+"""The GP limit's belief: a Gaussian over functions (Rasmussen and Williams 2006, chapters 2, 3)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from pbnn import _limits
+from pbnn._errors import InputError
+from pbnn._results.belief import Belief, Sample, normal
+from pbnn.models.bound import BoundModel
+from pbnn.models.kernels import Kernel
+from pbnn.models.observations import Observations
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.quadrature import POINTS
+
+
+class Solver:
+    """Applies (K + Λ⁻¹)⁻¹, for a likelihood of curvature Λ, without inverting Λ or K.
+
+    Λ is diag(d), or for a softmax diag(d) − d dᵀ within each row. Vectors are (..., rows, width).
+    """
+
+    def __init__(self, gram: Tensor, information: Tensor, is_softmax: bool) -> None:
+        self.information, self.is_softmax = information, is_softmax
+        self.root = information.clamp(min=1e-300).sqrt().T[..., None]  # (width, rows, 1)
+        eye = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+        self.factors = torch.linalg.cholesky(eye + self.root * gram * self.root.mT)
+        if is_softmax:
+            total = (self.root * torch.cholesky_inverse(self.factors) * self.root.mT).sum(0)
+            self.joint_factor = torch.linalg.cholesky(total)
+
+    def _separately(self, columns: Tensor) -> Tensor:
+        """The solve for each output alone, of (width, rows, any)."""
+        half = solve_triangular(self.factors, self.root * columns, upper=False)
+        return self.root * solve_triangular(self.factors.mT, half, upper=True)
+
+    def solve(self, vectors: Tensor) -> Tensor:
+        columns = vectors.reshape(-1, *vectors.shape[-2:]).permute(2, 1, 0)
+        solved = self._separately(columns)
+        if self.is_softmax:
+            solved = solved - self._separately(
+                torch.cholesky_solve(solved.sum(0), self.joint_factor)
+            )
+        return solved.permute(2, 1, 0).reshape(vectors.shape)
+
+    def explained(self, cross: Tensor) -> Tensor:
+        """What the data take from the prior covariance of new rows: (new rows, width, width)."""
+        half = solve_triangular(self.factors, self.root * cross, upper=False)
+        explained = torch.diag_embed(half.square().sum(1).T)
+        if not self.is_softmax:
+            return explained
+        solved = self.root * solve_triangular(self.factors.mT, half, upper=True)
+        joint = solve_triangular(self.joint_factor, solved, upper=False).permute(2, 0, 1)
+        return explained - joint @ joint.mT
+
+    def curvature_times(self, f: Tensor) -> Tensor:
+        pulled = self.information * f
+        return (
+            pulled - self.information * pulled.sum(-1, keepdim=True) if self.is_softmax else pulled
+        )
+
+    def log_det(self) -> Tensor:
+        """ln det(I + K Λ)."""
+        total = self.factors.diagonal(dim1=-2, dim2=-1).log().sum()
+        return 2 * (total + self.joint_factor.diagonal().log().sum() if self.is_softmax else total)
+
+
+@dataclass(eq=False)
+class GPBelief(Belief):
+    kind = "gp"
+    model: BoundModel
+    x: Tensor  # the training rows
+    alpha: Tensor
+    beta: Tensor
+    coefficients: Tensor  # the mean is K(x, training rows) @ coefficients
+    information: Tensor
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel.of(self.model, self.alpha)
+
+    @cached_property
+    def solver(self) -> Solver:
+        gram = self.kernel.gram(self.x)
+        return Solver(gram, self.information, self.model.likelihood.is_softmax)
+
+    @property
+    def values_per_row(self) -> int:
+        return self.model.network.width * max(POINTS, 2 * len(self.x))
+
+    def outputs(self, x: Tensor) -> OutputMixture:
+        cross = self.kernel(self.x, x)
+        prior = torch.diag_embed(
+            self.kernel.diagonal(x)[:, None].expand(-1, self.model.network.width)
+        )
+        covariance = prior - self.solver.explained(cross)
+        covariance.diagonal(dim1=-2, dim2=-1).clamp_(min=0)  # rounding, where the data fix f
+        return OutputMixture(
+            (cross.T @ self.coefficients)[None], covariance[None], self.beta[None, None]
+        )
+
+    def sample(self, count: int, generator: torch.Generator) -> Sample:
+        def functions(x: Tensor) -> Tensor:
+            """Draw from the prior, then correct by the data (Matheron's rule)."""
+            known, width = len(self.x), self.model.network.width
+            is_training = torch.equal(x, self.x)
+            if not is_training and known + len(x) > _limits.GP_JOINT_ROWS:
+                raise InputError(
+                    f"A joint draw from this GP covers at most {_limits.GP_JOINT_ROWS - known:,} "
+                    f"new rows, not {len(x):,}. Use fewer, or predict(), which has no such limit."
+                )
+            gram = self.kernel.gram(x if is_training else torch.cat([self.x, x]))
+            prior = _root(gram) @ normal(generator, len(gram), count * width)
+            prior = prior.view(-1, count, width).transpose(0, 1)
+            scatter = self.information.sqrt() * normal(generator, count, known, width)
+            if self.model.likelihood.is_softmax:
+                scatter = scatter - self.information * scatter.sum(-1, keepdim=True)
+            shifted = prior[:, :known] - _times(gram[:known, :known], scatter)
+            correction = self.coefficients - scatter - self.solver.solve(shifted)
+            return prior[:, -len(x) :] + _times(gram[-len(x) :, :known], correction)
+
+        return Sample(1, self.alpha.expand(count, -1), self.beta.expand(count, -1), functions, None)
+
+    def precisions(self) -> tuple[Tensor, Tensor]:
+        return self.alpha, self.beta
+
+    def tensors(self) -> dict[str, Tensor]:
+        names = ("alpha", "beta", "coefficients", "information")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(model, data.x, **tensors)
+
+
+def _times(matrix: Tensor, vectors: Tensor) -> Tensor:
+    return torch.einsum("mn,snw->smw", matrix, vectors)
+
+
+def _root(gram: Tensor) -> Tensor:
+    """A smooth kernel's matrix is singular to rounding, so it may need a trace of white noise."""
+    for jitter in (1e-13, 1e-11, 1e-9):
+        factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(jitter * gram.diagonal()))
+        if not failed:
+            return factor
+    values, vectors = torch.linalg.eigh(gram)
+    return vectors * values.clamp(min=0).sqrt()

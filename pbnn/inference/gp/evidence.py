@@ -1,0 +1,159 @@
+"""The GP's evidence, exact or by a Laplace approximation, and the search for its maximum."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import optimize
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from pbnn._progress import Monitor
+from pbnn.inference.gp import tuning
+from pbnn.inference.gp.belief import Solver
+from pbnn.models.bound import BoundModel
+from pbnn.models.kernels import Kernel, triangle_blocks
+from pbnn.models.observations import Observations
+
+
+class Evidence:
+    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+        self.model, self.data, self.monitor = model, data, monitor
+        self.is_exact = model.likelihood.is_gaussian
+        self.starting_noise = model.starting_noise(data, tuning.STARTING_NOISE)
+        self.coefficients = data.x.new_zeros(len(data), model.network.width)
+
+    def maximise(self) -> tuple[Tensor, Tensor, float, bool]:
+        """The precisions, the gradient's norm there, and whether the search ended by itself."""
+        prior, noise = self.model.prior.precisions, self.model.noise
+        start = torch.cat([prior.starting_at(1.0), self.starting_noise]).log()
+        learned = torch.cat([prior.learned, noise.learned])
+
+        def precisions(free: Tensor) -> tuple[Tensor, ...]:
+            return start.masked_scatter(learned, free).exp().split([len(prior), len(noise)])
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            free = start.new_tensor(point).requires_grad_()
+            with torch.no_grad():
+                alpha, beta = precisions(free)
+                gram = Kernel.of(self.model, alpha).gram(x)
+                try:
+                    value, by_gram, by_beta = self.at(gram, beta)
+                except torch.linalg.LinAlgError:  # a step too far: the line search backs off
+                    return 1e3 * len(x), np.zeros_like(point)
+            with torch.enable_grad():
+                alpha, beta = precisions(free)
+                hyperprior = self.model.log_hyperprior(alpha, beta)
+                (hyperprior + beta @ by_beta).backward()
+                by_gram = (by_gram + by_gram.T).tril(-1) + by_gram.diag().diag()
+                for rows in triangle_blocks(len(x)):  # band by band, so that no graph is large
+                    self.monitor.check()
+                    band = Kernel.of(self.model, precisions(free)[0])(x[rows], x[: rows.stop])
+                    (band * by_gram[rows, : rows.stop]).sum().backward()
+            self.monitor.advance()
+            assert free.grad is not None
+            return -(value + hyperprior.item()) / rows_scale, -free.grad.cpu().numpy() / rows_scale
+
+        x, first = self.data.x, start[learned].cpu().numpy()
+        rows_scale = math.sqrt(len(x))  # keeps the search's first step modest
+        if not len(first):
+            alpha, beta = precisions(start[learned])
+            return alpha, beta, 0.0, True
+        ranges = np.array([tuning.PRIOR_RANGE] * len(prior) + [tuning.NOISE_RANGE] * len(noise))
+        bounds = first[:, None] - 2 * np.log(ranges[learned.cpu().numpy(), ::-1])
+        options = {
+            "maxfun": tuning.EVALUATIONS,
+            "ftol": 1e-6,
+            "gtol": 1e-3 / rows_scale,
+            "maxcor": 30,
+        }
+        first = self._best_start()[learned].cpu().numpy()
+        with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
+            found = optimize.minimize(
+                objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            )
+        inside = (found.x > bounds[:, 0]) & (found.x < bounds[:, 1])
+        gradient_norm = rows_scale * float(np.linalg.norm(found.jac * inside))
+        alpha, beta = precisions(start.new_tensor(found.x))
+        return alpha, beta, gradient_norm, bool(found.success or gradient_norm < 0.1)
+
+    def _best_start(self) -> Tensor:
+        model, beta = self.model, self.starting_noise
+
+        def evidence(alpha: Tensor) -> float:
+            return self.at(Kernel.of(model, alpha).gram(self.data.x), beta)[0]
+
+        alpha = max((model.starting_prior(*scales) for scales in tuning.STARTS), key=evidence)
+        return torch.cat([alpha, beta]).log()
+
+    def at(self, gram: Tensor, beta: Tensor) -> tuple[float, Tensor, Tensor]:
+        """The log evidence, and its derivatives in the kernel matrix and the noise precisions."""
+        if self.is_exact:
+            return self._exact(gram, beta)
+        likelihood, data = self.model.likelihood.given(beta), self.data
+        f = gram @ self.mode(gram, beta)[0]
+        with torch.enable_grad():
+            gram = gram.detach().requires_grad_()
+            # A Newton step from the mode stays there; differentiating it shows how the mode moves.
+            coefficients = self._newton(gram, f, beta)
+            f = gram @ coefficients
+            value = data.log_likelihood(likelihood, f).sum() - 0.5 * (coefficients * f).sum()
+            value = (
+                value
+                - 0.5 * Solver(gram, likelihood.information(f), likelihood.is_softmax).log_det()
+            )
+            (by_gram,) = torch.autograd.grad(value, gram)
+        return value.item(), by_gram, torch.zeros_like(beta)
+
+    def _exact(self, gram: Tensor, beta: Tensor) -> tuple[float, Tensor, Tensor]:
+        y = self.data.y
+        value, by_gram, by_beta = 0.0, torch.zeros_like(gram), torch.zeros_like(beta)
+        for index, targets in enumerate(y.chunk(len(beta), dim=1)):
+            noisy = gram.clone()
+            noisy.diagonal().add_(1 / beta[index])
+            factor = torch.linalg.cholesky(noisy)
+            solved = torch.cholesky_solve(targets, factor)
+            log_norm = factor.diagonal().log().sum() + 0.5 * len(y) * math.log(2 * math.pi)
+            value -= float(0.5 * (targets * solved).sum() + targets.shape[1] * log_norm)
+            slope = torch.cholesky_inverse(factor).addmm_(
+                solved, solved.T, beta=-targets.shape[1] / 2, alpha=0.5
+            )
+            by_gram += slope
+            by_beta[index] = -slope.trace() / beta[index] ** 2
+        return value, by_gram, by_beta
+
+    def _newton(self, gram: Tensor, f: Tensor, beta: Tensor) -> Tensor:
+        """The coefficients a, with f = K a, after a full Newton step from f."""
+        likelihood = self.model.likelihood.given(beta)
+        with torch.enable_grad():
+            point = f.detach().requires_grad_()
+            (slope,) = torch.autograd.grad(self.data.log_likelihood(likelihood, point).sum(), point)
+        solver = Solver(gram, likelihood.information(f), likelihood.is_softmax)
+        pull = solver.curvature_times(f) + slope
+        return pull - solver.solve(gram @ pull)
+
+    def mode(self, gram: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients at the mode of the latent function, and the information there."""
+        likelihood, data = self.model.likelihood.given(beta), self.data
+        if self.is_exact:
+            information = likelihood.information(data.y).contiguous()
+            return Solver(gram, information, False).solve(data.y), information
+
+        def height(coefficients: Tensor) -> float:
+            f = gram @ coefficients
+            value = float(data.log_likelihood(likelihood, f).sum() - 0.5 * (coefficients * f).sum())
+            return value if math.isfinite(value) else -math.inf
+
+        current = max(self.coefficients, torch.zeros_like(self.coefficients), key=height)
+        for _ in range(100):
+            self.monitor.check()
+            step, before = self._newton(gram, gram @ current, beta) - current, height(current)
+            for _ in range(30):
+                if height(current + step) >= before - 1e-9:
+                    current = current + step
+                    break
+                step = step / 2
+            if height(current) - before < 1e-9:
+                break
+        self.coefficients = current
+        return current, likelihood.information(gram @ current)

@@ -1,0 +1,75 @@
+"""The GP limit's settings, and the course of a fit."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from pbnn import _limits
+from pbnn._errors import InputError
+from pbnn._progress import Monitor
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.result import Result
+from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
+from pbnn.inference.gp import tuning
+from pbnn.inference.gp.belief import GPBelief
+from pbnn.inference.gp.evidence import Evidence
+from pbnn.models.bound import BoundModel
+from pbnn.models.kernels import Kernel
+from pbnn.models.observations import Observations
+
+
+@dataclass(frozen=True, repr=False)
+class GPLimit(BuiltInMethod):
+    """The model's infinite-width limit, with learnt scales chosen by the evidence.
+
+    It is exact for `Gaussian` noise, and a Laplace approximation for classes and counts.
+    """
+
+    _name = "gp"
+
+    @torch.no_grad()
+    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        _check_fits(model, len(data))
+        monitor.begin("GP limit", tuning.EVALUATIONS)
+        evidence = Evidence(model, data, monitor)
+        try:
+            alpha, beta, gradient_norm, is_settled = evidence.maximise()
+            gram = Kernel.of(model, alpha).gram(data.x)
+            coefficients, information = evidence.mode(gram, beta)
+            value, _, _ = evidence.at(gram, beta)
+        except torch.linalg.LinAlgError:
+            raise InputError(
+                "The kernel matrix is singular to rounding: the noise is too small beside the "
+                "prior's scales. Raise or learn the noise, or standardise the data."
+            ) from None
+        details = {
+            "gradient_norm": gradient_norm,
+            "evidence": "settled" if is_settled else "still moving",
+        }
+        if is_settled:
+            advice = "The scales are at a maximum of the evidence. Go on to check the predictions."
+        else:
+            advice = "The evidence was still rising. Check the predictions on held-out rows."
+        found = Diagnostics("converged" if is_settled else "usable", advice, details=details)
+        return Result(
+            GPBelief(model, data.x, alpha, beta, coefficients, information),
+            log_evidence=value,
+            diagnostics=downgraded_on_few_rows(found, model, len(data)),
+        )
+
+
+def _check_fits(model: BoundModel, rows: int) -> None:
+    Kernel.of(model, model.prior.precisions.value)
+    if not model.likelihood.is_log_concave:
+        raise InputError(
+            f"GPLimit cannot take {model.likelihood!r}, whose posterior may have many "
+            "modes. Use Laplace, NUTS, Dropout or SVI."
+        )
+    most = min(_limits.GP_ROWS, math.isqrt(_limits.GP_CELLS // model.network.width))
+    if rows > most:
+        raise InputError(
+            f"GPLimit takes at most {most:,} rows with this target, and there are "
+            f"{rows:,}: its time grows with their cube. Laplace, Dropout, SVI and the "
+            "samplers grow in proportion."
+        )

@@ -1,0 +1,90 @@
+"""Laplace's belief: a Gaussian at each mode, predicting through the linearised network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from pbnn import _checks, _limits
+from pbnn._results.belief import Belief, Sample, normal, under
+from pbnn.inference.laplace.covariance import Covariance
+from pbnn.inference.laplace.guides import LaplaceGuide
+from pbnn.inference.laplace.mode import Mode
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.program import Program
+from pbnn.models.quadrature import POINTS
+
+
+@dataclass(eq=False)
+class LaplaceBelief(Belief):
+    kind = "laplace"
+    model: BoundModel
+    modes: list[Mode]  # best evidence first
+
+    @property
+    def values_per_row(self) -> int:
+        points = len(self.modes) * POINTS * self.model.network.width
+        return max(points, self.modes[0].covariance.values_per_row)
+
+    def outputs(self, x: Tensor) -> OutputMixture:
+        parts = [mode.outputs(self.model.network, x) for mode in self.modes]
+        covariances = [part.covariance for part in parts if part.covariance is not None]
+        means, betas = [part.mean for part in parts], [part.beta for part in parts]
+        return OutputMixture(torch.cat(means), torch.cat(covariances), torch.cat(betas))
+
+    def sample(self, count: int, generator: torch.Generator) -> Sample:
+        network = self.model.network
+        what = f"{count:,} draws of {network.size:,} weights"
+        _checks.storable(what, count * network.size, "Ask for fewer draws.")
+        chosen = torch.randint(len(self.modes), (count,), generator=generator)
+        steps = normal(generator, count, network.size)
+        batches = [
+            (mode, own[part])
+            for index, mode in enumerate(self.modes)
+            for own in [(chosen == index).nonzero()[:, 0]]
+            for part in _limits.chunks(len(own), network.size)
+        ]
+        for mode, draws in batches:
+            steps[draws] = mode.covariance.colour(steps[draws])
+
+        def functions(x: Tensor) -> Tensor:
+            f = x.new_empty(count, len(x), network.width)
+            for mode, draws in batches:
+                per_row = network.jacobian_values(False) + len(draws) * network.values_per_row
+                for rows in _limits.chunks(len(x), per_row):
+                    f[draws, rows] = network.linearise(mode.weights, x[rows]).shifted(steps[draws])
+            return f
+
+        def of_draws(name: str) -> Tensor:
+            return torch.stack([getattr(mode, name) for mode in self.modes])[chosen]
+
+        return Sample(
+            1, of_draws("alpha"), of_draws("beta"), functions, lambda: of_draws("weights") + steps
+        )
+
+    def precisions(self) -> tuple[Tensor, Tensor]:
+        return self.modes[0].alpha, self.modes[0].beta
+
+    def guide(self, program: Program) -> LaplaceGuide:
+        return LaplaceGuide(program, self.modes)
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {
+            name: torch.stack([getattr(mode, name) for mode in self.modes])
+            for name in ("weights", "alpha", "beta")
+        }
+        for index, mode in enumerate(self.modes):
+            tensors |= {f"{index}/{key}": value for key, value in mode.covariance.tensors().items()}
+        return tensors
+
+    @classmethod
+    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+        modes = []
+        for index, weights in enumerate(tensors["weights"]):
+            covariance = Covariance.restore(model.network, under(f"{index}/", tensors))
+            modes.append(Mode(weights, tensors["alpha"][index], tensors["beta"][index], covariance))
+        return cls(model, modes)

@@ -1,0 +1,220 @@
+"""A Gaussian's covariance over the weights, as independent blocks of three structures.
+
+A block covers all the weights, one linear layer's, or those outside linear layers.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from pbnn.models.network import Linearisation, Network
+
+# A block's `part` is a linear layer's position, or one of these.
+ALL, OTHERS = -1, -2
+
+
+@dataclass(eq=False)
+class Block(ABC):
+    """A covariance Σ = C Cᵀ, with C one fixed root. Vectors are (..., *index.shape)."""
+
+    network: Network
+    part: int
+
+    def __post_init__(self) -> None:
+        # The layout that an archive restores, so that products round alike before and after.
+        for field in fields(self)[2:]:
+            setattr(self, field.name, getattr(self, field.name).contiguous())
+
+    @staticmethod
+    def index_of(network: Network, part: int) -> Tensor:
+        if part == ALL:
+            return torch.arange(network.size, device="cpu")
+        return network.other_index if part == OTHERS else network.layers[part].index
+
+    @cached_property
+    def index(self) -> Tensor:
+        return self.index_of(self.network, self.part)
+
+    @abstractmethod
+    def colour(self, z: Tensor) -> Tensor:
+        """C z."""
+
+    @abstractmethod
+    def whiten(self, v: Tensor) -> Tensor:
+        """C⁻¹ v."""
+
+    @abstractmethod
+    def solve(self, v: Tensor) -> Tensor:
+        """Σ v."""
+
+    @abstractmethod
+    def variances(self) -> Tensor: ...
+
+    @abstractmethod
+    def log_det_precision(self) -> Tensor: ...
+
+    @abstractmethod
+    def output_covariance(self, linear: Linearisation) -> Tensor:
+        """J Σ Jᵀ for each row."""
+
+
+@dataclass(eq=False)
+class Dense(Block):
+    cholesky: Tensor  # of the precision
+
+    def _against(self, v: Tensor, transposed: bool) -> Tensor:
+        rows = v.reshape(-1, v.shape[-1])
+        factor = self.cholesky if transposed else self.cholesky.T
+        return solve_triangular(factor, rows, upper=not transposed, left=False).reshape(v.shape)
+
+    def colour(self, z: Tensor) -> Tensor:
+        return self._against(z, transposed=True)
+
+    def whiten(self, v: Tensor) -> Tensor:
+        return v @ self.cholesky
+
+    def solve(self, v: Tensor) -> Tensor:
+        return self.colour(self._against(v, transposed=False))
+
+    def variances(self) -> Tensor:
+        return torch.cholesky_inverse(self.cholesky).diagonal()
+
+    def log_det_precision(self) -> Tensor:
+        return 2 * self.cholesky.diagonal().log().sum()
+
+    def output_covariance(self, linear: Linearisation) -> Tensor:
+        root = self._against(linear.jacobian() if self.part == ALL else linear.others, False)
+        return root @ root.mT
+
+
+def _layer_covariance(slopes: Tensor, inputs: Tensor, precision: Tensor) -> Tensor:
+    return (slopes * (inputs.square() @ precision.reciprocal().T)[:, None, :]) @ slopes.mT
+
+
+@dataclass(eq=False)
+class Diagonal(Block):
+    precision: Tensor
+
+    def colour(self, z: Tensor) -> Tensor:
+        return z * self.precision.rsqrt()
+
+    def whiten(self, v: Tensor) -> Tensor:
+        return v * self.precision.sqrt()
+
+    def solve(self, v: Tensor) -> Tensor:
+        return v / self.precision
+
+    def variances(self) -> Tensor:
+        return self.precision.reciprocal()
+
+    def log_det_precision(self) -> Tensor:
+        return self.precision.log().sum()
+
+    def output_covariance(self, linear: Linearisation) -> Tensor:
+        if self.part == OTHERS:
+            return (linear.others / self.precision) @ linear.others.mT
+        return _layer_covariance(linear.slopes[self.part], linear.inputs[self.part], self.precision)
+
+
+@dataclass(eq=False)
+class Kronecker(Block):
+    """The inverse of G ⊗ S + I ⊗ diag(prior), exactly: it is diagonal along `left` and `right`."""
+
+    left: Tensor
+    right: Tensor  # orthonormal columns, divided row by row by the root of `prior`
+    prior: Tensor
+    precision: Tensor
+
+    @classmethod
+    def of(cls, network: Network, part: int, units: Tensor, inputs: Tensor, prior: Tensor) -> Self:
+        scale = prior.rsqrt()
+        unit_values, left = torch.linalg.eigh(units)
+        input_values, right = torch.linalg.eigh(inputs * scale * scale[:, None])
+        precision = 1 + torch.outer(unit_values.clamp(min=0), input_values.clamp(min=0))
+        return cls(network, part, left, right * scale[:, None], prior, precision)
+
+    def colour(self, z: Tensor) -> Tensor:
+        return self.left @ (z * self.precision.rsqrt()) @ self.right.T
+
+    def whiten(self, v: Tensor) -> Tensor:
+        return (self.left.T @ (v * self.prior) @ self.right) * self.precision.sqrt()
+
+    def solve(self, v: Tensor) -> Tensor:
+        return self.left @ ((self.left.T @ v @ self.right) / self.precision) @ self.right.T
+
+    def variances(self) -> Tensor:
+        return self.left.square() @ self.precision.reciprocal() @ self.right.square().T
+
+    def log_det_precision(self) -> Tensor:
+        return self.precision.log().sum() + len(self.left) * self.prior.log().sum()
+
+    def output_covariance(self, linear: Linearisation) -> Tensor:
+        slopes, inputs = linear.slopes[self.part] @ self.left, linear.inputs[self.part] @ self.right
+        return _layer_covariance(slopes, inputs, self.precision)
+
+
+_STRUCTURES: dict[str, type[Block]] = {"dense": Dense, "diagonal": Diagonal, "kronecker": Kronecker}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    blocks: list[Block]
+
+    @property
+    def dense(self) -> Dense | None:
+        block = self.blocks[0]
+        return block if isinstance(block, Dense) and block.part == ALL else None
+
+    @property
+    def values_per_row(self) -> int:
+        return self.blocks[0].network.jacobian_values(dense=self.dense is not None)
+
+    def _blockwise(self, apply: Callable[[Block, Tensor], Tensor], vectors: Tensor) -> Tensor:
+        if self.dense:
+            return apply(self.dense, vectors)
+        result = torch.empty_like(vectors)
+        for block in self.blocks:
+            result[..., block.index] = apply(block, vectors[..., block.index])
+        return result
+
+    def colour(self, z: Tensor) -> Tensor:
+        return self._blockwise(lambda block, part: block.colour(part), z)
+
+    def whiten(self, v: Tensor) -> Tensor:
+        return self._blockwise(lambda block, part: block.whiten(part), v)
+
+    def solve(self, v: Tensor) -> Tensor:
+        return self._blockwise(lambda block, part: block.solve(part), v)
+
+    def variances(self) -> Tensor:
+        blank = next(iter(self.tensors().values())).new_empty(self.blocks[0].network.size)
+        return self._blockwise(lambda block, _: block.variances(), blank)
+
+    def log_det_precision(self) -> float:
+        return sum(float(block.log_det_precision()) for block in self.blocks)
+
+    def output_covariance(self, linear: Linearisation) -> Tensor:
+        return torch.stack([block.output_covariance(linear) for block in self.blocks]).sum(0)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{block.part}/{type(block).__name__.lower()}/{field.name}": getattr(block, field.name)
+            for block in self.blocks
+            for field in fields(block)[2:]
+        }
+
+    @classmethod
+    def restore(cls, network: Network, tensors: Mapping[str, Tensor]) -> Self:
+        found: dict[tuple[int, str], dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            part, structure, name = key.split("/")
+            found.setdefault((int(part), structure), {})[name] = value
+        return cls(
+            [_STRUCTURES[kind](network, part, **found[part, kind]) for part, kind in sorted(found)]
+        )

@@ -1,0 +1,143 @@
+"""The likelihood's curvature in the weights, built in chunks of rows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pbnn import _checks, _limits
+from pbnn._errors import InputError
+from pbnn.inference.laplace import tuning
+from pbnn.inference.laplace.covariance import (
+    ALL,
+    OTHERS,
+    Block,
+    Covariance,
+    Dense,
+    Diagonal,
+    Kronecker,
+)
+from pbnn.models.bound import BoundModel
+from pbnn.models.network import Linearisation, Network
+from pbnn.models.observations import Observations
+
+CURVATURES = ("auto", "full", "kron", "diag", "hessian")
+
+
+def chosen_curvature(curvature: str, network: Network, modes: int = 1) -> str:
+    """What "auto" means for this network. A curvature too large to store is refused."""
+    if _checks.one_of("curvature", curvature, CURVATURES) == "auto":
+        curvature = "full" if network.size <= tuning.MOST_AUTO_DENSE else "kron"
+    sides = {
+        "kron": [side for layer in network.layers for side in layer.weight.shape],
+        "diag": [],
+    }.get(curvature, [network.size])
+    if max(sides, default=0) > _limits.DENSE_WEIGHTS:
+        remedy = "diag" if curvature == "kron" else "kron"
+        raise InputError(
+            f"curvature={curvature!r} needs a matrix of side {max(sides):,}, and the limit is "
+            f"{_limits.DENSE_WEIGHTS:,}. Use curvature={remedy!r}."
+        )
+    values = modes * (sum(side**2 for side in sides) + 2 * network.size)
+    _checks.storable(f"{modes} modes with their curvature", values, "Use fewer modes.")
+    return curvature
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """For each part of the weights: a matrix, a diagonal, or a pair of Kronecker factors."""
+
+    network: Network
+    parts: dict[int, list[Tensor]]
+
+    def scaled(self, factor: float) -> "Curvature":
+        parts = {part: [factor * first, *rest] for part, (first, *rest) in self.parts.items()}
+        return Curvature(self.network, parts)
+
+    def covariance(self, prior_precision: Tensor) -> Covariance:
+        """The inverse of the curvature plus the prior's. Raises `LinAlgError` if there is none."""
+        network = self.network
+        blocks: list[Block] = []
+        for part, factors in self.parts.items():
+            prior = prior_precision[Block.index_of(network, part)]
+            if len(factors) == 2:
+                blocks.append(Kronecker.of(network, part, factors[0], factors[1], prior[0]))
+            elif factors[0].shape == prior.shape:
+                blocks.append(Diagonal(network, part, factors[0] + prior))
+            else:
+                blocks.append(Dense(network, part, _cholesky(factors[0], prior)))
+        return Covariance(blocks)
+
+
+def _cholesky(matrix: Tensor, diagonal: Tensor) -> Tensor:
+    total = matrix.clone()
+    # The relative term is below anything the data resolve, and above the Gram matrix's rounding.
+    total.diagonal().mul_(1 + 1e-14).add_(diagonal)
+    return torch.linalg.cholesky(total.mT, upper=True).mT  # the layout that needs no copy
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """rowsᵀ rows, from the bands of its lower triangle: torch has no symmetric product."""
+    size = rows.shape[1]
+    result, band = rows.new_empty(size, size), max(96, size // 8)
+    for start in range(0, size, band):
+        stop = min(start + band, size)
+        result[start:stop, :stop] = rows[:, start:stop].T @ rows[:, :stop]
+        result[:start, start:stop] = result[start:stop, :start].T
+    return result
+
+
+def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[Tensor]]:
+    if structure == "full":
+        return {ALL: [_gram(linear.jacobian().flatten(0, 1))]}
+    terms = {}
+    for part, (inputs, slope) in enumerate(zip(linear.inputs, linear.slopes, strict=True)):
+        if structure == "kron":
+            terms[part] = [_gram(slope.flatten(0, 1)), _gram(inputs) / rows]
+        else:
+            terms[part] = [slope.square().sum(1).T @ inputs.square()]
+    others = linear.others.flatten(0, 1)
+    if others.shape[1]:
+        is_dense = structure == "kron" and others.shape[1] <= tuning.MOST_DENSE_OTHERS
+        terms[OTHERS] = [_gram(others) if is_dense else others.square().sum(0)]
+    return terms
+
+
+def gauss_newton(
+    model: BoundModel, data: Observations, weights: Tensor, beta: Tensor, structure: str
+) -> Curvature:
+    """Σ Jᵀ Λ J over the rows, with Λ the likelihood's Fisher information."""
+    network, likelihood = model.network, model.likelihood.given(beta)
+    parts: dict[int, list[Tensor]] = {}
+    for rows in data.chunks(network.jacobian_values(structure == "full") + network.values_per_row):
+        linear = network.linearise(weights, rows.x)
+        linear = linear.scaled(rows.curvature_root(likelihood, linear.outputs))
+        for part, terms in _terms(linear, structure, len(data)).items():
+            if part in parts:
+                terms = [total.add_(term) for total, term in zip(parts[part], terms, strict=True)]
+            parts[part] = terms
+    return Curvature(network, parts)
+
+
+def covariance_at(
+    model: BoundModel,
+    data: Observations,
+    weights: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    curvature: str,
+) -> Covariance:
+    prior = model.prior.per_weight(alpha)
+    if curvature != "hessian":
+        return gauss_newton(model, data, weights, beta, curvature).covariance(prior)
+    hessian = weights.new_zeros(len(weights), len(weights))
+    for part in data.chunks(65 * model.network.values_per_row):
+        gradient = torch.func.grad(lambda w, part=part: -model.log_likelihood(part, w, beta))
+        hessian += torch.func.jacrev(gradient, chunk_size=64)(weights)
+    try:
+        return Curvature(model.network, {ALL: [hessian]}).covariance(prior)
+    except torch.linalg.LinAlgError:
+        raise InputError(
+            "The exact Hessian is not positive definite at the mode, as is usual for all but "
+            'small networks. Use curvature="full", its Gauss-Newton form.'
+        ) from None

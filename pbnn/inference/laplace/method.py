@@ -1,0 +1,142 @@
+"""Laplace's settings, and the course of a fit."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from pbnn import _checks
+from pbnn._progress import Monitor
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.result import Result
+from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
+from pbnn.inference.jobs import run_jobs, spawn_seeds
+from pbnn.inference.laplace import evidence, tuning
+from pbnn.inference.laplace.belief import LaplaceBelief
+from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature
+from pbnn.inference.laplace.guides import AutoNetworkLaplace
+from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.search import ModeSearch
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.program import Program
+
+
+class _Found(NamedTuple):
+    mode: Mode
+    log_evidence: float
+    gamma: float
+    gradient_norm: float
+    distance: float  # of a Newton step, in posterior standard deviations per weight
+    outcome: str
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Laplace(BuiltInMethod):
+    """A Gaussian at a mode of the posterior, with learnt scales chosen by the evidence.
+
+    Args:
+        modes: average this many approximations, each from its own starting weights.
+        curvature: Gauss-Newton as "full", "kron" (Kronecker factors) or "diag"; the exact
+            "hessian"; or "auto", which is "full" up to 2,500 weights and "kron" above.
+        guard: stop updating the scales where held-out rows show that they overfit.
+            Without it, and below 50 rows, the textbook updates run to their end.
+        engine: "pyro" takes the density and its gradient from the Pyro program. "auto" takes
+            the same density from faster code.
+    """
+
+    _name = "laplace"
+    modes: int = 1
+    curvature: str = "auto"
+    guard: bool = True
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        self._check("modes", _checks.whole)
+        self._check("curvature", _checks.one_of, CURVATURES)
+        self._check("guard", _checks.flag)
+        self._check("engine", _checks.one_of, ("auto", "pyro"))
+
+    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        curvature = chosen_curvature(self.curvature, model.network, self.modes)
+        rounds = 2 * tuning.ROUNDS + tuning.FINAL_ROUNDS
+        monitor.begin(f"Laplace ({curvature})", self.modes * rounds)
+        jobs = [
+            partial(self._find_mode, model, data, curvature, index, mode_seed, monitor)
+            for index, mode_seed in enumerate(spawn_seeds(seed, self.modes))
+        ]
+        found = sorted(run_jobs(jobs, monitor, threads=False), key=lambda one: -one.log_evidence)
+        return Result(
+            LaplaceBelief(model, [one.mode for one in found]),
+            log_evidence=found[0].log_evidence,
+            diagnostics=downgraded_on_few_rows(_diagnose(found, curvature), model, len(data)),
+        )
+
+    @torch.no_grad()
+    def _find_mode(
+        self,
+        model: BoundModel,
+        data: Observations,
+        curvature: str,
+        index: int,
+        seed: int,
+        monitor: Monitor,
+    ) -> _Found:
+        def search_on(rows: Observations) -> ModeSearch:
+            structure = "full" if curvature == "hessian" else curvature
+            return ModeSearch(model, rows, structure, self.engine, monitor)
+
+        generator = torch.Generator().manual_seed(seed)
+        start = model.network.initial(generator, index).to(model.device)
+        tuned = evidence.tune(model, data, search_on, start, self.guard, generator)
+        search, alpha, beta = search_on(data), tuned.alpha, tuned.beta
+        rounds = min(tuning.FINAL_ROUNDS, max(6, tuning.FINAL_WORK // len(data)))
+
+        guide = AutoNetworkLaplace(Program(model, data), curvature=curvature)
+        guide.hold(search.converge(tuned.weights, alpha, beta, rounds), alpha, beta)
+        (mode,) = guide.laplace_approximation().modes
+
+        _, gradient = search.density.objective(alpha, beta)(mode.weights)
+        return _Found(
+            mode,
+            search.density.log_evidence(mode),
+            float(mode.gamma(model).sum()),
+            float(gradient.norm()),
+            math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
+            tuned.outcome,
+        )
+
+
+def _diagnose(found: list[_Found], curvature: str) -> Diagnostics:
+    distance = max(one.distance for one in found)
+    outcomes = sorted({one.outcome for one in found})
+    details = {
+        "curvature": curvature,
+        "gradient_norm": max(one.gradient_norm for one in found),
+        "distance_to_mode": distance,
+        "gamma": found[0].gamma,
+        "evidence": ", ".join(outcomes),
+    }
+    if not distance < tuning.FAILED_DISTANCE:
+        return Diagnostics(
+            "failed",
+            "The search ended far from a mode. Standardise the data, use a smooth activation "
+            "or a stronger prior, or sample with NUTS.",
+            details=details,
+        )
+    if distance > tuning.USABLE_DISTANCE or "still moving" in outcomes:
+        what = "weights" if distance > tuning.USABLE_DISTANCE else "scales"
+        return Diagnostics(
+            "usable",
+            f"The {what} were still creeping when the search ended, by less than the posterior's "
+            "spread. Check the predictions on held-out rows, or average more modes.",
+            details=details,
+        )
+    return Diagnostics(
+        "converged",
+        "The search reached a mode. That does not show the Gaussian to be a good approximation: "
+        "compare with NUTS if you can.",
+        details=details,
+    )

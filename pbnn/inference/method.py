@@ -1,0 +1,71 @@
+"""The base class of every inference method."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from pbnn._errors import InputError
+from pbnn._isolation import isolated_pyro
+from pbnn._progress import Monitor
+from pbnn._results import arviz_bridge, outside
+from pbnn._results.result import Result
+from pbnn._settings import described, located, plain_attributes
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.program import Program
+
+
+class Method(ABC):
+    """An inference method. A subclass gives `run`, and may then be passed to `fit`.
+
+    class Walk(pbnn.Method):
+        def run(self, program, seed):
+            mcmc = pyro.infer.MCMC(pyro.infer.RandomWalkKernel(program), 2000)
+            mcmc.run()
+            return mcmc.get_samples(group_by_chain=True)
+    """
+
+    @abstractmethod
+    def run(self, program: Program, seed: int) -> Mapping[str, Any]:
+        """Draws of every latent site of `program`, each of shape (chain, draw, ...).
+
+        `fit` calls it with an empty parameter store, and with the generators of torch, NumPy and
+        `random` started from `seed`. It puts the user's own back afterwards.
+        """
+
+    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
+        seed %= 2**32  # all that pyro.set_rng_seed takes
+        with isolated_pyro(seed, model.device), _other_generators(seed), torch.enable_grad():
+            draws = self.run(Program(model, data), seed)
+        with located(f"{type(self).__name__}.run"):
+            return outside.adopt(model, data, draws)
+
+    def _to_dict(self) -> dict[str, Any]:
+        return plain_attributes(self) | {"method": type(self).__name__}
+
+    def __repr__(self) -> str:
+        return described(self)
+
+
+@contextmanager
+def _other_generators(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def check_method(method: Any) -> Method:
+    if not isinstance(method, Method):
+        raise InputError(f"method must be a value such as Laplace() or NUTS(), not {method!r}.")
+    return method

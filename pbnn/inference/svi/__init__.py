@@ -1,0 +1,5 @@
+"""Stochastic variational inference with any Pyro guide."""
+
+from pbnn.inference.svi.method import SVI
+
+__all__ = ["SVI"]

@@ -1,0 +1,194 @@
+"""SVI's settings, and the course of a fit."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from pyro import poutine
+from pyro.infer import autoguide
+from pyro.infer.autoguide.initialization import InitMessenger
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._errors import InputError
+from pbnn._isolation import isolated_pyro
+from pbnn._progress import Monitor
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.draws import Draws
+from pbnn._results.result import Result
+from pbnn.inference import weight_decay
+from pbnn.inference.built_in import BuiltInMethod
+from pbnn.inference.descent import FEWEST_STEPS, Schedule, check_finite, diagnose_losses, run_svi
+from pbnn.inference.point_guide import PointGuide
+from pbnn.inference.svi import tuning
+from pbnn.inference.svi.guides import ScopedGuide
+from pbnn.inference.svi.tempering import KLTempering
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+from pbnn.models.program import Program
+
+NAMED_GUIDES = (
+    "AutoNormal",
+    "AutoDiagonalNormal",
+    "AutoLowRankMultivariateNormal",
+    "AutoMultivariateNormal",
+    "AutoDelta",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class SVI(BuiltInMethod):
+    """Fit a Pyro guide to the weights and the learnt scales.
+
+    The guide starts at a quick point estimate, since from Pyro's default of zero weights it
+    settles on a constant. Where the ELBO itself prefers a constant, its prior term is weighted
+    down, and the diagnostics say so.
+
+    Args:
+        guide: an autoguide class, or any function from a Pyro model to a guide.
+        steps: of Adam on the ELBO.
+        batch_size: rows a step; "auto" grows with the table, from 64 to 512.
+        lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
+        draws: taken from the guide to predict with.
+        guard: weigh the prior term down if the guide underfits. Without it, the plain ELBO.
+    """
+
+    _name = "svi"
+    guide: Callable[..., Any] = autoguide.AutoNormal
+    _: KW_ONLY
+    steps: int = 2_000
+    batch_size: int | Literal["auto"] = "auto"
+    lr: float = 0.01
+    draws: int = 1_000
+    guard: bool = True
+
+    def __post_init__(self) -> None:
+        if not callable(self.guide) or isinstance(self.guide, autoguide.AutoGuide):
+            raise InputError(
+                "guide must be an autoguide class, or a function from a model to a guide, "
+                f"not {self.guide!r}."
+            )
+        if isinstance(self.guide, type) and issubclass(self.guide, PointGuide):
+            raise InputError(
+                f"{self._guide_name()} is for an SVI loop of your own. With fit, use its method, "
+                "such as Laplace() or Dropout()."
+            )
+        Schedule.check(self)
+        self._check("draws", _checks.whole)
+        self._check("guard", _checks.flag)
+
+    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        size = model.network.size
+        _checks.storable(
+            f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws."
+        )
+        if self.guide is autoguide.AutoMultivariateNormal:
+            # The factor, its gradient, Adam's two moments and the copies made at each step.
+            _checks.storable(
+                "Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal."
+            )
+        schedule = Schedule(self.steps, self.batch_size, self.lr)
+        warm_up = Schedule(max(1, self.steps // 2), self.batch_size, self.lr)
+        monitor.begin("Starting SVI", warm_up.steps + self.guard * self.steps)
+        tempering = KLTempering(model)
+        if self.guard:
+            tempering.calibrate(data, schedule, seed, monitor)
+        start = _point_estimate(model, data, tempering.start, warm_up, seed, monitor)
+        monitor.begin("SVI", self.steps)
+        program = partial(Program(model, data), batch_size=schedule.rows(len(data)))
+        with isolated_pyro(seed, model.device) as store:
+            # Set from inside, the start reaches a guide whatever function builds it.
+            started = InitMessenger(autoguide.init_to_value(values=start))(program)
+            guide = self.guide(started, **self._spread())
+            _check_covers(guide, start)
+
+            def draw() -> tuple[Tensor, Tensor, Tensor]:
+                return model.from_sites(_draw(guide, start))
+
+            def after(step: int) -> None:
+                tempering.adjust(step, draw)
+                monitor.advance()
+
+            losses = run_svi(tempering(program), tempering(guide), schedule, after) / len(data)
+            check_finite(losses)
+            with torch.no_grad():
+                draws = [draw() for _ in range(self.draws)]
+        weights, alpha, beta = (
+            torch.stack(part).double()[None] for part in zip(*draws, strict=True)
+        )
+        check_finite(weights)
+        return Result(
+            Draws(model, weights, alpha, beta, origin="guide"),
+            diagnostics=_diagnose(losses, tempering),
+            guide=ScopedGuide(guide, store),
+        )
+
+    def _spread(self) -> dict[str, float]:
+        is_class = isinstance(self.guide, type)
+        takes_it = is_class and "init_scale" in inspect.signature(self.guide).parameters
+        return {"init_scale": tuning.INITIAL_SPREAD} if takes_it else {}
+
+    def _guide_name(self) -> str:
+        return getattr(self.guide, "__name__", type(self.guide).__name__)
+
+    def _to_dict(self) -> dict[str, Any]:
+        return super()._to_dict() | {"guide": self._guide_name()}
+
+    @classmethod
+    def _parse(cls, key: str, value: Any) -> Any:
+        return (
+            getattr(autoguide, _checks.one_of(key, value, NAMED_GUIDES))
+            if key == "guide"
+            else value
+        )
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(repr(self.guide), self._guide_name())
+
+
+def _diagnose(losses: Tensor, tempering: KLTempering) -> Diagnostics:
+    kl_weight = tempering.weight
+    found = diagnose_losses(losses, {"kl_weight": kl_weight})
+    # While the KL weight changes, so does the loss, and its trend says nothing.
+    if (kl_weight == 1 and not tempering.has_backed_off) or len(losses) < FEWEST_STEPS:
+        return found
+    advice = (
+        f"The full ELBO underfitted, so its prior term was weighted down (last: {kl_weight:.2g}). "
+        "The error bars are only a rough guide. Use a narrower network, Laplace or NUTS."
+    )
+    return replace(found, verdict="usable", advice=advice)
+
+
+def _point_estimate(
+    model: BoundModel,
+    data: Observations,
+    candidate: weight_decay.Candidate,
+    schedule: Schedule,
+    seed: int,
+    monitor: Monitor,
+) -> dict[str, Tensor]:
+    (trained,) = weight_decay.train(model, data, [candidate], schedule, seed, monitor)
+    check_finite(trained.losses, trained.weights)
+    prior, weights = model.prior, trained.weights
+    sizes, squares = (
+        prior.summed(torch.ones_like(weights)),
+        prior.summed(prior.multiplier * weights**2),
+    )
+    return model.site_values(weights, prior.precisions.reestimated(sizes, squares), trained.beta)
+
+
+def _draw(guide: Callable[[], Any], sites: dict[str, Tensor]) -> dict[str, Tensor]:
+    nodes = poutine.trace(poutine.mask(guide, mask=False)).get_trace().nodes
+    return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
+
+
+def _check_covers(guide: Callable[[], Any], sites: dict[str, Tensor]) -> None:
+    drawn = _draw(guide, sites)
+    for name, value in sites.items():
+        if name not in drawn or drawn[name].shape != value.shape:
+            raise InputError(
+                f"The guide must sample the site {name!r}, with shape {tuple(value.shape)}."
+            )

@@ -1,0 +1,84 @@
+"""KL tempering, which keeps a guide from giving up on the data.
+
+For a network with many more weights than the data pin down, the mean-field ELBO is often highest
+at a constant function. So the weight of the KL term rises towards one only while the guide fits
+the training rows about as well as a plain network fits rows that it has not seen.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from pbnn._progress import Monitor
+from pbnn.inference import holdout, weight_decay
+from pbnn.inference.descent import Schedule
+from pbnn.inference.svi import tuning
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+
+class KLTempering(Messenger):
+    """A Pyro handler that scales the terms of every latent site by `weight`."""
+
+    def __init__(self, model: BoundModel) -> None:
+        super().__init__()
+        self.weight, self.start = 1.0, weight_decay.Candidate(0.0, weight_decay.MIDDLE_SCALE)
+        self._model, self.has_backed_off = model, False
+        self._most_error: float | None = None
+
+    def calibrate(
+        self, data: Observations, schedule: Schedule, seed: int, monitor: Monitor
+    ) -> None:
+        """Find where to start and the error to stay under, by cross-validating a plain network."""
+        model, self._every = self._model, max(1, schedule.steps // tuning.CHECKS)
+        if len(model.network.sites) <= 2 or len(data) < 2 * tuning.FOLDS:
+            return  # one layer has no hidden units to lose
+        order = holdout.shuffled(len(data), torch.Generator().manual_seed(seed))
+        size = min(len(data), tuning.MOST_HELD_OUT) // tuning.FOLDS
+        self._watched = data[order[: tuning.FOLDS * size]]
+        candidates = weight_decay.candidates(model, [0.0])
+        short = replace(schedule, steps=max(1, schedule.steps // tuning.FOLDS))
+        errors = torch.zeros(len(candidates))
+        for split in holdout.splits(order, tuning.FOLDS, size):
+            trials = weight_decay.train(
+                model, data[split.training], candidates, short, seed, monitor
+            )
+            for index, one in enumerate(trials):
+                error = self._error(data[split.held_out], one.weights[None], one.beta[None])
+                errors[index] += error / tuning.FOLDS
+        self.start, plain = candidates[int(errors.argmin())], float(errors.min())
+        constant = float(self._targets(self._watched).var(0).sum())
+        if plain < (1 - tuning.LEAST_EXPLAINED) * constant:
+            allowance = min(tuning.MOST_LOST * (constant - plain), tuning.MOST_ADDED * plain)
+            self.weight, self._most_error = tuning.LEAST_KL_WEIGHT, plain + allowance
+
+    def _pyro_sample(self, site: dict[str, Any]) -> None:
+        if not site["is_observed"] and self.weight < 1:
+            site["scale"] = self.weight * site["scale"]
+
+    @torch.no_grad()
+    def adjust(self, step: int, draw: Callable[[], tuple[Tensor, Tensor, Tensor]]) -> None:
+        if self._most_error is None or step % self._every:
+            return
+        draws = [draw() for _ in range(tuning.CHECK_DRAWS)]
+        weights, _, beta = map(torch.stack, zip(*draws, strict=True))
+        fits = self._error(self._watched, weights.double(), beta) <= self._most_error
+        least = tuning.LEAST_KL_WEIGHT
+        self.has_backed_off |= not fits and self.weight > least
+        rise = least ** (-1 / tuning.RISING_CHECKS)
+        self.weight = min(1.0, self.weight * rise) if fits else max(least, self.weight / rise**2)
+
+    def _targets(self, data: Observations) -> Tensor:
+        classes = len(self._model.targets.classes)
+        return torch.nn.functional.one_hot(data.y.long(), classes).double() if classes else data.y
+
+    def _error(self, data: Observations, weights: Tensor, beta: Tensor) -> float:
+        """The mean squared error of the draws' average, less its Monte Carlo variance."""
+        f = self._model.network(weights, data.x)
+        means, _ = self._model.likelihood.given(beta[:, None]).moments(f)
+        monte_carlo = means.var(0) / len(means) if len(means) > 1 else 0.0
+        return float(((means.mean(0) - self._targets(data)).square() - monte_carlo).sum(-1).mean())

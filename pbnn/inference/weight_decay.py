@@ -1,0 +1,111 @@
+"""A network trained by Adam, with weight decay and dropout, in plain torch.
+
+It is dropout's `"torch"` engine and, at a rate of zero, the point that SVI starts from.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pbnn._progress import Monitor
+from pbnn.inference.descent import ADAM_DECAYS, Schedule
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+# The loss cannot learn the prior's scales, so a learnt one is tried at each of these. The first
+# suits noisy targets, and the second clean ones and classes.
+SCALES = (2.0, 10.0)
+MIDDLE_SCALE = 3.0  # where there are too few rows to choose on
+STARTING_NOISE = 0.5  # as a share of the targets' spread
+
+
+class Candidate(NamedTuple):
+    rate: float
+    scale: float  # of the learnt groups, so far as their hyperprior allows
+
+    def alpha(self, model: BoundModel) -> Tensor:
+        return model.prior.precisions.starting_at(self.scale)
+
+    def weight_decay(self, model: BoundModel) -> Tensor:
+        """The precision that penalises each weight: p l² if it is masked, else l²."""
+        decay = model.prior.per_weight(self.alpha(model))
+        for layer in model.network.layers:
+            decay[layer.weight.span] *= 1 - self.rate
+        return decay
+
+
+class Trained(NamedTuple):
+    weights: Tensor
+    beta: Tensor
+    losses: Tensor  # per row, at each step
+
+
+def candidates(model: BoundModel, rates: Sequence[float]) -> list[Candidate]:
+    scales = SCALES if model.prior.precisions.any_learned else SCALES[:1]
+    return [Candidate(rate, scale) for rate in rates for scale in scales]
+
+
+def starting_point(model: BoundModel, data: Observations, generator: torch.Generator) -> Tensor:
+    """The weights, then the log noise precisions."""
+    weights = model.network.initial(generator).to(model.device)
+    return torch.cat([weights, model.starting_noise(data, STARTING_NOISE).log()])
+
+
+def loss(
+    model: BoundModel,
+    batch: Observations,
+    rows: int,
+    weights: Tensor,
+    beta: Tensor,
+    decay: Tensor,
+    masks: Sequence[Tensor],
+) -> Tensor:
+    """The negative log joint of `rows` rows, per row and up to a constant; one a candidate."""
+    f, noise = model.network(weights, batch.x, masks), model.noise
+    log_likelihood = batch.log_likelihood(model.likelihood.given(beta.unsqueeze(-2)), f).mean(-1)
+    penalty = 0.5 * (decay * weights.square()).sum(-1)
+    if noise.any_learned:
+        hyperprior = (noise.shape - 1) * beta.log() - noise.rate * beta
+        penalty = penalty - (noise.learned * hyperprior).sum(-1)
+    return penalty / rows - log_likelihood
+
+
+def train(
+    model: BoundModel,
+    data: Observations,
+    tried: list[Candidate],
+    schedule: Schedule,
+    seed: int,
+    monitor: Monitor,
+) -> list[Trained]:
+    """The candidates share batches and random numbers, so that their comparison is paired."""
+    generator, device, noise = torch.Generator().manual_seed(seed), model.device, model.noise
+    single = data.to(torch.float32)
+    keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)
+    decay = torch.stack([one.weight_decay(model) for one in tried]).float()
+    widths = model.network.mask_widths
+    start, rates = starting_point(model, data, generator), schedule.learning_rates()
+    parameters = start.float().repeat(len(tried), 1).requires_grad_()
+    optimiser = torch.optim.Adam([parameters], betas=ADAM_DECAYS, fused=True)
+    losses = torch.empty(schedule.steps, len(tried), dtype=torch.float32, device=device)
+
+    def unpack(values: Tensor) -> tuple[Tensor, Tensor]:
+        weights, log_beta = values.split([model.network.size, len(noise)], dim=-1)
+        return weights, torch.where(noise.learned, log_beta.exp(), noise.value.to(values.dtype))
+
+    with torch.enable_grad():
+        for step, rows in enumerate(schedule.batches(len(data), generator)):
+            uniforms = torch.rand(
+                len(rows), sum(widths), generator=generator, dtype=torch.float32, device="cpu"
+            )
+            masks = (uniforms.to(device) < keep[:, None, None]).float().split(widths, dim=-1)
+            values = loss(model, single[rows], len(data), *unpack(parameters), decay, masks)
+            (parameters.grad,) = torch.autograd.grad(values.sum(), parameters)
+            optimiser.param_groups[0]["lr"] = float(rates[step])
+            optimiser.step()
+            losses[step] = values.detach()
+            monitor.advance()
+    weights, beta = unpack(parameters.detach().double())
+    return [Trained(*one) for one in zip(weights, beta, losses.T.double().cpu(), strict=True)]

@@ -1,0 +1,187 @@
+"""The model: a network, a likelihood and a prior, free of data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from pbnn import _checks, _limits
+from pbnn._data.training import TrainingData
+from pbnn._errors import InputError
+from pbnn._files import FilePath, reading
+from pbnn._isolation import CPU, torch_defaults
+from pbnn._settings import Settings, as_table, from_tagged, located, parse_toml
+from pbnn.models.bound import BoundModel
+from pbnn.models.likelihoods import Gaussian, Likelihood
+from pbnn.models.likelihoods.built_in import LIKELIHOODS, NoisyLikelihood
+from pbnn.models.mlp import MLP, MLPNetwork
+from pbnn.models.module import ModuleNetwork, frozen_copy
+from pbnn.models.network import Network
+from pbnn.models.observations import Observations
+from pbnn.models.priors import Prior
+from pbnn.models.program import Program, PyroNetwork
+from pbnn.models.scales import Precisions, WeightPrior
+
+OWN_LIKELIHOOD = "your own"  # the kind that an archive gives a likelihood that is the user's code
+
+
+@dataclass(frozen=True, repr=False)
+class BNN(Settings):
+    """A Bayesian neural network.
+
+    Args:
+        network: an `MLP`, or any `torch.nn.Module`, which is copied and never changed. A
+            `PyroModule` keeps its own priors, which must be zero-mean Gaussian `PyroSample`s.
+        likelihood: how the targets scatter about the network's output: built in, or your own.
+        prior: the Gaussian prior on the weights.
+        standardize: shift and scale inputs and real targets inside the model, so that every
+            scale is in units of a standard deviation. "auto": yes for an `MLP`, no for a module.
+    """
+
+    network: MLP | nn.Module = MLP()
+    likelihood: Likelihood = Gaussian()
+    prior: Prior = Prior()
+    _: KW_ONLY
+    standardize: bool | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        for name, kind, example in [
+            ("network", MLP | nn.Module, "MLP([50]) or a torch module"),
+            ("likelihood", Likelihood, "Gaussian()"),
+            ("prior", Prior, "Prior()"),
+        ]:
+            if not isinstance(value := getattr(self, name), kind):
+                raise InputError(f"{name} must be a value such as {example}, not {value!r}.")
+        if self.standardize != "auto":
+            self._set("standardize", _checks.flag('standardize (if not "auto")', self.standardize))
+        if isinstance(self.network, nn.Module):
+            with torch_defaults():
+                self._set("network", frozen_copy(self.network))
+        _checks.one_of("target_kind", self.likelihood.target_kind, ("real", "count", "class"))
+
+    @torch_defaults()
+    def to_pyro(self, X: Any, y: Any) -> Program:
+        """The Pyro model for these data, in float64.
+
+        Its latent sites are `prior_precision` and `noise_precision`, where those are learnt,
+        and the weights: `weight_1`, `bias_1`, ... or `net.` and a module's parameter names.
+        `f` is the network's output and `y` the target, both in the model's units.
+
+            program = model.to_pyro(X, y)
+            program()                        # observes y
+            program.restore(program(X_new))  # draws y at new rows, in the user's units
+        """
+        return Program(*self._bind(self._encode(X, y)))
+
+    @torch_defaults()
+    def to_pyro_module(self, X: Any, y: Any) -> PyroNetwork:
+        """The network with its priors, as a `PyroModule` for a model of your own.
+
+        The data give only shapes and units.
+
+            net = model.to_pyro_module(X, y)
+            f = net(net.encode(X))  # (rows, outputs), in the model's units
+            mean = net.restore(f)   # in the units of y
+        """
+        return PyroNetwork(self._bind(self._encode(X, y))[0])
+
+    def fix(self, hyperparameters: Mapping[str, float | Sequence[float]]) -> "BNN":
+        """The same model with the named scales fixed, as in `Posterior.hyperparameters`."""
+        if not isinstance(hyperparameters, Mapping):
+            raise InputError(
+                f"fix takes a dictionary like posterior.hyperparameters, not {hyperparameters!r}."
+            )
+        scales: dict[str, Any] = dict(hyperparameters)
+        likelihood = self.likelihood
+        if "noise" in scales:
+            if not isinstance(likelihood, NoisyLikelihood):
+                raise InputError(f"{likelihood!r} has no noise to fix.")
+            likelihood = replace(likelihood, noise=scales.pop("noise"))
+        prior = replace(self.prior, scales=dict(self.prior.scales) | scales)
+        return replace(self, likelihood=likelihood, prior=prior)
+
+    @property
+    def _standardizes(self) -> bool:
+        return isinstance(self.network, MLP) if self.standardize == "auto" else self.standardize
+
+    @property
+    def _standardizes_targets(self) -> bool:
+        return self._standardizes and self.likelihood.standardizes_targets
+
+    def _encode(self, X: Any, y: Any) -> TrainingData:
+        kind = self.likelihood.target_kind
+        return TrainingData.encode(X, y, kind, self._standardizes, self._standardizes_targets)
+
+    def _bind(
+        self, training: TrainingData, device: torch.device = CPU
+    ) -> tuple[BoundModel, Observations]:
+        data, inputs, targets = Observations.of(training, device), training.inputs, training.targets
+        likelihood = self.likelihood.bind(targets, data.y)
+        noise = Precisions.of("noise_precision", likelihood.noise_scales(targets), device)
+        likelihood.given(noise.value).check_targets(targets, data.y, training.rows)
+        network = _bind_network(self.network, data.x, likelihood.outputs)
+        prior = WeightPrior.of(self.prior, network, inputs, device)
+        return BoundModel(network, likelihood, prior, noise, inputs, targets, device), data
+
+    def _to_dict(self) -> dict[str, Any]:
+        """A module or a user's likelihood is code, so it is left out and `load` asks for it."""
+        described = super()._to_dict()
+        if not isinstance(self.network, MLP):
+            described["network"] = None
+        if self.likelihood._name is None:
+            described["likelihood"] = {"kind": OWN_LIKELIHOOD, "repr": repr(self.likelihood)}
+        return described
+
+    @classmethod
+    def _parse(cls, key: str, value: Any) -> Any:
+        with located(f"[{key}]"):
+            if key == "likelihood" and not isinstance(value, Likelihood):
+                return from_tagged({"kind": "gaussian", **as_table(value)}, "kind", LIKELIHOODS)
+            if key == "network" and not isinstance(value, nn.Module):
+                return MLP._from_dict(value)
+            return Prior._from_dict(value) if key == "prior" else value
+
+    def __repr__(self) -> str:
+        is_mlp = isinstance(self.network, MLP)
+        parts = [repr(self.network) if is_mlp else f"<{type(self.network).__name__}>"]
+        parts.append(repr(self.likelihood))
+        if self.prior != Prior():
+            parts.append(repr(self.prior))
+        if self.standardize != "auto":
+            parts.append(f"standardize={self.standardize}")
+        return f"BNN({', '.join(parts)})"
+
+
+def _bind_network(network: MLP | nn.Module, x: Tensor, width: int) -> Network:
+    if isinstance(network, MLP) and x.ndim > 2:
+        raise InputError(
+            f"X has shape {tuple(x.shape)}, but an MLP takes rows by columns. Reshape X, or use "
+            "a torch module as the network."
+        )
+    bound: Network
+    if isinstance(network, MLP):
+        bound = MLPNetwork(network, x.shape[1], width)
+    else:
+        bound = ModuleNetwork(network, x, width)
+    if bound.size > _limits.WEIGHTS:
+        raise InputError(
+            f"The network has {bound.size:,} weights, and the limit is {_limits.WEIGHTS:,}. Use "
+            "narrower layers, or freeze all but the last layer of a module."
+        )
+    return bound
+
+
+def read_model(path: FilePath) -> BNN:
+    """The model that a TOML file describes."""
+    with reading(path) as file:
+        table = parse_toml(file.read(), path)
+    with located(path):
+        return BNN._from_dict(table)
+
+
+def check_model(model: Any) -> BNN:
+    if not isinstance(model, BNN):
+        raise InputError(f"model must be a BNN, such as BNN(MLP([50])), not {repr(model)[:60]}.")
+    return model

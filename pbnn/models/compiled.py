@@ -1,0 +1,109 @@
+"""A model and its rows as the arrays that the compiled kernels take.
+
+The kernels lay the weights out layer by layer, as [weight | bias]. Numba loads slowly, so it is
+imported only inside the functions that need it.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbnn._isolation import CPU
+from pbnn._progress import Monitor
+from pbnn.models.bound import BoundModel
+from pbnn.models.mlp import MLPNetwork
+from pbnn.models.network import Network
+from pbnn.models.observations import Observations
+
+if TYPE_CHECKING:
+    from pbnn._numba.density import Density
+
+_MOST_WEIGHTS = 50_000  # above this, torch's matrix products are faster
+JIT_DISABLED = "NUMBA_DISABLE_JIT is set"
+
+
+def is_small_mlp(network: Network) -> bool:
+    return isinstance(network, MLPNetwork) and network.size <= _MOST_WEIGHTS
+
+
+def obstacle(model: BoundModel) -> str | None:
+    """Why the model cannot run compiled, or None if it can."""
+    if not isinstance(model.network, MLPNetwork):
+        return "the network is a torch module, not an MLP"
+    if model.device != CPU:
+        return "the device is not the CPU"
+    if model.likelihood.compiled_kernel() is None:
+        return f"{model.likelihood!r} has no compiled kernel"
+    from pbnn._numba import activations, jit
+
+    if model.network.activation not in activations.ACTIVATIONS:
+        return f"the activation {model.network.activation!r} has no compiled kernel"
+    return JIT_DISABLED if jit.IS_DISABLED else None
+
+
+def suits_compiling(model: BoundModel) -> bool:
+    """Whether the compiled kernels can run the model, and beat torch on it."""
+    return is_small_mlp(model.network) and obstacle(model) is None
+
+
+def weight_order(network: Network) -> np.ndarray:
+    """For each weight of the kernels' layout, its place in the model's."""
+    return torch.cat([layer.index.flatten() for layer in network.layers]).numpy()
+
+
+def target_table(model: BoundModel, data: Observations) -> np.ndarray:
+    kernel, y = model.likelihood.compiled_kernel(), data.y.numpy().reshape(len(data), -1)
+    assert kernel is not None
+    return y == np.arange(model.network.width) if kernel.one_hot else y
+
+
+def density_of(model: BoundModel, data: Observations) -> "Density":
+    return _density(model, data.x.numpy(), target_table(model, data))
+
+
+def _density(model: BoundModel, x: np.ndarray, y: np.ndarray) -> "Density":
+    from pbnn._numba.density import build_density
+
+    network, kernel = model.network, model.likelihood.compiled_kernel()
+    assert isinstance(network, MLPNetwork) and kernel is not None
+    return build_density(network.widths, network.activation, kernel.name, kernel.constants, x, y)
+
+
+def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
+    """(draws, rows, outputs), as `model.network(weights, x)` gives."""
+    from pbnn._numba.prediction import fill_outputs
+
+    f = np.empty((len(weights), len(x), model.network.width))
+    density = _density(model, x.numpy(), np.zeros((len(x), 1)))
+    fill_outputs(density, weights.numpy().take(weight_order(model.network), axis=1), f)
+    return torch.from_numpy(f)
+
+
+class CompiledObjective:
+    """The negative log density of the weights, up to a constant, and its gradient."""
+
+    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+        from pbnn._numba import density, jit
+
+        self._prior, self._monitor, self._evaluate = model.prior, monitor, density.evaluate
+        self._density, self._order = density_of(model, data), weight_order(model.network)
+        self._back = self._order.argsort()
+        with jit.announced(monitor.say, "the gradient"):
+            self(torch.zeros(model.network.size, dtype=torch.float64))
+
+    def fix_scales(self, alpha: Tensor, beta: Tensor) -> None:
+        self._density.precision[:] = self._prior.per_weight(alpha).numpy()[self._order]
+        self._density.beta[:] = beta.numpy() if len(beta) else 1.0
+
+    def __call__(self, weights: Tensor) -> tuple[float, Tensor]:
+        self._monitor.check()
+        gradient = np.empty(len(weights))
+        value = self._evaluate(self._density, weights.numpy()[self._order], gradient)
+        return value if np.isfinite(value) else np.inf, torch.from_numpy(gradient[self._back])
+
+    def rounding(self, weights: Tensor) -> float:
+        """About how far float32 moves the value here: its scatter under nudges of a few bits."""
+        values = [self(weights * (1 + bits * 1e-7))[0] for bits in (-2, 0, 2, 4)]
+        return float(np.abs(np.diff(values, n=2)).max()) if np.isfinite(values).all() else np.inf

@@ -1,0 +1,19 @@
+"""How targets scatter about the network's output. Importing a likelihood here lists it."""
+
+from pbnn.models.likelihoods.base import Likelihood
+from pbnn.models.likelihoods.bernoulli import Bernoulli
+from pbnn.models.likelihoods.categorical import Categorical
+from pbnn.models.likelihoods.gaussian import Gaussian
+from pbnn.models.likelihoods.heteroscedastic import Heteroscedastic
+from pbnn.models.likelihoods.poisson import Poisson
+from pbnn.models.likelihoods.student_t import StudentT
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Gaussian",
+    "Heteroscedastic",
+    "Likelihood",
+    "Poisson",
+    "StudentT",
+]

@@ -1,0 +1,217 @@
+"""The base class of every likelihood, with a general form of all that methods ask of one."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from pyro.distributions import Distribution
+from torch import Tensor
+
+from pbnn._data.targets import TargetEncoder, TargetKind
+from pbnn._errors import InputError
+from pbnn._isolation import seeded, unvalidated
+from pbnn._settings import described
+from pbnn.models.likelihoods import numerical
+from pbnn.models.likelihoods.marginals import Marginals
+from pbnn.models.likelihoods.simulated import SimulatedMarginals
+from pbnn.models.likelihoods.validation import check_distribution
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.priors import Scale
+from pbnn.models.quadrature import log_expectation, log_mean_exp, matrix_root
+
+
+class CompiledKernel(NamedTuple):
+    name: str  # in `_numba/likelihoods.py`
+    constants: Sequence[float] = ()
+    one_hot: bool = False  # it takes classes as indicators rather than as positions
+
+
+# What holds only for one distribution, and so is not inherited by a class that changes it.
+_SPECIFIC = (
+    "_name", "is_continuous", "is_log_concave", "is_gaussian", "is_softmax", "log_prob",
+    "class_log_probs", "moments", "simulate", "information", "curvature_root", "noise_squares",
+    "compiled_kernel", "identified", "predictive_log_prob", "predictive_class_log_probs",
+    "predictive_moments", "marginals",
+)  # fmt: skip
+
+
+class Likelihood(ABC):
+    """The distribution of a row's target, given the network's output there.
+
+    A subclass gives `outputs` and `distribution`. Its targets stay in the user's units.
+
+        class Gamma(pbnn.Likelihood):
+            outputs = 2
+
+            def distribution(self, f):
+                mean, shape = f.exp().unbind(-1)
+                return pyro.distributions.Gamma(shape, shape / mean)
+
+    It may also give `information`, and set `target_kind`. The other members are pbnn's own:
+    each has a general form here, which the built-in likelihoods replace by a faster one.
+
+    Attributes:
+        outputs: the number of the network's outputs.
+        target_kind: "real", "count", or "class" for labels, which the distribution sees as
+            their positions 0, 1, ... in sorted order.
+    """
+
+    outputs: int
+    target_kind: ClassVar[TargetKind] = "real"
+
+    standardizes_targets: ClassVar[bool] = False
+    is_continuous: ClassVar[bool] = False  # known to give no single value a probability
+    # For the GP limit: whether `information` is the exact curvature, whether the evidence has
+    # a closed form, and whether the curvature is diag(d) − d dᵀ rather than diag(d).
+    is_log_concave: ClassVar[bool] = False
+    is_gaussian: ClassVar[bool] = False
+    is_softmax: ClassVar[bool] = False
+    _name: ClassVar[str | None] = None  # in TOML files and archives
+    _classes: int
+
+    @abstractmethod
+    def distribution(self, f: Tensor) -> Distribution:
+        """From f, (..., rows, outputs), a Pyro distribution with the batch shape (..., rows).
+
+        Its event is a number for one target, or a vector with an entry for each.
+        """
+
+    def information(self, f: Tensor) -> Tensor:
+        """The Fisher information about f, which is Laplace's curvature.
+
+        For f of shape (rows, outputs) it is (rows, outputs, outputs), or if it is diagonal just
+        (rows, outputs). By default it is worked out numerically.
+        """
+        return numerical.fisher_information(self.distribution, f)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        defining = [parent for parent in cls.__mro__ if "distribution" in vars(parent)]
+        if defining[0] is cls and defining[1] is not Likelihood:
+            for name in set(_SPECIFIC) - set(vars(cls)):
+                setattr(cls, name, vars(Likelihood)[name])
+
+    def __repr__(self) -> str:
+        return described(self)
+
+    # Binding to data
+
+    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+        """A copy with whatever depends on the training targets, such as `outputs`, filled in."""
+        return self._with(_classes=len(targets.classes))
+
+    def check_targets(self, targets: TargetEncoder, y: Tensor, rows: np.ndarray) -> None:
+        """Refuse a distribution of the wrong shape, or a target that it cannot give."""
+        if self._name is None:
+            outputs = getattr(self, "outputs", None)
+            check_distribution(repr(self), self.distribution, outputs, targets, y, rows)
+
+    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
+        """The scales that the likelihood has beside the network's outputs."""
+        return {}
+
+    def given(self, beta: Tensor) -> Self:
+        """The likelihood under these noise precisions, (..., 1, noises)."""
+        return self
+
+    def _with(self, **attributes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    # Given the outputs. Targets y are (..., rows, targets), or for classes (..., rows).
+
+    def as_event(self, y: Tensor, distribution: Distribution) -> Tensor:
+        return y if distribution.event_shape or self.target_kind == "class" else y[..., 0]
+
+    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
+        with unvalidated():
+            distribution = self.distribution(f)
+            return numerical.log_prob(distribution, self.as_event(y, distribution))
+
+    def class_log_probs(self, f: Tensor) -> Tensor:
+        """(..., rows, classes)."""
+        positions = torch.arange(self._classes).to(f)
+        return torch.stack([self.log_prob(f, y.expand(f.shape[:-1])) for y in positions], -1)
+
+    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance of each target, or of each class's indicator."""
+        if self.target_kind == "class":
+            probs = self.class_log_probs(f).exp()
+            return probs, probs * (1 - probs)
+        return numerical.moments(repr(self), self.distribution, f)
+
+    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
+        if self.target_kind == "class":
+            log_probs = self.class_log_probs(f).numpy()
+            return (log_probs + rng.gumbel(size=log_probs.shape)).argmax(-1)
+        with seeded(int(rng.integers(2**63))), unvalidated():
+            return self.distribution(f).sample().reshape(*f.shape[:-1], -1).double().numpy()
+
+    def curvature_root(self, f: Tensor) -> Tensor:
+        """R, (rows, outputs, outputs), such that R Rᵀ is the Fisher information."""
+        information = self.information(f)
+        if information.shape == f.shape:
+            return torch.diag_embed(information.sqrt())
+        if information.shape != (*f.shape, f.shape[-1]):
+            raise InputError(
+                f"{self!r}.information returns shape {tuple(information.shape)} for f of shape "
+                f"{tuple(f.shape)}, but must return (rows, outputs) or (rows, outputs, outputs)."
+            )
+        return matrix_root(information)
+
+    def noise_squares(self, f: Tensor, y: Tensor) -> Tensor:
+        """Each cell's part in the conjugate update of its noise."""
+        raise InputError(f"Laplace has no update for the noise of {self!r}. Fix it, or use NUTS.")
+
+    def compiled_kernel(self) -> CompiledKernel | None:
+        return None
+
+    def identified(self, f: Tensor) -> Tensor:
+        """The outputs less any part that the distribution ignores."""
+        return f
+
+    def output_names(self, targets: TargetEncoder) -> list[str]:
+        if self.outputs == len(targets.names):
+            return list(targets.names)
+        return [f"f{index}" for index in range(self.outputs)]
+
+    def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        """The outputs before the link, in the user's units."""
+        return f
+
+    # Averaged over a mixture of outputs
+
+    def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
+        if self.target_kind == "class":
+            return self.predictive_class_log_probs(outputs).gather(-1, y.long()[:, None])[:, 0]
+        if outputs.covariance is None:
+            return log_mean_exp(self.given(outputs.beta).log_prob(outputs.mean, y))
+
+        def of_component(mean: Tensor, root: Tensor, beta: Tensor) -> Tensor:
+            def log_likelihood(z: Tensor, rows: Tensor) -> Tensor:
+                f = mean[rows] + torch.einsum("nvw,pnw->pnv", root[rows], z)
+                return self.given(beta).log_prob(f, y[rows])
+
+            return log_expectation(log_likelihood, len(y), self.outputs)
+
+        parts = map(of_component, outputs.mean, matrix_root(outputs.covariance), outputs.beta)
+        return log_mean_exp(torch.stack(list(parts)))
+
+    def predictive_class_log_probs(self, outputs: OutputMixture) -> Tensor:
+        return log_mean_exp(self.class_log_probs(outputs.points().f))
+
+    def predictive_moments(self, outputs: OutputMixture) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean, the epistemic variance and the aleatoric variance."""
+        f, beta, _ = outputs.points()
+        mean, variance = self.given(beta).moments(f)
+        return mean.mean(0), mean.var(0, correction=0), variance.mean(0)
+
+    def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
+        """The predictive distribution of each target; with `tails`, good far out too."""
+        return SimulatedMarginals(
+            lambda f, beta: self.given(beta).distribution(f), outputs.points(tails)
+        )

@@ -1,0 +1,50 @@
+"""Two classes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pbnn._data import TargetEncoder
+from pbnn._errors import InputError, listing
+from pbnn.models.likelihoods.base import CompiledKernel
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.quadrature import log_mean_exp
+
+
+@dataclass(frozen=True, repr=False)
+class Bernoulli(BuiltInLikelihood):
+    """Two classes, of which the second in sorted order has the probability sigmoid(f)."""
+
+    _name = "bernoulli"
+    outputs = 1
+    target_kind = "class"
+    is_log_concave = True
+
+    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+        if len(targets.classes) > 2:
+            raise InputError(
+                f"Bernoulli() takes two classes, but the target {targets.names[0]!r} has "
+                f"{len(targets.classes)}: {listing(targets.classes, 5)}. Use Categorical()."
+            )
+        return super().bind(targets, y)
+
+    def distribution(self, f: Tensor) -> dist.Distribution:
+        return dist.Bernoulli(logits=f[..., 0], validate_args=False)
+
+    def class_log_probs(self, f: Tensor) -> Tensor:
+        return torch.nn.functional.logsigmoid(torch.cat([-f, f], dim=-1))
+
+    def information(self, f: Tensor) -> Tensor:
+        return torch.sigmoid(f) * torch.sigmoid(-f)
+
+    def compiled_kernel(self) -> CompiledKernel:
+        return CompiledKernel("bernoulli")
+
+    def predictive_class_log_probs(self, outputs: OutputMixture) -> Tensor:
+        """MacKay's moderated output, sigmoid(κ f) with κ = (1 + π s² / 8)^−½."""
+        kappa = (1 + torch.pi * outputs.variance / 8).rsqrt()
+        return log_mean_exp(self.class_log_probs(kappa * outputs.mean))

@@ -1,0 +1,69 @@
+"""What the built-in likelihoods share: names for files, and a noise scale."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from torch import Tensor
+
+from pbnn._data import TargetEncoder
+from pbnn._errors import InputError, counted
+from pbnn._settings import Settings
+from pbnn.models.likelihoods.base import Likelihood
+from pbnn.models.priors import NOISE_DEFAULT, Scale, checked_scale, fixed_scale, parse_scale
+
+LIKELIHOODS: dict[str, type["BuiltInLikelihood"]] = {}
+
+
+class BuiltInLikelihood(Settings, Likelihood):
+    """A likelihood that files can describe. Its `_name` enters it in `LIKELIHOODS`."""
+
+    standardizes_targets = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if name := vars(cls).get("_name"):
+            LIKELIHOODS[name] = cls
+
+    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
+        return self.distribution(f).log_prob(y)
+
+    def _to_dict(self) -> dict[str, Any]:
+        return {"kind": self._name} | super()._to_dict()
+
+
+class NoisyLikelihood(BuiltInLikelihood):
+    """Real targets with one output each, and a noise scale for each or for all."""
+
+    is_continuous = True
+
+    noise: Scale | Sequence[float]
+    beta: Tensor  # the noise precisions, which `given` sets
+
+    def _check_noise(self) -> None:
+        if isinstance(self.noise, list | tuple):
+            self._set("noise", tuple(fixed_scale("noise", scale) for scale in self.noise))
+        else:
+            self._check("noise", checked_scale, NOISE_DEFAULT)
+
+    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+        return self._with(outputs=len(targets.names))
+
+    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
+        if not isinstance(self.noise, Sequence):
+            return dict.fromkeys(targets.names, self.noise)
+        if len(self.noise) != len(targets.names):
+            raise InputError(
+                f"noise has {counted(len(self.noise), 'scale')}, but y has "
+                f"{counted(len(targets.names), 'column')}."
+            )
+        return dict(zip(targets.names, self.noise, strict=True))
+
+    def given(self, beta: Tensor) -> Self:
+        return self._with(beta=beta)
+
+    def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        return targets.restore(f)
+
+    @classmethod
+    def _parse(cls, key: str, value: Any) -> Any:
+        return parse_scale(key, value) if key == "noise" else value

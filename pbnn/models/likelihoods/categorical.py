@@ -1,0 +1,47 @@
+"""Any number of classes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pbnn._data import TargetEncoder
+from pbnn.models.likelihoods.base import CompiledKernel
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood
+
+
+@dataclass(frozen=True, repr=False)
+class Categorical(BuiltInLikelihood):
+    """Two or more classes, with the probabilities softmax(f) in sorted order."""
+
+    _name = "categorical"
+    target_kind = "class"
+    is_log_concave = is_softmax = True
+
+    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+        return super().bind(targets, y)._with(outputs=len(targets.classes))
+
+    def distribution(self, f: Tensor) -> dist.Distribution:
+        return dist.Categorical(logits=f, validate_args=False)
+
+    def class_log_probs(self, f: Tensor) -> Tensor:
+        return f.log_softmax(-1)
+
+    def information(self, f: Tensor) -> Tensor:
+        """p, which stands for diag(p) − p pᵀ wherever `is_softmax` is set."""
+        return f.softmax(-1)
+
+    def curvature_root(self, f: Tensor) -> Tensor:
+        probs = f.softmax(-1)
+        return torch.diag_embed(probs.sqrt()) - probs[..., None] * probs.sqrt()[..., None, :]
+
+    def compiled_kernel(self) -> CompiledKernel:
+        return CompiledKernel("categorical", one_hot=True)
+
+    def identified(self, f: Tensor) -> Tensor:
+        return f - f.mean(-1, keepdim=True)
+
+    def output_names(self, targets: TargetEncoder) -> list[str]:
+        return [str(label) for label in targets.classes]

@@ -1,0 +1,86 @@
+"""Gaussian noise."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._data import TargetEncoder
+from pbnn._errors import InputError
+from pbnn.models.likelihoods.base import CompiledKernel
+from pbnn.models.likelihoods.built_in import NoisyLikelihood
+from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.priors import Learned, Scale
+from pbnn.models.quadrature import log_mean_exp
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(NoisyLikelihood):
+    """y ~ N(f, noise²), for one or several real targets.
+
+    Args:
+        noise: the standard deviation: fixed, fixed per target (a list), or `Learned`.
+        shared: learn one noise for all targets, in standardised units when standardising.
+    """
+
+    _name = "gaussian"
+    is_log_concave = is_gaussian = True
+
+    noise: Scale | Sequence[float] = Learned()
+    _: KW_ONLY
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_noise()
+        self._check("shared", _checks.flag)
+        if self.shared and isinstance(self.noise, Sequence):
+            raise InputError("noise must be a single scale when shared is true.")
+
+    def distribution(self, f: Tensor) -> dist.Distribution:
+        return dist.Normal(f, self.beta.rsqrt(), validate_args=False).to_event(1)
+
+    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
+        scales = super().noise_scales(targets)
+        return {"shared": scales[targets.names[0]]} if self.shared else scales
+
+    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
+        # Written out because building a distribution costs more than a small network does.
+        return 0.5 * ((self.beta / (2 * torch.pi)).log() - self.beta * (y - f).square()).sum(-1)
+
+    def information(self, f: Tensor) -> Tensor:
+        return self.beta.expand_as(f)
+
+    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
+        return f, self.beta.reciprocal().expand_as(f)
+
+    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(f.numpy(), self.beta.rsqrt().numpy())
+
+    def noise_squares(self, f: Tensor, y: Tensor) -> Tensor:
+        return (y - f).square()
+
+    def compiled_kernel(self) -> CompiledKernel:
+        return CompiledKernel("gaussian")
+
+    def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
+        if outputs.covariance is None:
+            return super().predictive_log_prob(outputs, y)
+        noise = torch.diag_embed(outputs.beta.reciprocal().expand_as(outputs.mean))
+        normal = dist.MultivariateNormal(
+            outputs.mean, outputs.covariance + noise, validate_args=False
+        )
+        return log_mean_exp(normal.log_prob(y))
+
+    def predictive_moments(self, outputs: OutputMixture) -> tuple[Tensor, Tensor, Tensor]:
+        mean = outputs.mean.mean(0)
+        epistemic = ((outputs.mean - mean).square() + outputs.variance).mean(0)
+        return mean, epistemic, outputs.beta.reciprocal().mean(0).expand_as(mean)
+
+    def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
+        scale = (outputs.variance + outputs.beta.reciprocal()).sqrt()
+        return LocationScaleMixture(outputs.mean.numpy(), scale.numpy())

@@ -1,0 +1,115 @@
+"""What can be worked out from any Pyro distribution, where a likelihood gives no closed form."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations
+
+import torch
+from pyro.distributions import Distribution
+from torch import Tensor
+from torch.distributions import kl_divergence
+
+from pbnn import _limits
+from pbnn._errors import warn
+from pbnn._isolation import seeded, unvalidated
+
+Family = Callable[[Tensor], Distribution]
+
+_STEP = 1e-3  # of the differences that give the divergence's curvature, to about six digits
+_SCORES = 200_000  # simulated over all the rows, so that their sum is good to about 0.5%
+_FEWEST_SCORES, _MOST_SCORES = 32, 4_096  # at one row
+_VALUES = 256  # that stand in for a distribution with no formula for its moments
+_NORMAL_IQR = 1.349
+
+
+def log_prob(distribution: Distribution, y: Tensor) -> Tensor:
+    """Minus infinity outside the support, where a formula may give anything."""
+    found = distribution.log_prob(y)
+    return torch.where(is_in_support(distribution, y), found, -math.inf)
+
+
+def is_in_support(distribution: Distribution, y: Tensor) -> Tensor:
+    try:
+        return distribution.support.check(y)
+    except (NotImplementedError, AttributeError, ValueError):  # it declares none
+        return torch.ones((), dtype=torch.bool, device=y.device)
+
+
+def fisher_information(family: Family, f: Tensor) -> Tensor:
+    """(rows, outputs, outputs): exact if torch knows the divergence, and otherwise simulated."""
+    with seeded(0, f.device), unvalidated():
+        try:
+            return _curvature_of_divergence(family, f.detach())
+        except NotImplementedError:
+            return _variance_of_score(family, f.detach())
+
+
+def _curvature_of_divergence(family: Family, f: Tensor) -> Tensor:
+    """By differences, since autograd misses the curvature at a kink such as |x|'s."""
+    here, axes = family(f), torch.eye(f.shape[-1]).to(f)
+
+    def along(direction: Tensor) -> Tensor:
+        ahead, behind = (family(f + sign * _STEP * direction) for sign in (1, -1))
+        return (kl_divergence(here, ahead) + kl_divergence(here, behind)) / _STEP**2
+
+    information = torch.diag_embed(torch.stack([along(axis) for axis in axes], -1))
+    for i, j in combinations(range(len(axes)), 2):
+        both = along(axes[i] + axes[j]) - information[:, i, i] - information[:, j, j]
+        information[:, i, j] = information[:, j, i] = both / 2
+    if not information.isfinite().all():  # as where the support moves with f
+        raise NotImplementedError
+    return information
+
+
+def _variance_of_score(family: Family, f: Tensor) -> Tensor:
+    draws = min(_MOST_SCORES, max(_FEWEST_SCORES, _SCORES // len(f)))
+    with torch.enable_grad():
+        copies = f.expand(draws, -1, -1).clone().requires_grad_()
+        distribution = family(copies)
+        (score,) = torch.autograd.grad(distribution.log_prob(distribution.sample()).sum(), copies)
+    score = score.nan_to_num(0.0, 0.0, 0.0)  # a draw that rounds to the edge of the support
+    return torch.einsum("snv,snw->nvw", score, score) / draws
+
+
+def moments(name: str, family: Family, f: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, (..., rows, targets)."""
+    with unvalidated():
+        distribution, shape = family(f), (*f.shape[:-1], -1)
+        try:
+            mean, variance = distribution.mean.reshape(shape), distribution.variance.reshape(shape)
+        except NotImplementedError:
+            return _summarised(family, f, lambda values: (values.mean(0), values.var(0)))
+    if mean.isfinite().all() and variance.isfinite().all():
+        return mean.to(f), variance.to(f)
+    warn(
+        f"{name} has no finite mean or variance at some rows. There, the median and the spread "
+        "of the middle half stand in for them; quantiles and densities are not affected."
+    )
+    median, spread = _summarised(family, f, _median_and_spread)
+    return mean.where(mean.isfinite(), median), variance.where(variance.isfinite(), spread)
+
+
+def _median_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
+    ordered = values.sort(0).values
+    lower, median, upper = (ordered[k * _VALUES // 4 - 1 :][:2].mean(0) for k in (1, 2, 3))
+    return median, ((upper - lower) / _NORMAL_IQR) ** 2
+
+
+def _summarised(
+    family: Family, f: Tensor, summary: Callable[[Tensor], tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor]:
+    """A summary of evenly spaced quantiles, or failing those of draws."""
+    flat, parts = f.reshape(-1, f.shape[-1]), []
+    levels = ((torch.arange(_VALUES) + 0.5) / _VALUES).to(f)[:, None]
+    with seeded(0, f.device), unvalidated():
+        for cells in _limits.chunks(len(flat), _VALUES * f.shape[-1]):
+            distribution = family(flat[cells])
+            try:
+                values = distribution.icdf(levels)
+            except NotImplementedError:
+                values = distribution.sample([_VALUES])
+            parts.append(summary(values.to(f)))
+    centre, spread = (
+        torch.cat(part).reshape(*f.shape[:-1], -1) for part in zip(*parts, strict=True)
+    )
+    return centre, spread

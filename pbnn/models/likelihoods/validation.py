@@ -1,0 +1,67 @@
+"""Checks on a user's likelihood, made once, before any long work."""
+
+from typing import Any
+
+import numpy as np
+from pyro.distributions import Distribution
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._data import TargetEncoder
+from pbnn._errors import InputError, counted
+from pbnn._isolation import seeded, unvalidated
+from pbnn.models.likelihoods.numerical import Family, log_prob
+
+# Not zero, where many a density is finite on the edge of its support only by chance.
+_ORDINARY_OUTPUT = 0.3
+
+
+def check_distribution(
+    name: str, family: Family, outputs: Any, targets: TargetEncoder, y: Tensor, rows: np.ndarray
+) -> None:
+    """`rows` holds the position of each row of y in the user's table."""
+    outputs = _checks.whole(f"{name}.outputs", outputs)
+    with seeded(0, y.device), unvalidated():
+        for batch in [(3,), (2, 3)]:
+            f = y.new_full((*batch, outputs), _ORDINARY_OUTPUT)
+            _check_shapes(name, family, f, targets)
+        distribution = family(y.new_full((len(y), outputs), _ORDINARY_OUTPUT))
+        events = y.reshape(len(y), *distribution.event_shape)
+        try:
+            is_possible = log_prob(distribution, events).isfinite()
+        except (IndexError, RuntimeError):  # a position past a categorical's last
+            is_possible = distribution.support.check(events)
+    if not is_possible.all():
+        row = int(is_possible.int().argmin())
+        value = targets.restore(y[[row]].cpu().numpy()).reshape(-1).tolist()
+        raise InputError(
+            f"y, row {rows[row]}: {', '.join(map(repr, value))} is outside the support of "
+            f"{name}'s {type(distribution).__name__} distribution."
+        )
+
+
+def _check_shapes(name: str, family: Family, f: Tensor, targets: TargetEncoder) -> None:
+    call = f"{name}.distribution, for f of shape {tuple(f.shape)},"
+    try:
+        distribution = family(f)
+        if isinstance(distribution, Distribution):
+            distribution.sample()
+    except Exception as error:  # the user's code may raise anything
+        raise InputError(f"{call} fails or cannot be sampled: {error!r}") from error
+    if not isinstance(distribution, Distribution):
+        raise InputError(
+            f"{call} must return a distribution of pyro.distributions, not a "
+            f"{type(distribution).__module__}.{type(distribution).__name__}."
+        )
+    if distribution.batch_shape != f.shape[:-1]:
+        raise InputError(
+            f"{call} has the batch shape {tuple(distribution.batch_shape)}, but must have "
+            f"{tuple(f.shape[:-1])}. Take an output as f[..., 0], and join targets by .to_event(1)."
+        )
+    count = len(targets.names)
+    allowed = [()] if targets.kind == "class" else [(count,), *[()] * (count == 1)]
+    if distribution.event_shape not in allowed:
+        raise InputError(
+            f"{call} has the event shape {tuple(distribution.event_shape)}, but y has "
+            f"{counted(count, 'column')}."
+        )

@@ -1,0 +1,167 @@
+"""A network as a function of one flat vector of weights, and its linearisation."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Site:
+    """One tensor of weights: its Pyro site and its place in the flat vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def index(self) -> Tensor:
+        return torch.arange(self.start, self.start + self.size, device="cpu")
+
+    @property
+    def fan_in(self) -> int:
+        """Zero for a bias."""
+        return math.prod(self.shape[1:]) if len(self.shape) > 1 else 0
+
+    def take(self, weights: Tensor) -> Tensor:
+        return weights[..., self.span].reshape((*weights.shape[:-1], *self.shape))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A linear layer that sees one vector a row."""
+
+    weight: Site
+    bias: Site | None
+
+    @property
+    def index(self) -> Tensor:
+        """Flat positions of [weight | bias], (outputs, inputs + 1)."""
+        sites = [self.weight, self.bias] if self.bias else [self.weight]
+        blocks = [site.index for site in sites]
+        return torch.cat([block.view(self.weight.shape[0], -1) for block in blocks], dim=1)
+
+    def padded(self, inputs: Tensor) -> Tensor:
+        return torch.nn.functional.pad(inputs, (0, 1), value=1.0) if self.bias else inputs
+
+
+def lay_out(shapes: Mapping[str, Sequence[int]]) -> list[Site]:
+    sites, start = [], 0
+    for name, shape in shapes.items():
+        sites.append(Site(name, tuple(shape), start))
+        start += sites[-1].size
+    return sites
+
+
+class Network(ABC):
+    """Outputs are (..., rows, width), for weights (..., size)."""
+
+    sites: list[Site]
+    layers: list[Layer]
+    width: int  # the number of outputs
+    input_site: Site | None  # the weights that read the inputs directly
+    default_groups: str
+    is_batched: bool  # whether many weight vectors at once are faster than one at a time
+    values_per_row: int  # of one forward pass, to size chunks by
+    declared_scales: Mapping[str, Tensor] = {}  # by site, where a module has priors of its own
+
+    @property
+    def size(self) -> int:
+        return self.sites[-1].span.stop
+
+    @property
+    def other_sites(self) -> list[Site]:
+        """The weights outside linear layers."""
+        inside = {site for layer in self.layers for site in (layer.weight, layer.bias)}
+        return [site for site in self.sites if site not in inside]
+
+    @property
+    def other_index(self) -> Tensor:
+        spans = [site.index for site in self.other_sites]
+        return torch.cat([torch.zeros(0, dtype=torch.long, device="cpu"), *spans])
+
+    @property
+    def mask_widths(self) -> list[int]:
+        """The inputs of each linear layer, which dropout masks."""
+        return [layer.weight.fan_in for layer in self.layers]
+
+    def jacobian_values(self, dense: bool) -> int:
+        """The memory that one row's Jacobian takes, written out or in factors."""
+        weights = self.size if dense else len(self.other_index)
+        return self.width * (weights + self.values_per_row + self.width)
+
+    def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
+        batch = weights.shape[:-1]
+        parts = weights.split([site.size for site in self.sites], dim=-1)
+        return {
+            site.name: part.reshape((*batch, *site.shape))
+            for site, part in zip(self.sites, parts, strict=True)
+        }
+
+    def flatten(self, values: Mapping[str, Tensor]) -> Tensor:
+        parts = [
+            values[site.name].reshape(*values[site.name].shape[: -len(site.shape) or None], -1)
+            if site.shape
+            else values[site.name][..., None]
+            for site in self.sites
+        ]
+        batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+        return torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)
+
+    @abstractmethod
+    def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        """`masks`, one (..., rows, inputs) a layer, multiply the layers' inputs."""
+
+    @abstractmethod
+    def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
+        """Starting weights, on the CPU, for the chain or mode numbered `run`."""
+
+    @abstractmethod
+    def linearise(self, weights: Tensor, x: Tensor) -> "Linearisation": ...
+
+
+@dataclass(frozen=True, eq=False)
+class Linearisation:
+    """Outputs and their Jacobian, kept in factors: a layer's block is `slopes ⊗ inputs`."""
+
+    network: Network
+    outputs: Tensor  # (rows, width)
+    inputs: list[Tensor]  # per layer, (rows, inputs + 1)
+    slopes: list[Tensor]  # per layer, d output / d pre-activation: (rows, width, units)
+    others: Tensor  # the Jacobian of the weights outside linear layers: (rows, width, weights)
+
+    def scaled(self, root: Tensor) -> Self:
+        """With the Jacobian J replaced by rootᵀ J, row by row."""
+        slopes = [root.mT @ slope for slope in self.slopes]
+        return replace(self, slopes=slopes, others=root.mT @ self.others)
+
+    def jacobian(self) -> Tensor:
+        rows, width = self.outputs.shape
+        dense = self.outputs.new_empty(rows, width, self.network.size)
+        for layer, inputs, slope in zip(self.network.layers, self.inputs, self.slopes, strict=True):
+            block = dense[..., layer.weight.span].unflatten(-1, layer.weight.shape)
+            torch.mul(slope[..., None], inputs[:, None, None, : layer.weight.shape[1]], out=block)
+            if layer.bias:
+                dense[..., layer.bias.span] = slope
+        dense[..., self.network.other_index] = self.others
+        return dense
+
+    def shifted(self, steps: Tensor) -> Tensor:
+        """The linearised outputs, (draws, rows, width), after steps (draws, size) in weights."""
+        shift = torch.einsum("nwp,sp->snw", self.others, steps[:, self.network.other_index])
+        for layer, inputs, slope in zip(self.network.layers, self.inputs, self.slopes, strict=True):
+            change = torch.einsum("ni,sui->nsu", inputs, steps[:, layer.index])
+            shift = shift + (change @ slope.mT).transpose(0, 1)
+        return self.outputs + shift

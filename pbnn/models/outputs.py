@@ -1,0 +1,61 @@
+"""What every method predicts: a mixture of Gaussians over the network's output."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbnn.models.quadrature import POINTS, matrix_root, normal_points, widening
+
+
+class Points(NamedTuple):
+    """Outputs that stand in for a mixture."""
+
+    f: Tensor  # (points, rows, outputs)
+    beta: Tensor  # (points, 1, noises)
+    weights: np.ndarray | None = None  # None if they are equal
+
+
+@dataclass(frozen=True, eq=False)
+class OutputMixture:
+    """Equally weighted components. A draw is a component with no covariance."""
+
+    mean: Tensor  # (components, rows, outputs)
+    covariance: Tensor | None  # (components, rows, outputs, outputs)
+    beta: Tensor  # the noise precisions, (components, 1, noises)
+
+    def points(self, tails: bool = False) -> Points:
+        """With `tails` they spread further, and are weighted back."""
+        if self.covariance is None:
+            return Points(self.mean, self.beta)
+        offsets, weights = normal_points(self.mean.shape[-1]), None
+        if tails:
+            widened = widening(offsets.shape[1]) * offsets
+            log_ratio = 0.5 * (offsets.square() - widened.square()).sum(-1)
+            offsets, weights = widened, log_ratio.repeat(len(self.mean)).softmax(0).numpy()
+        spread = torch.einsum("cnvw,pw->cpnv", matrix_root(self.covariance), offsets)
+        f = (self.mean[:, None] + spread).flatten(0, 1)
+        return Points(f, self.beta.repeat_interleave(POINTS, dim=0), weights)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        """Random outputs, independent between rows, so that beta is (count, rows, noises)."""
+        components, rows, _ = self.mean.shape
+        chosen = torch.from_numpy(rng.integers(components, size=(count, rows)))
+        f = self.mean[chosen, torch.arange(rows)]
+        if self.covariance is not None:
+            z = torch.from_numpy(rng.standard_normal(f.shape))
+            for index, root in enumerate(matrix_root(self.covariance)):
+                f += (chosen == index)[..., None] * torch.einsum("nvw,snw->snv", root, z)
+        return Points(f, self.beta[chosen, 0])
+
+    @property
+    def variance(self) -> Tensor:
+        if self.covariance is None:
+            return self.mean.new_zeros(()).expand_as(self.mean)
+        return self.covariance.diagonal(dim1=-2, dim2=-1)
+
+    def cpu(self) -> "OutputMixture":
+        covariance = None if self.covariance is None else self.covariance.cpu()
+        return OutputMixture(self.mean.cpu(), covariance, self.beta.cpu())

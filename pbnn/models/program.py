@@ -1,0 +1,132 @@
+"""The definition of the model: a Pyro program."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.nn import PyroModule, PyroSample
+from pyro.poutine.plate_messenger import block_plate
+from pyro.poutine.runtime import get_plates
+from torch import Tensor
+
+from pbnn._errors import InputError
+from pbnn.models.bound import BoundModel
+from pbnn.models.network import Site
+from pbnn.models.observations import Observations
+from pbnn.models.scales import Precisions
+
+# The plates in which Pyro runs many samples at once.
+_SAMPLE_PLATES = ("num_particles_vectorized", "_num_predictive_samples")
+
+
+class PyroNetwork(PyroModule):
+    """A network whose weights, and their learnt precisions, are `PyroSample` attributes.
+
+    `BNN.to_pyro_module` makes one. Each call draws the weights once, and maps encoded inputs to
+    outputs of shape (..., rows, outputs), in float64 and the model's units.
+    """
+
+    def __init__(self, model: BoundModel) -> None:
+        super().__init__()
+        self.model = model
+        self._declare(model.prior.precisions)
+        for site in model.network.sites:
+            setattr(self, site.name, PyroSample(partial(_weight_prior, site)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise InputError(f"The network takes net.encode(X), not a {type(x).__name__}.")
+        with ExitStack() as stack:
+            # The weights are shared by the rows, even if the call stands inside their plate.
+            for plate in get_plates():
+                if plate.dim == -1 and plate.size == len(x) and plate.name not in _SAMPLE_PLATES:
+                    stack.enter_context(block_plate(plate.name))
+            weights = self._weights()
+        return self.model.network(weights, x.to(weights))
+
+    def encode(self, X: Any) -> Tensor:
+        """A table as the network's inputs, under the encoder of the training rows."""
+        return torch.from_numpy(self.model.inputs.encode(X)).to(self.model.device)
+
+    def restore(self, values: Any) -> Any:
+        """Targets, (..., targets), in the user's units, or class positions as labels.
+
+        A dictionary of samples has its `y` restored so, and its `f` as in `sample_functions`.
+        """
+        model = self.model
+        if isinstance(values, Mapping):
+            steps: dict[str, Callable[[Any], Any]] = {
+                "y": self.restore,
+                "f": partial(model.likelihood.restore_outputs, targets=model.targets),
+            }
+            return {name: steps[name](v) if name in steps else v for name, v in values.items()}
+        if model.targets.kind == "class":
+            values = values.cpu() if isinstance(values, Tensor) else values
+            return model.targets.restore(np.asarray(values))
+        return model.targets.restore(values)
+
+    def _declare(self, scales: Precisions) -> None:
+        if scales.any_learned:
+            setattr(self, scales.site, PyroSample(scales.hyperprior()))
+
+    def _precisions(self, scales: Precisions) -> Tensor:
+        return scales.filled(getattr(self, scales.site)) if scales.any_learned else scales.value
+
+    def _weights(self) -> Tensor:
+        network = self.model.network
+        values = {site.name: getattr(self, site.name) for site in network.sites}
+        return _without_plate(network.flatten(values))
+
+
+class Program(PyroNetwork):
+    """The network with its likelihood and its training rows: what `BNN.to_pyro` returns.
+
+    `program()` observes the training targets. `program(X)` has the same latent sites, but runs
+    at the rows of X and draws `y`. Either way, the site `f` holds the network's output.
+    """
+
+    def __init__(self, model: BoundModel, observations: Observations) -> None:
+        super().__init__(model)
+        self.observations = observations
+        self._declare(model.noise)
+
+    __call__: Callable[..., Tensor]
+
+    def forward(self, X: Any = None, *, batch_size: int | None = None) -> Tensor:
+        model, data = self.model, self.observations
+        x = data.x if X is None else self.encode(X)
+        self._precisions(model.prior.precisions)  # the scales come first among the sites
+        likelihood = model.likelihood.given(
+            _without_plate(self._precisions(model.noise))[..., None, :]
+        )
+        weights = self._weights()
+        with pyro.plate("rows", len(x), batch_size, dim=-1, device=model.device) as rows:
+            f = pyro.deterministic("f", model.network(weights, x[rows]), event_dim=1)
+            if X is None:
+                return data[rows].observe(likelihood, f)
+            return pyro.sample("y", likelihood.distribution(f))
+
+
+def _weight_prior(site: Site, network: PyroNetwork) -> dist.Distribution:
+    prior = network.model.prior
+    precision = prior.per_weight(network._precisions(prior.precisions), site.span)
+    scale = precision.rsqrt().reshape((*precision.shape[:-1], *site.shape))
+    return dist.Normal(0.0, scale).to_event(len(site.shape))
+
+
+def _without_plate(vectors: Tensor) -> Tensor:
+    """Pyro batches values with or without a spare dimension for the rows' plate."""
+    return vectors.squeeze(-2) if vectors.ndim > 1 else vectors
+
+
+def check_program(program: Any, user: str) -> Program:
+    if not isinstance(program, Program):
+        raise InputError(
+            f"{user} takes the program that model.to_pyro(X, y) returns, not {repr(program)[:60]}."
+        )
+    return program

@@ -1,0 +1,154 @@
+"""A model's scales as tensors: which are learnt, and which weights each one governs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import pyro.distributions as dist
+import torch
+from scipy import special
+from torch import Tensor
+
+from pbnn._data import InputEncoder
+from pbnn._errors import InputError, suggestion
+from pbnn.models.network import Network
+from pbnn.models.priors import Learned, Prior, Scale
+
+_IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
+
+
+@dataclass(frozen=True, eq=False)
+class Precisions:
+    """A vector of precisions, 1/scale², each fixed or with a Gamma(shape, rate) prior."""
+
+    site: str
+    names: tuple[str, ...]
+    learned: Tensor
+    shape: Tensor
+    value: Tensor  # the fixed precision, or the prior's mean
+
+    @classmethod
+    def of(cls, site: str, scales: dict[str, Scale], device: torch.device) -> Self:
+        rows = [
+            (1.0, scale.shape, scale.scale) if isinstance(scale, Learned) else (0.0, 1.0, scale)
+            for scale in scales.values()
+        ]
+        learned, shape, scale = torch.tensor(rows, dtype=torch.float64, device=device).view(-1, 3).T
+        return cls(site, tuple(scales), learned > 0, shape, scale**-2)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def rate(self) -> Tensor:
+        return self.shape / self.value
+
+    @cached_property
+    def any_learned(self) -> bool:
+        return bool(self.learned.any())
+
+    def hyperprior(self) -> dist.Distribution:
+        return dist.Gamma(self.shape[self.learned], self.rate[self.learned]).to_event(1)
+
+    def filled(self, learnt: Tensor) -> Tensor:
+        """The whole vector, (..., all), from its learnt entries, (..., learnt)."""
+        position = (self.learned.cumsum(0) - 1).clamp(min=0)
+        return torch.where(self.learned, learnt[..., position], self.value)
+
+    def starting_at(self, scale: float | Tensor) -> Tensor:
+        """The learnt precisions at this scale, or as near to it as their hyperprior allows."""
+        tails = [[_IMPLAUSIBLE], [1 - _IMPLAUSIBLE]]
+        bounds = self.value.new_tensor(special.gammaincinv(self.shape.cpu().numpy(), tails))
+        wanted = (torch.ones_like(self.value) / scale**2).clamp(*(bounds / self.rate))
+        return torch.where(self.learned, wanted, self.value)
+
+    def log_prob(self, precision: Tensor) -> Tensor:
+        if not self.any_learned:
+            return precision.new_zeros(precision.shape[:-1])
+        return self.hyperprior().log_prob(precision[..., self.learned])
+
+    def log_prob_of_logs(self, precision: Tensor) -> Tensor:
+        """The density of the log precisions, up to a constant."""
+        terms = self.shape * precision.log() - self.rate * precision
+        return terms[self.learned].sum()
+
+    def reestimated(self, count: Tensor, squares: Tensor) -> Tensor:
+        """The precision count / squares, with the hyperprior's pseudo-counts added to both."""
+        estimate = (count + 2 * self.shape) / (squares + 2 * self.rate)
+        return torch.where(self.learned, estimate, self.value)
+
+    def sites(self, precision: Tensor) -> dict[str, Tensor]:
+        return {self.site: precision[..., self.learned]} if self.any_learned else {}
+
+
+@dataclass(frozen=True, eq=False)
+class WeightPrior:
+    """Weight i has the precision `alpha[group[i]] * multiplier[i]`."""
+
+    precisions: Precisions
+    group: Tensor
+    multiplier: Tensor
+    column_groups: tuple[int, ...]  # under ARD, the group of each used input column
+
+    @classmethod
+    def of(cls, prior: Prior, network: Network, inputs: InputEncoder, device: torch.device) -> Self:
+        grouping = network.default_groups if prior.groups == "auto" else prior.groups
+        if grouping == "ard" and not (inputs.columns and network.input_site):
+            raise InputError(
+                'groups="ard" needs a table whose columns go straight into a trainable linear '
+                'layer. Use groups="layer".'
+            )
+        if len(network.declared_scales) == len(network.sites) and prior != Prior(
+            scales=prior.scales
+        ):
+            raise InputError(
+                f"The module declares a prior for every weight, so {prior!r} would have no effect."
+            )
+        fixed = dict(prior.scales)
+        scales: dict[str, Scale] = {}
+        group = torch.zeros(network.size, dtype=torch.long)
+        multiplier = torch.ones(network.size, dtype=torch.float64)
+        column_groups = []
+        for site in network.sites:
+            scale = prior.weight if site.fan_in else prior.bias
+            if prior.fan_in and site.fan_in:
+                multiplier[site.span] = site.fan_in
+            if (declared := network.declared_scales.get(site.name)) is not None:
+                typical = float(declared.square().mean().sqrt())
+                multiplier[site.span] = (typical / declared.flatten()) ** 2
+                group[site.span] = len(scales)
+                scales[site.name] = fixed.get(site.name, typical)
+            elif grouping == "shared":
+                scales["shared"] = fixed.get("shared", prior.weight)
+                group[site.span] = list(scales).index("shared")
+            elif grouping == "ard" and site is network.input_site:
+                for column, span in zip(inputs.used, inputs.spans, strict=True):
+                    name = f"{site.name}[{column.name}]"
+                    site.take(group)[:, span] = len(scales)
+                    column_groups.append(len(scales))
+                    scales[name] = fixed.get(name, fixed.get(site.name, scale))
+            else:
+                group[site.span] = len(scales)
+                scales[site.name] = fixed.get(site.name, scale)
+        sites = [] if grouping == "shared" else [site.name for site in network.sites]
+        _check_names(list(fixed), [*scales, *sites])
+        precisions = Precisions.of("prior_precision", scales, device)
+        return cls(precisions, group.to(device), multiplier.to(device), tuple(column_groups))
+
+    def per_weight(self, alpha: Tensor, span: slice = slice(None)) -> Tensor:
+        return alpha[..., self.group[span]] * self.multiplier[span]
+
+    def summed(self, values: Tensor) -> Tensor:
+        """The total of one value a weight, for each group."""
+        return values.new_zeros(len(self.precisions)).index_add(0, self.group, values)
+
+    def log_prob(self, weights: Tensor, alpha: Tensor) -> Tensor:
+        precision = self.per_weight(alpha)
+        return 0.5 * ((precision / (2 * torch.pi)).log() - precision * weights**2).sum(-1)
+
+
+def _check_names(names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"The prior has no group {name!r} to fix. {suggestion(name, known)}")

@@ -1,0 +1,61 @@
+"""Axes, labels and legends that keep users' text as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from pbnn._data.names import match_labels
+from pbnn._display import printable
+from pbnn._errors import InputError, suggestion
+
+MOST_POINTS = 3_000  # more would only hide each other
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # only here, so that drawing on given axes needs no back end
+
+        _, ax = pyplot.subplots(figsize=(6, 4), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def check_kind(value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        source = "posterior.predict(X)" if kind.__name__ == "Predictive" else "pbnn.fit"
+        raise InputError(
+            f"This plot takes a {kind.__name__}, from {source}, not a {type(value).__name__}."
+        )
+
+
+def literal(text: object) -> str:
+    """matplotlib typesets whatever stands between two dollar signs."""
+    shown = printable(str(text))
+    return (shown if len(shown) <= 40 else shown[:39] + "…").replace("$", r"\$")
+
+
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **options: Any) -> None:
+    """The labels are set afterwards, because matplotlib hides those that begin with "_"."""
+    drawn = ax.legend(handles, ["label"] * len(handles), fontsize="small", **options)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        text.set_text(literal(label))
+
+
+def classes_of(y: pd.DataFrame) -> list[Any]:
+    """Empty if the targets are numbers."""
+    dtype = y.dtypes.iloc[0]
+    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
+
+
+def chosen_target(y: pd.DataFrame, target: Any) -> tuple[int, str]:
+    """The position and axis label of a target (by default the first) or a class (the last)."""
+    classes = classes_of(y)
+    options = [str(option) for option in classes or y.columns]
+    if target is None:
+        position = len(options) - 1 if classes else 0
+    elif (position := match_labels([target], options)[0]) < 0:
+        kind = "class" if classes else "target"
+        raise InputError(f"There is no {kind} {target!r}. {suggestion(str(target), options)}")
+    return position, literal(f"P({options[position]})" if classes else options[position])

@@ -1,0 +1,114 @@
+"""Predictions against what was then observed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import stats
+
+from pbnn import Predictive
+from pbnn._errors import InputError, counted, warn
+from pbnn.plot.axes import axes, check_kind, chosen_target, classes_of
+
+_BINS = 10
+_MOST_BARS = 400
+
+
+def _with_targets(predictive: Predictive, y: Any) -> tuple[Predictive, pd.DataFrame]:
+    """The predictions and the targets, at the rows that have one."""
+    check_kind(predictive, Predictive)
+    observed = predictive.observed(y)
+    known = observed.notna().all(axis=1).to_numpy()
+    if known.all():
+        return predictive, observed
+    if not known.any():
+        raise InputError("No row of y has a value to plot.")
+    warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
+    return predictive.take(known), observed[known]
+
+
+def _require_numbers(plot: str, observed: pd.DataFrame) -> None:
+    if classes_of(observed):
+        raise InputError(
+            f"{plot} applies to numbers, and this fit predicts classes. Use reliability()."
+        )
+
+
+def predicted_vs_observed(
+    predictive: Predictive,
+    y: Any,
+    *,
+    level: float = 0.9,
+    target: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's predictive mean and interval against its target."""
+    predictive, observed = _with_targets(predictive, y)
+    _require_numbers("predicted_vs_observed", observed)
+    position, label = chosen_target(observed, target)
+    rows = slice(None, None, 1 + len(observed) // _MOST_BARS)
+    shown, truth = predictive.take(rows), observed.to_numpy()[rows, position]
+    mean, lower, upper = (
+        part.reshape(len(shown), -1)[:, position] for part in (shown.mean, *shown.interval(level))
+    )
+    ax = axes(ax)
+    ax.vlines(truth, lower, upper, color="C0", alpha=0.3, label=f"{level:.0%} interval")
+    ax.plot(truth, mean, ".", color="C0", label="mean")
+    ax.axline((truth.mean(), truth.mean()), slope=1, color="black", linewidth=0.8)
+    ax.set(xlabel=f"observed {label}", ylabel=f"predicted {label}")
+    return ax
+
+
+def _pit_values(predictive: Predictive, observed: pd.DataFrame, target: Any) -> np.ndarray:
+    position, _ = chosen_target(observed, target)
+    below, upto = (
+        predictive.cdf(values).reshape(observed.shape)[:, position]
+        for values in (np.nextafter(observed, -np.inf), observed)
+    )
+    # A count's probability is a span; a point drawn within it is uniform if the fit is calibrated.
+    return below + (upto - below) * np.random.default_rng(0).random(len(below))
+
+
+def pit(predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None = None) -> Axes:
+    """A histogram of where each target fell in its predictive distribution.
+
+    A calibrated fit keeps about nine bars in ten inside the grey band. A U means intervals that
+    are too narrow, and a hump intervals that are too wide.
+    """
+    predictive, observed = _with_targets(predictive, y)
+    _require_numbers("pit", observed)
+    values, ax = _pit_values(predictive, observed, target), axes(ax)
+    ax.axhspan(*stats.binom.interval(0.9, len(values), 1 / _BINS), color="0.88", zorder=0)
+    ax.hist(values, np.linspace(0, 1, _BINS + 1).tolist(), color="C0", alpha=0.7, edgecolor="white")
+    ax.set(xlabel="predictive probability below the target", ylabel="rows", xlim=(0, 1))
+    return ax
+
+
+def reliability(
+    predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Accuracy against confidence for classes, or coverage against level for numbers.
+
+    The grey bars hold 90% of what a calibrated fit would show on this many rows.
+    """
+    predictive, observed = _with_targets(predictive, y)
+    if classes_of(observed):
+        probs = predictive.probs
+        is_right = probs.argmax(1) == observed.iloc[:, 0].cat.codes.to_numpy()
+        table = pd.DataFrame({"claimed": probs.max(1), "found": is_right})
+        bins = table.groupby(np.minimum((probs.max(1) * _BINS).astype(int), _BINS - 1))
+        rows, (claimed, found) = bins.size().to_numpy(), bins.mean().to_numpy().T
+        labels = ("predicted probability of the label", "share of labels that were right")
+    else:
+        values, claimed = _pit_values(predictive, observed, target), np.linspace(0.1, 0.9, 9)
+        found = (abs(values - 0.5)[:, None] <= claimed / 2).mean(0)
+        rows = np.full(len(claimed), len(values))
+        labels = ("level of the interval", "share of targets inside")
+    ax = axes(ax)
+    lower, upper = stats.binom.interval(0.9, rows, claimed.clip(0, 1))
+    ax.vlines(claimed, lower / rows, upper / rows, color="0.85", linewidth=6)
+    ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
+    ax.plot(claimed, found, "o-")
+    ax.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1.02), ylim=(-0.02, 1.02))
+    return ax

@@ -1,0 +1,174 @@
+"""Predictions along one input column, or over two."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+
+from pbnn import Posterior, _checks
+from pbnn._errors import InputError
+from pbnn.plot.axes import MOST_POINTS, axes, check_kind, chosen_target, classes_of, legend
+from pbnn.plot.inputs import Input, training_tables, typical_rows
+
+
+def _only_input(posterior: Posterior, table: pd.DataFrame, X: Any) -> tuple[Input, pd.Series]:
+    (one,) = Input.all_of(table, 1, "Use effect().")
+    if X is None:
+        return one, one.grid(margin=0.25, points=200)
+    return one, pd.DataFrame(posterior.predict(X).inputs).iloc[:, 0].sort_values()
+
+
+def _mean_draws(
+    posterior: Posterior, rows: pd.DataFrame, position: int, draws: int | None = None
+) -> np.ndarray:
+    """Of one target's mean, or one class's probability: (draws, rows)."""
+    found = posterior.mean_draws(rows, draws=draws)
+    return found.reshape(found.shape[0] * found.shape[1], len(rows), -1)[..., position]
+
+
+def _draw_curve(
+    posterior: Posterior,
+    tables: tuple[pd.DataFrame, pd.DataFrame],
+    one: Input,
+    values: pd.Series,
+    level: float,
+    target: Any,
+    ax: Axes,
+    noise: bool,
+) -> None:
+    tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
+    (X, y), at = tables, one.positions(values)
+    (position, label), rows = chosen_target(y, target), typical_rows(X, values)
+    predictive, is_class = posterior.predict(rows), bool(classes_of(y))
+    centre = (predictive.probs if is_class else predictive.mean).reshape(len(rows), -1)
+    (line,) = ax.plot(at, centre[:, position], "o" if one.is_category else "-", label="mean")
+
+    def draw_band(band: Any, alpha: float, what: str) -> None:
+        style: Any = {"color": line.get_color(), "alpha": alpha, "label": f"{level:.0%} for {what}"}
+        if one.is_category:
+            ax.vlines(at, *band, linewidth=8, **style)
+        else:
+            ax.fill_between(at, *band, linewidth=0, **style)
+
+    means = _mean_draws(posterior, rows, position, 1_000)
+    draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, "the mean")
+    if noise and not is_class:
+        band = np.reshape(predictive.interval(level), (2, len(rows), -1))
+        draw_band(band[..., position], 0.15, "new data")
+    one.label(ax.xaxis)
+    ax.set_ylabel(label)
+
+
+def _draw_data(one: Input, y: pd.DataFrame, target: Any, ax: Axes) -> None:
+    position, _ = chosen_target(y, target)
+    heights = y.iloc[:, 0].cat.codes == position if classes_of(y) else y.iloc[:, position]
+    some = slice(None, None, 1 + len(y) // MOST_POINTS)
+    at = one.positions(one.seen)[some]
+    ax.plot(at, heights.to_numpy()[some], ".", color="black", markersize=4, label="data")
+
+
+def bands(
+    posterior: Posterior,
+    X: Any = None,
+    *,
+    level: float = 0.9,
+    target: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """For one input: the data, the mean, and bands for the mean and for new data.
+
+    X gives the inputs to draw at; by default they go a little past the training rows.
+    """
+    check_kind(posterior, Posterior)
+    tables = training_tables(posterior)
+    one, values = _only_input(posterior, tables[0], X)
+    ax = axes(ax)
+    _draw_curve(posterior, tables, one, values, level, target, ax, noise=True)
+    _draw_data(one, tables[1], target, ax)
+    return ax
+
+
+def functions(
+    posterior: Posterior, X: Any = None, *, n: int = 20, target: Any = None, ax: Axes | None = None
+) -> Axes:
+    """For one input: the data, and n draws of the mean function. X is as for `bands`."""
+    check_kind(posterior, Posterior)
+    table, y = training_tables(posterior)
+    (one, values), n = _only_input(posterior, table, X), _checks.whole("n", n)
+    position, label = chosen_target(y, target)
+    draws = _mean_draws(posterior, typical_rows(table, values), position, 2 * n)
+    chosen = draws[np.arange(n) * len(draws) // n]
+    ax = axes(ax)
+    ax.plot(one.positions(values), chosen.T, color="C0", linewidth=0.8, alpha=0.6)
+    _draw_data(one, y, target, ax)
+    one.label(ax.xaxis)
+    ax.set_ylabel(label)
+    return ax
+
+
+def effect(
+    posterior: Posterior,
+    column: str | int,
+    *,
+    level: float = 0.9,
+    target: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean and its band as one column varies, with the others at typical values.
+
+    Ticks on the axis mark the training rows. This describes the fit, not causes.
+    """
+    check_kind(posterior, Posterior)
+    tables = training_tables(posterior)
+    one, ax = Input.named(tables[0], column), axes(ax)
+    _draw_curve(posterior, tables, one, one.grid(0, points=80), level, target, ax, noise=False)
+    if one.is_category:
+        ax.margins(x=0.25)
+    else:
+        seen = one.positions(one.seen)[:: 1 + len(one.seen) // 500]
+        heights, transform = np.full(len(seen), 0.02), ax.get_xaxis_transform()
+        ax.plot(seen, heights, "|", color="black", alpha=0.3, transform=transform)
+    return ax
+
+
+def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | None = None) -> Axes:
+    """For two inputs: the classes' colours, fading to white as their entropy grows.
+
+    `margin` is how far the picture goes past the training rows, as a share of their range.
+    """
+    check_kind(posterior, Posterior)
+    X, y = training_tables(posterior)
+    if not (classes := classes_of(y)):
+        raise InputError("decision_surface is for classes. For numbers, use effect().")
+    pair = Input.all_of(X, 2, "Use effect(), or fit two columns.")
+    if any(one.seen.dtype != float for one in pair):
+        raise InputError("decision_surface needs two numeric columns. Use effect().")
+    across, up = np.meshgrid(*(one.grid(margin, 100) for one in pair))
+    grid = pd.DataFrame(np.column_stack([across.ravel(), up.ravel()]), columns=X.columns)
+    predictive, count = posterior.predict(grid), len(classes)
+    colours = np.array([to_rgb(f"C{index}") for index in range(count)])
+    certainty = np.sqrt((1 - predictive.entropy / np.log(count)).clip(0))[:, None]
+    image = 1 - 0.6 * certainty * (1 - colours[predictive.probs.argmax(1)])
+
+    ax = axes(ax)
+    extent = (across.min(), across.max(), up.min(), up.max())
+    ax.imshow(
+        image.reshape(*across.shape, 3),
+        extent=extent,
+        origin="lower",
+        aspect="auto",
+        interpolation="bilinear",
+    )
+    handles = []
+    for index in range(count):
+        ax.contour(across, up, predictive.probs[:, index].reshape(across.shape), [0.5, 0.9],
+                   colors="black", linewidths=[1, 0.5], linestyles=["-", ":"])  # fmt: skip
+        points = X[y.iloc[:, 0].cat.codes == index].to_numpy()[: MOST_POINTS // count].T
+        style: Any = {"color": colours[index], "edgecolor": "black", "linewidth": 0.4}
+        handles.append(ax.scatter(points[0], points[1], s=14, **style))
+    legend(ax, handles, classes, loc="upper right")
+    pair[0].label(ax.xaxis)
+    pair[1].label(ax.yaxis)
+    return ax

@@ -1,0 +1,78 @@
+"""What the posterior itself looks like: relevance, traces and the scatter of class scores."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import special
+
+from pbnn import Posterior, _checks
+from pbnn._errors import InputError, InputWarning
+from pbnn.plot.axes import axes, check_kind, chosen_target, classes_of, legend, literal
+
+
+def relevance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -> Axes:
+    """The `most` relevant input columns, as bars."""
+    check_kind(posterior, Posterior)
+    values = posterior.relevance().nlargest(_checks.whole("most", most))[::-1]
+    ax = axes(ax)
+    ax.barh(range(len(values)), values.to_numpy(), color="C0")
+    ax.set_yticks(range(len(values)), [literal(name) for name in values.index])
+    ax.set_xlabel("relevance")
+    return ax
+
+
+def traces(
+    posterior: Posterior, *, row: int = 0, target: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Each chain's prediction at one training row, draw by draw. Mixed chains overlap."""
+    check_kind(posterior, Posterior)
+    X, y = posterior.training_data
+    row = _checks.whole("row", row, 0, len(y) - 1)
+    position, label = chosen_target(pd.DataFrame(y), target)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
+        means = posterior.mean_draws(X[row : row + 1])
+    ax = axes(ax)
+    for chain, values in enumerate(means.reshape(*means.shape[:2], -1)[..., position]):
+        ax.plot(values, linewidth=0.6, alpha=0.8, label=f"chain {chain}")
+    ax.set(xlabel="draw", ylabel=f"{label} at row {y.index[row]}")
+    return ax
+
+
+def softmax_scatter(
+    posterior: Posterior,
+    X: Any,
+    *,
+    n: int = 100,
+    outputs: bool = False,
+    classes: int = 3,
+    ax: Axes | None = None,
+) -> Axes:
+    """n draws of the softmax's inputs at each row of X, or with `outputs` of its outputs.
+
+    Only the leading `classes` are shown. Where their clouds overlap, the fit is unsure.
+    """
+    check_kind(posterior, Posterior)
+    if not (labels := classes_of(pd.DataFrame(posterior.training_data[1]))):
+        raise InputError("softmax_scatter is for classes. For numbers, use functions().")
+    logits = posterior.sample_functions(X, n)
+    if logits.ndim == 2:  # Bernoulli's one logit is the second class's lead over the first
+        logits = np.stack([-logits / 2, logits / 2], axis=-1)
+    probs = special.softmax(logits, axis=-1)
+    leading = np.argsort(-probs.mean((0, 1)))[: _checks.whole("classes", classes)]
+    ax, rows, handles = axes(ax), np.arange(logits.shape[1]), []
+    for place, index in enumerate(leading):
+        across = np.tile(rows + 0.6 * ((place + 0.5) / len(leading) - 0.5), n)
+        values = (probs if outputs else logits)[..., index].ravel()
+        handles.append(ax.scatter(across, values, marker="_", s=60, alpha=0.35))
+    legend(
+        ax,
+        handles,
+        [labels[index] for index in leading],
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+    )
+    ax.set(xlabel="row", ylabel="softmax output" if outputs else "softmax input")
+    return ax

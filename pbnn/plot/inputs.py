@@ -1,0 +1,77 @@
+"""A fit's input columns as the axes of a plot."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pbnn import Posterior, _checks
+from pbnn._data.names import find_columns
+from pbnn._errors import InputError, counted
+from pbnn.plot.axes import literal
+
+_MOST_LEVELS = 30
+
+
+def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
+    X, y = posterior.training_data
+    if not isinstance(X, pd.DataFrame):
+        raise InputError("This plot needs a fit to a table, whose inputs are columns.")
+    return X, pd.DataFrame(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    seen: pd.Series  # the column's values in the training rows
+
+    @classmethod
+    def named(cls, X: pd.DataFrame, name: str | int) -> Self:
+        names = list(X.columns)
+        if isinstance(name, int) and str(name) not in names:
+            position = _checks.whole("column", name, 0, len(names) - 1)
+        else:
+            (position,) = find_columns([str(name)], names)
+        return cls(X.iloc[:, position])
+
+    @classmethod
+    def all_of(cls, X: pd.DataFrame, count: int, instead: str) -> list[Self]:
+        if X.shape[1] != count:
+            raise InputError(
+                f"This plot is for {counted(count, 'input column')}, not {X.shape[1]}. {instead}"
+            )
+        return [cls(column) for _, column in X.items()]
+
+    @property
+    def is_category(self) -> bool:
+        return isinstance(self.seen.dtype, pd.CategoricalDtype)
+
+    def grid(self, margin: float, points: int) -> pd.Series:
+        """Values across the column's range and a margin, or its commonest levels."""
+        seen = self.seen
+        if self.is_category:
+            levels = seen.value_counts().index[:_MOST_LEVELS].sort_values()
+            return pd.Series(levels, name=seen.name)
+        shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=seen.name)
+        return seen.min() + shares * (seen.max() - seen.min())
+
+    def positions(self, values: pd.Series) -> np.ndarray:
+        """Where on the axis the values lie."""
+        if self.is_category:
+            return values.cat.codes.where(values.notna()).to_numpy(float)
+        return values.to_numpy()
+
+    def label(self, axis: Any) -> None:
+        axis.set_label_text(literal(self.seen.name))
+        if self.is_category:
+            levels = self.grid(0, 0)
+            axis.set_ticks(self.positions(levels), [literal(level) for level in levels])
+
+
+def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:
+    """Rows with the varied columns, and every other at its median or its commonest level."""
+    columns = {
+        name: column.mode()[0] if Input(column).is_category else column.median()
+        for name, column in X.items()
+    }
+    return pd.DataFrame(columns | {one.name: one.reset_index(drop=True) for one in varied})
