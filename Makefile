@@ -8,10 +8,13 @@ TESTS ?= tests/posterior/test_export.py
 
 BENCH ?= .venv-bench
 
-.PHONY: demo test test-arviz1 lint notebooks bench
+.PHONY: demo quick test test-arviz1 lint notebooks bench
 
 demo: $(READY)
 	$(BIN)/pbnn demo
+
+quick: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal

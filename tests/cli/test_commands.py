@@ -1,4 +1,5 @@
 import io
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from matplotlib import image
 
 import pbnn
 from pbnn._cli import main
+from pbnn.inference.built_in import METHODS as BUILT_IN_METHODS
+from pbnn.models.likelihoods.built_in import LIKELIHOODS
 from tests.cases import METHODS, ROOT, data, run_python, shared_file
 
 
@@ -207,3 +210,8 @@ def test_penguins_need_no_preparation(run, monkeypatch, target, method):
         assert (predicted["label"] == truth).mean() > 0.97
     else:
         assert (predicted["mean"] - truth).std() < 320
+
+
+def test_help_names_every_method_and_likelihood(run):
+    words = set(re.findall(r"[\w-]+", run("fit --help").out))
+    assert {*BUILT_IN_METHODS, *LIKELIHOODS} <= words
