@@ -73,6 +73,11 @@ class Belief(ABC):
         """Whether the draws come from Markov chains, and so aim at the exact posterior."""
         return False
 
+    @property
+    def is_linearised(self) -> bool:
+        """Whether its weights predict through something other than the network itself."""
+        return False
+
     def export_shape(self, most: int | None) -> tuple[int, int]:
         """The chains and draws of `export`."""
         return 1, most or INDEPENDENT_DRAWS

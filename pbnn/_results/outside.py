@@ -24,6 +24,8 @@ def adopt(model: BoundModel, data: Observations, draws: Mapping[str, Any]) -> Re
             raise InputError(f"draws has no site {name!r}. It must map {listing(sites)} to arrays.")
         array = as_array(draws[name], f"draws[{name!r}]")
         leading = leading or array.shape[:2]
+        if array.shape[2:] == (1, *example.shape):  # Pyro's tools leave room for the rows' plate
+            array = array[:, :, 0]
         if (
             array.shape != (*leading, *example.shape)
             or array.ndim != example.ndim + 2

@@ -52,6 +52,11 @@ class BuiltInMethod(Settings, Method):
             sample = belief.export()
         if sample.weights is None:
             raise InputError(f"{self!r} has no weights to draw. Use it through fit.")
+        if belief.is_linearised:
+            warn(
+                f"The draws of {self!r} are weights of the linearised network, and predict far "
+                "worse through the full one. To predict, pass the method to fit."
+            )
         sites = model.site_values(sample.weights(), sample.alpha, sample.beta)
         return {name: draws.unflatten(0, (sample.chains, -1)) for name, draws in sites.items()}
 

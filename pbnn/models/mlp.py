@@ -55,7 +55,7 @@ class MLPNetwork(Network):
             shapes |= {f"weight_{number}": (units, fan_in), f"bias_{number}": (units,)}
         self.sites = lay_out(shapes)
         self.layers = [Layer(*pair) for pair in zip(self.sites[::2], self.sites[1::2], strict=True)]
-        self.width = width
+        self.width, self.is_linear = width, not mlp.hidden
         self.input_site = self.sites[0]
         self.values_per_row = 2 * sum(self.widths[1:])
 

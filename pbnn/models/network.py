@@ -75,6 +75,7 @@ class Network(ABC):
     default_groups: str
     is_batched: bool  # whether many weight vectors at once are faster than one at a time
     values_per_row: int  # of one forward pass, to size chunks by
+    is_linear = False  # known to be, in its weights
     declared_scales: Mapping[str, Tensor] = {}  # by site, where a module has priors of its own
 
     @property

@@ -42,9 +42,9 @@ class PyroNetwork(PyroModule):
         if not isinstance(x, Tensor):
             raise InputError(f"The network takes net.encode(X), not a {type(x).__name__}.")
         with ExitStack() as stack:
-            # The weights are shared by the rows, even if the call stands inside their plate.
+            # There is one network, whatever plates the call stands inside.
             for plate in get_plates():
-                if plate.dim == -1 and plate.size == len(x) and plate.name not in _SAMPLE_PLATES:
+                if plate.name not in _SAMPLE_PLATES:
                     stack.enter_context(block_plate(plate.name))
             weights = self._weights()
         return self.model.network(weights, x.to(weights))
@@ -99,6 +99,8 @@ class Program(PyroNetwork):
 
     def forward(self, X: Any = None, *, batch_size: int | None = None) -> Tensor:
         model, data = self.model, self.observations
+        if X is not None and batch_size is not None:
+            raise InputError("batch_size subsamples the training rows. Leave it out with new rows.")
         x = data.x if X is None else self.encode(X)
         self._precisions(model.prior.precisions)  # the scales come first among the sites
         likelihood = model.likelihood.given(

@@ -92,3 +92,17 @@ def test_a_built_in_method_runs_inside_one():
     X, y = data()
     wrapped = quiet_fit(model(), X, y, Returns(BRIEF["hmc"].run))
     np.testing.assert_allclose(wrapped.predict(X).std, briefly_fitted("hmc").predict(X).std)
+
+
+def test_laplaces_draws_come_with_a_warning():
+    with pytest.warns(pbnn.InputWarning, match="linearised"):
+        pbnn.Laplace().run(model().to_pyro(*data()), 0)
+
+
+def test_draws_may_have_the_spare_dimension_that_pyro_gives_them():
+    def from_the_prior(program, _):
+        draws = pyro.infer.Predictive(program, num_samples=7)()
+        return {name: values[None] for name, values in draws.items()}
+
+    posterior = quiet_fit(model(), *data(), Returns(from_the_prior))
+    assert posterior.mean_draws(data()[0]).shape == (1, 7, 48)

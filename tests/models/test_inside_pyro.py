@@ -113,3 +113,11 @@ def test_the_network_asks_for_encoded_rows():
     X, y = data()
     with pytest.raises(pbnn.InputError, match=r"net.encode\(X\)"):
         model().to_pyro_module(X, y)(X)
+
+
+@pytest.mark.parametrize("plate", [{"subsample_size": 10}, {"dim": -2}])
+def test_there_is_one_network_inside_any_plate(plate):
+    X, y = data()
+    net = model().to_pyro_module(X, y)
+    with pyro.plate("rows", len(X), **plate):
+        assert net(net.encode(X)).shape == (len(X), 1)

@@ -4,6 +4,7 @@ import pickle
 from functools import cache
 
 import numpy as np
+import pyro
 import pyro.distributions as dist
 import pytest
 import torch
@@ -182,12 +183,29 @@ def test_a_subclass_with_another_distribution_inherits_no_shortcut():
         (own(lambda f: dist.Normal(f[..., 1], 1.0)), "fails.*IndexError"),
         (own(lambda f: dist.Normal(f[..., 0], 1.0), None), "outputs must be a whole number"),
         (own(lambda f: dist.Beta(f[..., 0].exp(), 1.0)), "y, row 0: .* outside the support"),
+        (own(lambda f: dist.Gumbel(f[..., 0] + 1e4, 1.0)), "y, row 0: .* has no density"),
+        (own(lambda f: dist.Normal(f[..., 0], pyro.param("s", torch.ones(())))), "site, 's'"),
     ],
-    ids=["batch", "leading", "event", "torch", "raises", "outputs", "support"],
+    ids=["batch", "leading", "event", "torch", "raises", "outputs", "support", "overflow", "param"],
 )
 def test_mistakes_are_named_before_any_work(likelihood, message):
     with pytest.raises(pbnn.InputError, match=message):
         pbnn.fit(pbnn.BNN(pbnn.MLP([3]), likelihood), *data(), pbnn.NUTS(draws=10**5))
+
+
+@pytest.mark.parametrize("outputs", [2, 4])
+def test_a_distribution_over_other_classes_is_refused(outputs):
+    likelihood = own(lambda f: dist.Categorical(logits=f), outputs, "class")
+    with pytest.raises(pbnn.InputError, match="y has 3 classes.*0 to 2"):
+        pbnn.BNN(likelihood=likelihood).to_pyro(*data("categorical"))
+
+
+def test_a_mixture_has_no_probability_below_its_support():
+    def mixture(f):
+        return dist.MixtureSameFamily(dist.Categorical(logits=0 * f), dist.LogNormal(f, 1.0))
+
+    prior = pbnn.sample_prior(pbnn.BNN(likelihood=own(mixture, 2)), *gamma_data(9), draws=5)
+    assert prior.predict([0.0]).cdf(-1.0) == 0
 
 
 def test_the_gp_refuses_it():

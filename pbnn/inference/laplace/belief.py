@@ -30,6 +30,10 @@ class LaplaceBelief(Belief):
         points = len(self.modes) * POINTS * self.model.network.width
         return max(points, self.modes[0].covariance.values_per_row)
 
+    @property
+    def is_linearised(self) -> bool:
+        return not self.model.network.is_linear
+
     def outputs(self, x: Tensor) -> OutputMixture:
         parts = [mode.outputs(self.model.network, x) for mode in self.modes]
         covariances = [part.covariance for part in parts if part.covariance is not None]

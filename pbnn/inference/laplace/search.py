@@ -50,7 +50,7 @@ class ModeSearch:
     def _compiled(self) -> CompiledObjective | None:
         network = self.model.network
         is_small = len(self.data) * network.size < tuning.LEAST_COMPILED_WORK
-        is_linear = len(network.layers) == 1  # float64 makes its answer exact
+        is_linear = network.is_linear  # float64 makes its answer exact
         if self.engine == "pyro" or is_small or is_linear or not suits_compiling(self.model):
             return None
         return CompiledObjective(self.model, self.data, self.monitor)

@@ -105,7 +105,7 @@ class Likelihood(ABC):
 
     def check_targets(self, targets: TargetEncoder, y: Tensor, rows: np.ndarray) -> None:
         """Refuse a distribution of the wrong shape, or a target that it cannot give."""
-        if self._name is None:
+        if self.compiled_kernel() is None:  # one with a kernel is tested against it
             outputs = getattr(self, "outputs", None)
             check_distribution(repr(self), self.distribution, outputs, targets, y, rows)
 

@@ -17,15 +17,14 @@ LIKELIHOODS: dict[str, type["BuiltInLikelihood"]] = {}
 class BuiltInLikelihood(Settings, Likelihood):
     """A likelihood that files can describe. Its `_name` enters it in `LIKELIHOODS`."""
 
-    standardizes_targets = True
-
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if name := vars(cls).get("_name"):
             LIKELIHOODS[name] = cls
 
     def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
-        return self.distribution(f).log_prob(y)
+        distribution = self.distribution(f)
+        return distribution.log_prob(self.as_event(y, distribution))
 
     def _to_dict(self) -> dict[str, Any]:
         return {"kind": self._name} | super()._to_dict()
@@ -34,7 +33,7 @@ class BuiltInLikelihood(Settings, Likelihood):
 class NoisyLikelihood(BuiltInLikelihood):
     """Real targets with one output each, and a noise scale for each or for all."""
 
-    is_continuous = True
+    is_continuous = standardizes_targets = True
 
     noise: Scale | Sequence[float]
     beta: Tensor  # the noise precisions, which `given` sets

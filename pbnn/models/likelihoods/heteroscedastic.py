@@ -27,7 +27,7 @@ class Heteroscedastic(BuiltInLikelihood):
     """
 
     _name = "heteroscedastic"
-    is_continuous = True
+    is_continuous = standardizes_targets = True
     if TYPE_CHECKING:  # set by `bind`, and so no argument
         floor: Tensor = field(init=False)
 

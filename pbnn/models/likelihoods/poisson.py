@@ -24,7 +24,7 @@ class Poisson(BuiltInLikelihood):
 
     _name = "poisson"
     target_kind = "count"
-    is_log_concave = True
+    is_log_concave = standardizes_targets = True
     if TYPE_CHECKING:  # set by `bind`, and so no argument
         offset: Tensor = field(init=False)
 

@@ -76,6 +76,7 @@ class SimulatedMarginals:
                 distribution = distribution.base_dist
             found, support = distribution.cdf(at), distribution.support
         # Beyond the support, a formula may give anything.
+        support = getattr(support, "base_constraint", support)  # as of a mixture
         found = found.where(at >= getattr(support, "lower_bound", -np.inf), 0.0)
         found = found.where(at <= getattr(support, "upper_bound", np.inf), 1.0)
         return np.tensordot(self._weights, found.numpy(), 1).reshape(len(rows), -1)

@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
+import torch
+from pyro import poutine
 from pyro.distributions import Distribution
 from torch import Tensor
 
 from pbnn import _checks
 from pbnn._data import TargetEncoder
-from pbnn._errors import InputError, counted
-from pbnn._isolation import seeded, unvalidated
-from pbnn.models.likelihoods.numerical import Family, log_prob
+from pbnn._errors import InputError, counted, listing
+from pbnn._isolation import isolated_pyro, unvalidated
+from pbnn.models.likelihoods.numerical import Family, is_in_support, log_prob
 
 # Not zero, where many a density is finite on the edge of its support only by chance.
 _ORDINARY_OUTPUT = 0.3
@@ -21,33 +23,54 @@ def check_distribution(
 ) -> None:
     """`rows` holds the position of each row of y in the user's table."""
     outputs = _checks.whole(f"{name}.outputs", outputs)
-    with seeded(0, y.device), unvalidated():
+    with isolated_pyro(0, y.device), unvalidated():
         for batch in [(3,), (2, 3)]:
             f = y.new_full((*batch, outputs), _ORDINARY_OUTPUT)
             _check_shapes(name, family, f, targets)
         distribution = family(y.new_full((len(y), outputs), _ORDINARY_OUTPUT))
+        if targets.kind == "class":
+            _check_classes(name, family(y.new_full((1, outputs), _ORDINARY_OUTPUT)), targets, y)
         events = y.reshape(len(y), *distribution.event_shape)
-        try:
-            is_possible = log_prob(distribution, events).isfinite()
-        except (IndexError, RuntimeError):  # a position past a categorical's last
-            is_possible = distribution.support.check(events)
-    if not is_possible.all():
+        is_possible = log_prob(distribution, events).isfinite()
+        if is_possible.all():
+            return
         row = int(is_possible.int().argmin())
-        value = targets.restore(y[[row]].cpu().numpy()).reshape(-1).tolist()
+        is_supported = is_in_support(distribution, events).expand(len(y))[row]
+    value = ", ".join(map(repr, targets.restore(y[[row]].cpu().numpy()).reshape(-1).tolist()))
+    raise InputError(
+        f"y, row {rows[row]}: {value} {'has no density in' if is_supported else 'is outside'} the "
+        f"support of {name}'s {type(distribution).__name__} distribution at outputs near zero, "
+        "where every fit starts."
+    )
+
+
+def _check_classes(name: str, one_row: Distribution, targets: TargetEncoder, y: Tensor) -> None:
+    count = len(targets.classes)
+    try:
+        total = float(log_prob(one_row, torch.arange(count).to(y)).exp().sum())
+    except (IndexError, RuntimeError):  # a position past a categorical's last
+        total = 0.0
+    if abs(total - 1) > 1e-6:
         raise InputError(
-            f"y, row {rows[row]}: {', '.join(map(repr, value))} is outside the support of "
-            f"{name}'s {type(distribution).__name__} distribution."
+            f"y has {count} classes, {listing(targets.classes, 5)}, but {name}'s distribution is "
+            f"not one over exactly their positions, 0 to {count - 1}."
         )
 
 
 def _check_shapes(name: str, family: Family, f: Tensor, targets: TargetEncoder) -> None:
     call = f"{name}.distribution, for f of shape {tuple(f.shape)},"
     try:
-        distribution = family(f)
+        with poutine.block(), poutine.trace() as tracer:
+            distribution = family(f)
         if isinstance(distribution, Distribution):
             distribution.sample()
     except Exception as error:  # the user's code may raise anything
         raise InputError(f"{call} fails or cannot be sampled: {error!r}") from error
+    if sites := list(tracer.trace.nodes):
+        raise InputError(
+            f"{name}.distribution has a Pyro site, {sites[0]!r}, but must be a fixed function of "
+            "f. To learn a parameter, make it one more of the outputs."
+        )
     if not isinstance(distribution, Distribution):
         raise InputError(
             f"{call} must return a distribution of pyro.distributions, not a "
