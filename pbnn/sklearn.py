@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from pbnn import (
     NUTS,
     Categorical,
     Gaussian,
+    GPLimit,
     InputError,
     InputWarning,
     Likelihood,
@@ -26,6 +28,7 @@ from pbnn import (
 )
 from pbnn._data.frames import is_labelled
 from pbnn.models.bnn import check_model
+from pbnn.models.choice import choose
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
 
@@ -35,7 +38,7 @@ class _Estimator(BaseEstimator):
 
     def __init__(
         self,
-        model: BNN | None = None,
+        model: BNN | Literal["auto"] | None = None,
         method: Method | None = None,
         *,
         hidden: Sequence[int] | None = None,
@@ -59,22 +62,31 @@ class _Estimator(BaseEstimator):
         options = {"ensure_all_finite": "allow-nan", "allow_nd": True}
         return validate_data(self, X, reset=reset, dtype=np.float64, **options)
 
-    def _fit(self, X: Any, y: Any) -> None:
-        if self.model is not None and self.hidden is not None:
+    def _model(self, X: Any, y: Any) -> BNN:
+        if isinstance(self.model, str) and self.model == "auto":
+            is_labels = isinstance(self, BNNClassifier)  # here even numbers are classes
+            targets = pd.Series(y).astype("category") if is_labels else y
+            model = BNN(**choose(X, targets, isinstance(self.method, GPLimit)).settings)
+            assert isinstance(model.network, MLP)
+            hidden = model.network.hidden if self.hidden is None else self.hidden
+            return replace(model, network=replace(model.network, hidden=hidden))
+        if self.model is None:
+            return BNN(MLP() if self.hidden is None else MLP(self.hidden), self._default_likelihood)
+        if self.hidden is not None:
             raise InputError("Give model or hidden, not both.")
-        network = MLP() if self.hidden is None else MLP(self.hidden)
-        model = (
-            BNN(network, self._default_likelihood)
-            if self.model is None
-            else check_model(self.model)
-        )
+        return check_model(self.model)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        model = self._model(X, y)
         if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
             raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         method = NUTS() if self.method is None else self.method
-        self.posterior_ = fit(model, X, y, method, seed=int(seed), progress=False)
+        self.posterior_ = fit(
+            model, X, y, method, sample_weight=sample_weight, seed=int(seed), progress=False
+        )
 
     def _require_targets(self, y: Any) -> None:
         if y is None:
@@ -90,9 +102,9 @@ class BNNRegressor(RegressorMixin, _Estimator):
     """Regression with error bars.
 
     Args:
-        model: a `BNN`; by default an `MLP` with Gaussian noise.
+        model: a `BNN`, or "auto" for `BNN.for_data`; by default an `MLP` with Gaussian noise.
         method: an inference method; by default `NUTS()`.
-        hidden: the default model's layer widths, for grid searches.
+        hidden: the layer widths of the default or "auto" model, for grid searches.
         random_state: the seed of the fit.
 
     Attributes:
@@ -106,10 +118,11 @@ class BNNRegressor(RegressorMixin, _Estimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_targets(y)
         X = self._inputs(X, reset=True)
-        self._fit(X, y if is_labelled(y) else check_array(y, ensure_2d=False, input_name="y"))
+        y = y if is_labelled(y) else check_array(y, ensure_2d=False, input_name="y")
+        self._fit(X, y, sample_weight)
         return self
 
     def predict(
@@ -117,7 +130,13 @@ class BNNRegressor(RegressorMixin, _Estimator):
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, on request, the standard deviation of a new observation."""
         predictive = self._predictive(X)
-        return (predictive.mean, predictive.std) if return_std else predictive.mean
+        if hasattr(predictive, "mean"):
+            return (predictive.mean, predictive.std) if return_std else predictive.mean
+        table = predictive.to_frame()  # whose stand-ins come with a warning
+        centre, spread = (
+            table.iloc[:, at::5].to_numpy().reshape(predictive.median.shape) for at in (0, 1)
+        )
+        return (centre, spread) if return_std else centre
 
 
 class BNNClassifier(ClassifierMixin, _Estimator):
@@ -125,14 +144,18 @@ class BNNClassifier(ClassifierMixin, _Estimator):
 
     _default_likelihood = Categorical()
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_targets(y)
         X = self._inputs(X, reset=True)
         if not isinstance(y, pd.Series):
             y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
             check_classification_targets(y)
-        self._fit(X, y)
-        self.classes_ = self._classes()
+        self._fit(X, y, sample_weight)
+        classes = self._classes()
+        # scikit-learn's scores take the classes to be sorted, whatever order they have.
+        is_sortable = classes.dtype != object
+        self._order = classes.argsort() if is_sortable else np.arange(len(classes))
+        self.classes_ = classes[self._order]
         return self
 
     def _classes(self) -> np.ndarray:
@@ -140,7 +163,7 @@ class BNNClassifier(ClassifierMixin, _Estimator):
             return self.posterior_.predict(self.posterior_.training_data[0][:1]).classes
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predictive(X).probs
+        return self._predictive(X).probs[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predictive(X).labels

@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pbnn
+from pbnn.models.program import Program
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,9 +38,12 @@ LIKELIHOODS = {
     "poisson": pbnn.Poisson(),
     "bernoulli": pbnn.Bernoulli(),
     "categorical": pbnn.Categorical(),
+    "negative-binomial": pbnn.NegativeBinomial(),
+    "ordinal": pbnn.Ordinal(["low", "mid", "high"]),
 }
+_QUICK = ("gaussian", "categorical")
 PAIRS = [
-    (method, likelihood)
+    pytest.param(method, likelihood, marks=() if likelihood in _QUICK else pytest.mark.slow)
     for method in METHODS
     for likelihood in LIKELIHOODS
     if not (method == "gp" and likelihood in ("student-t", "heteroscedastic"))
@@ -59,7 +64,25 @@ def data(likelihood="gaussian", rows=48, seed=0):
         "bernoulli": np.where(noisy > 0, "yes", "no"),
         "categorical": np.array(["low", "mid", "high"])[np.digitize(noisy, [-0.5, 0.5])],
     }
+    targets["negative-binomial"] = rng.poisson(np.exp(1.5 + signal) * rng.gamma(10, 0.1, rows))
+    targets["ordinal"] = targets["categorical"]
     return X, targets.get(likelihood, 10 + 3 * noisy)
+
+
+def qualified(likelihood, rows=48):
+    """Data with every qualifier that the likelihood takes, and a gap if it has two targets."""
+    (X, y), rng = data(likelihood, rows), np.random.default_rng(1)
+    given = {"sample_weight": rng.uniform(0.2, 3, y.shape)}
+    if LIKELIHOODS[likelihood].target_kind == "real":
+        given |= {"y_std": rng.uniform(0, 0.5, y.shape), "censored": rng.integers(-1, 2, y.shape)}
+    if y.ndim == 2:
+        y = pd.DataFrame(y).mask(np.arange(y.size).reshape(y.shape) % 5 == 0)
+    return X, y, given
+
+
+def program_for(bnn, X, y, **given):
+    with warnings.catch_warnings(action="ignore", category=pbnn.InputWarning):
+        return Program(*bnn._bind(bnn._encode(X, y, **given)))
 
 
 def model(likelihood="gaussian"):

@@ -17,6 +17,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_readme_example_prints_what_it_shows(tmp_path):
     (code,), (shown,) = blocks(PAGES[0], "python"), blocks(PAGES[0], "text")
     printed = run_python(code, cwd=tmp_path)
@@ -29,6 +30,7 @@ def test_readme_example_prints_what_it_shows(tmp_path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_examples_in_the_manual_run(page, tmp_path):
     assert run_python("\n".join(blocks(page, "python")), cwd=tmp_path).strip()
 
@@ -58,6 +60,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_notebook_runs_from_a_clean_kernel(path):
     def pictures(notebook):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -75,3 +78,8 @@ def test_accuracy_tables_are_those_of_the_recorded_results():
     *tables, _ = run_python(code, cwd=ROOT / "benchmarks", encoding="utf-8").split("@")
     page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
     assert len(tables) == 5 and [table for table in tables if table not in page] == []
+    code = (
+        "import tables, pandas; print(*tables.markdown(pandas.read_csv(tables.RESULTS)), sep='@')"
+    )
+    tables = run_python(code, cwd=ROOT / "benchmarks", encoding="utf-8").split("@")
+    assert len(tables) == 2 and [table for table in tables if table not in page] == []

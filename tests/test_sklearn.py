@@ -4,14 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 
 import pbnn
 from pbnn.sklearn import BNNClassifier, BNNRegressor
-from tests.cases import BRIEF, briefly_fitted, data, every_method
+from tests.cases import BRIEF, briefly_fitted, data, every_method, model
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::pbnn.ConvergenceWarning", "ignore::pbnn.InputWarning"
@@ -20,10 +24,37 @@ QUICK = pbnn.HMC(draws=7, warmup=40, chains=1, steps=20)
 
 
 @parametrize_with_checks(
-    [BNNRegressor(method=QUICK, hidden=[4]), BNNClassifier(method=QUICK, hidden=[4])]
+    [BNNRegressor(method=QUICK, hidden=[4]), BNNClassifier(method=QUICK, hidden=[4])],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "the posteriors agree, but not the draws"
+    },
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [BNNRegressor, BNNClassifier])
+def test_weights_equal_repeated_rows_where_the_fit_is_exact(estimator):
+    likelihood = pbnn.Gaussian(0.5) if estimator is BNNRegressor else pbnn.Categorical()
+    bnn = pbnn.BNN(pbnn.MLP(()), likelihood, pbnn.Prior(weight=1.0, bias=1.0))
+    check_sample_weight_equivalence_on_dense_data("", estimator(bnn, pbnn.GPLimit()))
+
+
+def test_auto_chooses_the_model_from_the_training_rows():
+    X, y = data()
+    regressor = BNNRegressor("auto", QUICK).fit(X, np.exp(y / 3))
+    assert regressor.posterior_.model == pbnn.BNN.for_data(X, np.exp(y / 3))
+    assert regressor.posterior_.model.transform == "power" and regressor.model == "auto"
+    classifier = BNNClassifier("auto", QUICK, hidden=[3]).fit(X, (y > 10) * 7)
+    assert classifier.posterior_.model.network.hidden == (3,)
+    assert list(classifier.classes_) == [0, 7]
+
+
+def test_ordered_classes_are_sorted_as_scikit_learns_scores_expect():
+    X, y = data("ordinal")
+    estimator = BNNClassifier(model("ordinal"), pbnn.GPLimit()).fit(X, y)
+    expected = estimator.posterior_.predict(X).score(y)["log_likelihood"]
+    assert get_scorer("neg_log_loss")(estimator, X, y) == pytest.approx(expected)
 
 
 @every_method

@@ -68,6 +68,11 @@ def fit(
     model: o.Model = None,
     hidden: o.Hidden = None,
     likelihood: o.Likelihood = None,
+    transform: o.Transform = None,
+    order: o.Order = None,
+    sample_weight: o.SampleWeight = None,
+    y_std: o.YStd = None,
+    censored: o.Censored = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
     decimal: o.Decimal = None,
@@ -83,11 +88,15 @@ def fit(
     from pbnn._data.reader import Reading
 
     reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
-    X, y = tables.training_table(data, target, reading)
+    rows = tables.training_table(
+        data, target, reading, sample_weight=sample_weight, y_std=y_std, censored=censored
+    )
     from pbnn._cli import choices
 
     method = choices.method(inference)
-    posterior = pbnn.fit(choices.model(y, model, hidden, likelihood), X, y, method, seed=seed)
+    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
+    chosen = choices.model(rows, wanted, [method])
+    posterior = pbnn.fit(chosen, rows.X, rows.y, method, seed=seed, **rows.given)
     posterior.save(output)
     result(f"{posterior}\n\n{_verdict(posterior)}")
     note(f"Saved {output}.")
@@ -143,6 +152,11 @@ def compare(
     model: o.Model = None,
     hidden: o.Hidden = None,
     likelihood: o.Likelihood = None,
+    transform: o.Transform = None,
+    order: o.Order = None,
+    sample_weight: o.SampleWeight = None,
+    y_std: o.YStd = None,
+    censored: o.Censored = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
     decimal: o.Decimal = None,
@@ -158,10 +172,15 @@ def compare(
     from pbnn._workflow.comparison import compare_by_folds
 
     reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
-    X, y = tables.training_table(data, target, reading)
+    rows = tables.training_table(
+        data, target, reading, sample_weight=sample_weight, y_std=y_std, censored=censored
+    )
     methods = {name: choices.method(name) for name in inference or ["laplace", "dropout", "nuts"]}
-    chosen = choices.model(y, model, hidden, likelihood)
-    table(compare_by_folds(chosen, X, y, methods, folds, _checks.seed(seed)))
+    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
+    chosen = choices.model(rows, wanted, methods.values())
+    table(
+        compare_by_folds(chosen, rows.X, rows.y, methods, folds, _checks.seed(seed), **rows.given)
+    )
 
 
 @app.command()

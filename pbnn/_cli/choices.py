@@ -1,19 +1,27 @@
 """The model and the method that a command's options describe."""
 
+import csv
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pbnn import _checks
 from pbnn._cli.output import note
+from pbnn._cli.tables import TrainingTable
 from pbnn._data.frames import is_plain_number
+from pbnn._data.transforms import TRANSFORMS
 from pbnn._errors import InputError, listing, suggestion
 from pbnn._files import reading
 from pbnn._settings import parse_toml
+from pbnn.inference import GPLimit
 from pbnn.inference.built_in import METHODS, read_method
 from pbnn.inference.method import Method
 from pbnn.models import BNN, MLP, read_model
+from pbnn.models.choice import choose
+from pbnn.models.likelihoods import Likelihood, Ordinal
 from pbnn.models.likelihoods.built_in import LIKELIHOODS
 
 _FEW_VALUES = 10  # a numeric target with no more than this may be class codes
@@ -27,35 +35,71 @@ def method(name: str) -> Method:
     raise InputError(f"--inference {name!r} is no method or TOML file. {suggestion(name, METHODS)}")
 
 
-def model(
-    y: pd.DataFrame | pd.Series, path: Path | None, hidden: str | None, likelihood: str | None
-) -> BNN:
-    """Options win over the file, and the file over what the target's type suggests."""
-    chosen, targets = BNN() if path is None else read_model(path), pd.DataFrame(y)
-    if hidden is not None:
-        assert isinstance(chosen.network, MLP)
-        chosen = replace(chosen, network=replace(chosen.network, hidden=_widths(hidden)))
-    if likelihood is not None:
-        kind = _checks.one_of(
-            "--likelihood", likelihood.lower().replace("studentt", "student-t"), LIKELIHOODS
-        )
-    elif _names_likelihood(path):
-        kind = next(name for name, one in LIKELIHOODS.items() if isinstance(chosen.likelihood, one))
-    else:
-        kind = _suggested(targets)
-    if not isinstance(chosen.likelihood, LIKELIHOODS[kind]):
-        chosen = replace(chosen, likelihood=LIKELIHOODS[kind]())
+class ModelOptions(NamedTuple):
+    path: Path | None
+    hidden: str | None
+    likelihood: str | None
+    transform: str | None
+    order: str | None
 
+
+def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]) -> BNN:
+    """Options win over the file. With no file and no likelihood, the rows decide."""
+    widths = None if options.hidden is None else _widths(options.hidden)
+    is_automatic = options.path is options.likelihood is options.order is None and widths != []
+    is_real = options.transform is not None or not {"y_std", "censored"}.isdisjoint(table.given)
+    if is_automatic:
+        has_gp = any(isinstance(one, GPLimit) for one in methods)
+        settings, reasons = choose(table.X, table.y, simple_noise=has_gp, counts=not is_real)
+        chosen = BNN(**settings)
+    else:
+        chosen = BNN() if options.path is None else read_model(options.path)
+        chosen = replace(chosen, likelihood=_likelihood(chosen, table, options))
+    if widths is not None:
+        assert isinstance(chosen.network, MLP)
+        chosen = replace(chosen, network=replace(chosen.network, hidden=widths))
+    if options.transform is not None:
+        name: Any = _checks.one_of("--transform", options.transform.lower(), (*TRANSFORMS, "none"))
+        chosen = replace(chosen, transform=None if name == "none" else name)
+
+    targets, kind = pd.DataFrame(table.y), _kind(chosen)
     is_class = chosen.likelihood.target_kind == "class"
     task = "Classification" if is_class else "Regression"
     note(f"{task} of {listing(targets.columns)}, with the {kind} likelihood.")
+    if is_automatic:
+        note(f"The target {', and '.join(reasons)}. The model is {chosen!r}.")
     first = targets.iloc[:, 0].dropna()
     could_be_codes = (
         is_plain_number(first) and (first % 1 == 0).all() and 1 < first.nunique() <= _FEW_VALUES
     )
-    if likelihood is None and kind == "gaussian" and could_be_codes:
-        note(f"If its {first.nunique()} values are classes, give --likelihood categorical.")
+    if options.likelihood is None and not is_class and could_be_codes:
+        note(
+            f"If its {first.nunique()} values are classes, give --likelihood categorical, "
+            "or ordinal if they have an order."
+        )
     return chosen
+
+
+def _kind(chosen: BNN) -> str:
+    return next(name for name, one in LIKELIHOODS.items() if isinstance(chosen.likelihood, one))
+
+
+def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Likelihood:
+    if options.likelihood is not None:
+        name = options.likelihood.lower().replace("studentt", "student-t")
+        kind = _checks.one_of("--likelihood", name, LIKELIHOODS)
+    elif options.order is not None:
+        kind = "ordinal"
+    elif _names_likelihood(options.path):
+        kind = _kind(chosen)
+    else:
+        kind = _kind(BNN(likelihood=choose(table.X, table.y, True, False).settings["likelihood"]))
+    likelihood = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
+    if options.order is None:
+        return likelihood
+    if not isinstance(likelihood, Ordinal):
+        raise InputError(f"--order is for --likelihood ordinal, not {kind}.")
+    return replace(likelihood, order=[level.strip() for level in next(csv.reader([options.order]))])
 
 
 def _widths(text: str) -> list[int]:
@@ -72,13 +116,3 @@ def _names_likelihood(path: Path | None) -> bool:
         return False
     with reading(path) as file:
         return "likelihood" in parse_toml(file.read(), path)
-
-
-def _suggested(targets: pd.DataFrame) -> str:
-    for name, column in targets.items():
-        if column.dtype.kind == "M":
-            raise InputError(f"The target {name!r} holds dates. Predict a number of days instead.")
-    first = targets.iloc[:, 0]
-    if is_plain_number(first):
-        return "gaussian"
-    return "bernoulli" if first.nunique() == 2 else "categorical"

@@ -12,6 +12,11 @@ def _reading(*names: str, help: str, **more: Any) -> Any:
     )
 
 
+def _qualifier(help: str) -> Any:
+    panel = "Columns that qualify the target (one for all targets, or one each)"
+    return Option(metavar="COL", help=help, rich_help_panel=panel, show_default=False)
+
+
 Data = Annotated[
     str,
     Argument(metavar="DATA", help="A CSV, TSV, text, xlsx or Parquet file; - is standard input."),
@@ -28,9 +33,21 @@ Likelihood = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="gaussian, student-t, heteroscedastic, poisson, bernoulli or categorical. "
-        "By default, the target's type decides.",
+        help="gaussian, student-t, heteroscedastic, poisson, negative-binomial, bernoulli, "
+        "categorical or ordinal. Without this or --model, the whole model is chosen for the data.",
     ),
+]
+Transform = Annotated[
+    str | None, Option(metavar="NAME", help="Model the log or a power of the target, or none.")
+]
+Order = Annotated[
+    str | None, Option(metavar="A,B,C", help="The levels of an ordinal target, lowest first.")
+]
+SampleWeight = Annotated[list[str] | None, _qualifier("How many rows each one counts as.")]
+YStd = Annotated[list[str] | None, _qualifier("The target's known error, in its units.")]
+Censored = Annotated[
+    list[str] | None,
+    _qualifier("-1 if the truth is at most the target, 0 if equal, 1 if at least."),
 ]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COL", help="A column to leave out. May repeat.")

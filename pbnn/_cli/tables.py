@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
@@ -23,14 +23,27 @@ def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, p
     return table.drop(columns=table.columns[positions]), table.iloc[:, positions]
 
 
+class TrainingTable(NamedTuple):
+    X: pd.DataFrame
+    y: pd.DataFrame | pd.Series
+    given: dict[str, pd.DataFrame]  # the arguments of `fit` that qualify the targets
+
+
 def training_table(
-    path: str, targets: Sequence[str], reading: Reading
-) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
+    path: str, targets: Sequence[str], reading: Reading, **qualifiers: Sequence[str] | None
+) -> TrainingTable:
+    """`qualifiers` names the columns for each such argument. They are no inputs."""
     if both := [name for name in targets if name in reading.ignore]:
         raise InputError(f"{both[0]!r} is given to both --target and --ignore.")
     table = read(path, reading)
     with located(path):
         X, y = _split(table, targets)
+        given = {
+            argument: X.iloc[:, find_columns(names, list(X.columns))]
+            for argument, names in qualifiers.items()
+            if names
+        }
+        X = X.drop(columns=[name for columns in given.values() for name in columns])
         if X.shape[1] == 0:
             raise InputError("no column is left to predict from.")
     # Gaps would make the classes 1 and 2 into 1.0 and 2.0.
@@ -41,7 +54,7 @@ def training_table(
             if y[name].dropna().isin(range(-999, 10_000)).all()
         }
     )
-    return X, y.iloc[:, 0] if y.shape[1] == 1 else y
+    return TrainingTable(X, y.iloc[:, 0] if y.shape[1] == 1 else y, given)
 
 
 def table_for(

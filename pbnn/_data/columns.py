@@ -9,16 +9,20 @@ import pandas as pd
 from pandas.api import types
 
 from pbnn import _limits
+from pbnn._data import summaries
 from pbnn._data.cells import spells_a_gap
 from pbnn._data.frames import as_days, as_numbers, as_text, is_plain_number
 from pbnn._data.names import label_text, match_labels
 from pbnn._errors import InputError, counted, listing, warn
+
+_MOST_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
 
 
 @dataclass(frozen=True)
 class Column:
     """Features are (value − centre) × gain, or one indicator a level less the level's share.
 
+    Under robust scaling, a column with far values goes on through asinh, times `squash`.
     A gap takes the training mean, and raises a flag if the training rows had gaps too.
     """
 
@@ -29,6 +33,7 @@ class Column:
     centred: bool = True
     gain: float = 1.0
     flagged: bool = False
+    squash: float = 0.0
 
     @property
     def width(self) -> int:
@@ -71,25 +76,40 @@ class Column:
             block = values[:, None].copy()
         block[unknown] = self.means
         block = (block - np.multiply(self.means, self.centred)) * self.gain
+        block = np.arcsinh(block) * self.squash if self.squash else block
         return np.column_stack([block, unknown]) if self.flagged else block
 
-    def averaged(self, values: np.ndarray) -> "Column":
+    def averaged(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
         """With the means and the gain of these training values."""
-        known = values[~np.isnan(values)]
+        is_known = ~np.isnan(values)
+        known, weights = values[is_known], None if weights is None else weights[is_known]
         if len(known) == 0:
             return self
         if self.kind == "category":
-            shares = np.bincount(known.astype(int), minlength=len(self.levels)) / len(known)
-            return replace(self, means=tuple(shares.tolist()))
-        deviation = spread(known)
+            counts = np.bincount(known.astype(int), weights, len(self.levels))
+            return replace(self, means=tuple((counts / counts.sum()).tolist()))
+        deviation = summaries.spread(known, weights)
+        if robust and deviation and (squashed := self._squashed(known, weights)):
+            return squashed
         # A column that was constant gets no gain: the fit learnt nothing about other values.
         gain = 1.0 if not self.centred else 1 / deviation if deviation else 0.0
-        return replace(self, means=(float(known.mean()),), gain=gain)
+        return replace(self, means=(summaries.mean(known, weights),), gain=gain, squash=0.0)
+
+    def _squashed(self, known: np.ndarray, weights: np.ndarray | None) -> "Column | None":
+        lower, median, upper = (summaries.quantile(known, q, weights) for q in (0.25, 0.5, 0.75))
+        distances = np.abs(known - median)
+        others = None if weights is None else weights[distances > 0]
+        width = upper - lower or summaries.quantile(distances[distances > 0], 0.5, others)
+        if distances.max() <= _MOST_IQRS * width:
+            return None
+        squash = 1 / summaries.spread(np.arcsinh((known - median) / width), weights)
+        return replace(self, means=(median,), gain=1 / width, squash=squash)
 
     def values(self, features: np.ndarray) -> np.ndarray:
         """The inverse of `features`."""
-        block = features[:, : len(self.means)] / (self.gain or 1.0)
-        block = block + np.multiply(self.means, self.centred)
+        block = features[:, : len(self.means)]
+        block = np.sinh(block / self.squash) if self.squash else block
+        block = block / (self.gain or 1.0) + np.multiply(self.means, self.centred)
         values = block.argmax(axis=1) if self.kind == "category" else block[:, 0]
         return np.where(features[:, -1] > 0, np.nan, values) if self.flagged else values
 
@@ -111,20 +131,20 @@ def level_positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
     )
 
 
-def describe(column: pd.Series, standardize: bool) -> Column:
-    """Choose a training column's encoding."""
+def describe(column: pd.Series, standardize: bool) -> tuple[Column, pd.Series]:
+    """A training column's encoding, but for its averages, and the column with its type."""
     name = str(column.name)
     is_declared = isinstance(column.dtype, pd.CategoricalDtype) or types.is_bool_dtype(column)
     if not (is_declared or is_plain_number(column) or _is_time(column)):
         column = as_text(column).interpret()
     if column.isna().all():
         warn(f"Column {name!r} is left out: all {counted(len(column), 'value')} are missing.")
-        return Column(name, "unused")
+        return Column(name, "unused"), column
     if is_plain_number(column) or types.is_timedelta64_dtype(column):
-        return _measured(Column(name, "number", centred=standardize), column)
+        return Column(name, "number", centred=standardize), column
     if _is_time(column):
-        return _measured(Column(name, "date"), column)  # raw days would swamp any network
-    return _categorical(name, column, is_declared, standardize)
+        return Column(name, "date"), column  # raw days would swamp any network
+    return _categorical(name, column, is_declared, standardize), column
 
 
 def _is_time(column: pd.Series) -> bool:
@@ -135,17 +155,6 @@ def _labels(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.astype(object).map(label_text, na_action="ignore")
     return as_text(column).labels()
-
-
-def spread(values: np.ndarray) -> float:
-    """The standard deviation, or zero where the values differ only by rounding."""
-    deviation = float(np.std(values))
-    return deviation if deviation > 1e-14 * float(np.abs(values).max()) else 0.0
-
-
-def _measured(blank: Column, column: pd.Series) -> Column:
-    values = blank.read(column)
-    return replace(blank, flagged=bool(np.isnan(values).any())).averaged(values)
 
 
 def _categorical(name: str, column: pd.Series, is_declared: bool, standardize: bool) -> Column:
@@ -163,4 +172,4 @@ def _categorical(name: str, column: pd.Series, is_declared: bool, standardize: b
             f"Column {name!r} has {len(counts):,} levels, and the limit is {_limits.LEVELS:,}. "
             "Group the rare ones, or leave the column out (--ignore)."
         )
-    return _measured(Column(name, "category", tuple(counts.index), centred=standardize), column)
+    return Column(name, "category", tuple(counts.index), centred=standardize)

@@ -96,8 +96,19 @@ def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
         data = data.collect()
     if hasattr(data, "get_columns"):
         return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
-    is_category = str(data.dtype).startswith(("Categorical", "Enum"))
-    return pd.Series(data.to_numpy(), name=data.name, dtype="category" if is_category else None)
+    dtype: Any = "category" if str(data.dtype).startswith("Categorical") else None
+    if str(data.dtype).startswith("Enum"):
+        dtype = pd.CategoricalDtype(data.dtype.categories.to_list(), ordered=True)
+    return pd.Series(data.to_numpy(), name=data.name, dtype=dtype)
+
+
+def check_same_order(left: pd.Index, right: pd.Index, names: str, remedy: str) -> None:
+    is_reset = any(index.equals(pd.RangeIndex(len(index))) for index in (left, right))
+    if not is_reset and not left.equals(right) and left.isin(right).all():
+        raise InputError(
+            f"{names} have the same index in different orders, and rows pair by position. "
+            f"Pass {remedy}."
+        )
 
 
 def is_plain_number(column: pd.Series) -> bool:

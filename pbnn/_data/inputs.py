@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from pbnn import _limits
-from pbnn._data.columns import Column, describe, spread
+from pbnn._data import summaries
+from pbnn._data.columns import Column, describe
 from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
 from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted, listing
+
+Scaling = bool | Literal["robust"]
 
 
 @dataclass(frozen=True)
@@ -25,31 +28,54 @@ class InputEncoder:
     gain: float = 1.0
 
     @classmethod
-    def learn(cls, inputs: pd.DataFrame | np.ndarray, by_name: bool, standardize: bool) -> Self:
+    def learn(
+        cls,
+        inputs: pd.DataFrame | np.ndarray,
+        by_name: bool,
+        scaling: Scaling,
+        weights: np.ndarray | None = None,
+    ) -> Self:
         if isinstance(inputs, np.ndarray):
-            if not standardize:
-                return cls(inputs.shape[1:])
-            centre, deviation = float(inputs.mean()), spread(inputs)
-            return cls(inputs.shape[1:], centre=centre, gain=1 / (deviation or 1.0))
+            return cls._of_array(inputs, scaling, weights)
         _check_size(len(inputs), inputs.shape[1])
-        columns = tuple(describe(column, standardize) for _, column in inputs.items())
+        columns = []
+        for _, raw in inputs.items():
+            column, typed = describe(raw, bool(scaling))
+            if column.kind != "unused":
+                values = column.read(typed)
+                column = replace(column, flagged=bool(np.isnan(values).any()))
+                column = column.averaged(values, weights, scaling == "robust")
+            columns.append(column)
         width = sum(column.width for column in columns)
         if width == 0:
             raise InputError("X has no usable column: each one is empty or an identifier.")
-        return cls((width,), columns, by_name)
+        return cls((width,), tuple(columns), by_name)
+
+    @classmethod
+    def _of_array(cls, array: np.ndarray, scaling: Scaling, weights: np.ndarray | None) -> Self:
+        if scaling == "robust":
+            raise InputError(
+                f'standardize="robust" is for a table, and X has shape {array.shape}. Use True.'
+            )
+        if not scaling:
+            return cls(array.shape[1:])
+        values = array.ravel()
+        weights = None if weights is None else weights.repeat(array[0].size)
+        centre, deviation = summaries.mean(values, weights), summaries.spread(values, weights)
+        return cls(array.shape[1:], centre=centre, gain=1 / (deviation or 1.0))
 
     def relearnt(
-        self, features: np.ndarray, rows: np.ndarray, standardize: bool
+        self, features: np.ndarray, rows: np.ndarray, scaling: Scaling, weights: np.ndarray | None
     ) -> tuple[Self, np.ndarray]:
         """The encoder with its averages taken from `rows` alone, and all the features under it."""
         if not self.columns:
             values = features / self.gain + self.centre
-            encoder = self.learn(values[rows], self.by_name, standardize)
+            encoder = self._of_array(values[rows], scaling, weights)
             return encoder, encoder.encode(values)
         refitted, blocks = {}, []
         for column, span in zip(self.used, self.spans, strict=True):
             values = column.values(features[:, span])
-            refitted[column.name] = column.averaged(values[rows])
+            refitted[column.name] = column.averaged(values[rows], weights, scaling == "robust")
             blocks.append(refitted[column.name].features(values))
         columns = tuple(refitted.get(column.name, column) for column in self.columns)
         return replace(self, columns=columns), np.hstack(blocks)

@@ -1,18 +1,32 @@
 """The saved encoder from a user's targets to the likelihood's values, and back."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from pbnn import _limits
-from pbnn._data.columns import level_positions, spread
-from pbnn._data.frames import as_frame, as_numbers, as_text, is_plain_number
+from pbnn._data import summaries
+from pbnn._data.columns import level_positions
+from pbnn._data.frames import as_frame
 from pbnn._data.names import find_columns, match_names
+from pbnn._data.qualifiers import Qualifiers
+from pbnn._data.target_values import TargetKind, classes_of, ordered_classes, refuse, typed_targets
+from pbnn._data.transforms import Log, Power, Transform, library
 from pbnn._errors import InputError, counted, listing
 
-TargetKind = Literal["real", "count", "class"]
+
+class TargetSettings(NamedTuple):
+    """How a model wants its targets."""
+
+    kind: TargetKind
+    standardize: bool = False
+    transform: str | None = None
+    has_outliers: bool = False  # wild values are expected, and so have no say in the scale
+    is_ordered: bool = False
+    order: Sequence[Any] | None = None
+    is_cellwise: bool = True  # a row can count with only some of its targets
 
 
 @dataclass(frozen=True)
@@ -25,24 +39,35 @@ class TargetEncoder:
     classes: tuple[Any, ...] = ()
     shift: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
-    log_rate: tuple[float, ...] = (0.0,)  # Poisson's offset: the log of the mean count
+    log_rate: tuple[float, ...] = (0.0,)  # the offset of counts: the log of the mean count
+    transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
+    is_ordered: bool = False
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, kind: TargetKind, flat: bool, standardize: bool) -> Self:
-        """`frame` comes from `typed_targets`, less its rows with gaps."""
-        names = tuple(frame.columns)
+    def learn(
+        cls, frame: pd.DataFrame, flat: bool, settings: TargetSettings, weights: np.ndarray | None
+    ) -> Self:
+        """`frame` comes from `typed_targets`, less its empty rows. There is a weight a cell."""
+        kind, names = settings.kind, tuple(frame.columns)
         if kind == "class":
-            return cls(kind, names, True, _classes(frame.iloc[:, 0]))
-        shift, scale = [0.0] * len(names), [1.0] * len(names)
-        if standardize and kind == "real":
-            for index, (_, column) in enumerate(frame.items()):
-                values = column.to_numpy()
-                shift[index] = float(values.mean())
-                scale[index] = spread(values) or abs(shift[index]) or 1.0
-        log_rate = [0.0] * len(names)
-        if standardize and kind == "count":
-            log_rate = np.log((frame.sum() + 0.5) / len(frame)).tolist()
-        return cls(kind, names, flat, (), tuple(shift), tuple(scale), tuple(log_rate))
+            column, is_ordered = frame.iloc[:, 0], settings.is_ordered
+            classes = ordered_classes(column, settings.order) if is_ordered else classes_of(column)
+            return cls(kind, names, True, classes, is_ordered=is_ordered)
+        transforms, units = [], []
+        for index, (_, raw) in enumerate(frame.items()):
+            column, own = _measured(raw, None if weights is None else weights[:, index])
+            values, shift, scale, log_rate = column.to_numpy(), 0.0, 1.0, 0.0
+            if settings.transform:
+                transforms.append(_transform(column, settings.transform, own))
+                values = transforms[-1].forward(values)
+            if settings.standardize and kind == "real":
+                shift, scale = _shift_and_scale(values, own, settings.has_outliers)
+            if settings.standardize and kind == "count":
+                own = np.ones_like(values) if own is None else own
+                log_rate = float(np.log((own @ values + 0.5) / own.sum()))
+            units.append((shift, scale, log_rate))
+        shifts, scales, log_rates = zip(*units, strict=True)
+        return cls(kind, names, flat, (), shifts, scales, log_rates, tuple(transforms))
 
     def read(self, y: Any, rows: int) -> np.ndarray:
         """Observed targets for `rows` rows, with NaN for gaps."""
@@ -58,7 +83,8 @@ class TargetEncoder:
             raise InputError(
                 f"y has {counted(len(columns), 'column')}, but the fit had {len(self.names)}."
             )
-        frame = typed_targets(frame, self.kind)
+        # What the likelihood cannot give, such as half a count, is for the scores to warn of.
+        frame = typed_targets(frame, "class" if self.classes else "real", self.is_ordered)
         if self.kind != "class":
             return frame.to_numpy(dtype=float, copy=True)
         codes, found = pd.factorize(frame.iloc[:, 0].astype(object))
@@ -73,22 +99,45 @@ class TargetEncoder:
             )
         return np.array([*positions, np.nan], dtype=float)[codes]
 
+    def _each(self, step: str, values: Any) -> Any:
+        """A step of each target's transform, along the last axis."""
+        parts = [getattr(one, step)(values[..., at]) for at, one in enumerate(self.transforms)]
+        return library(values).stack(parts, -1) if parts else values
+
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        return (values - np.array(self.shift)) / np.array(self.scale)
+        """In the model's units. A value below a transform's support becomes −∞."""
+        return (self._each("forward", values) - np.array(self.shift)) / np.array(self.scale)
 
     def restore(self, values: Any) -> Any:
         """An array or a tensor, (..., targets), in the user's units, or positions as labels."""
         if self.kind == "class":
             return self.labels[values.astype(int)]
         like = getattr(values, "new_tensor", np.array)
-        return values * like(self.scale) + like(self.shift)
+        return self._each("inverse", values * like(self.scale) + like(self.shift))
+
+    def log_slope(self, values: np.ndarray) -> np.ndarray:
+        """Of `standardise`, at each cell."""
+        cells = values.reshape(len(values), -1)
+        slopes = self._each("log_slope", cells) if self.transforms else np.zeros_like(cells)
+        return slopes - np.log(self.scale)
+
+    def log_jacobian(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        """What brings each row's weighted log density into the user's units."""
+        slopes = np.where(given.is_exact(observed), self.log_slope(observed), 0.0)
+        return (slopes if given.sample_weight is None else slopes * given.sample_weight).sum(1)
+
+    def is_outside(self, values: np.ndarray) -> np.ndarray:
+        """For each cell, whether the kind of target or its transform rules the value out."""
+        if self.kind == "count":
+            return (values < 0) | (values % 1 > 0)
+        return np.isneginf(self.standardise(values)).reshape(len(values), -1)
 
     def as_table(self, observed: np.ndarray, index: pd.Index) -> pd.DataFrame:
         """What `read` returns, under the targets' names, with classes as a categorical."""
         if self.kind != "class":
             return pd.DataFrame(observed, index, list(self.names), copy=True)
         codes = np.nan_to_num(observed, nan=-1).astype(int)
-        labels = pd.Categorical.from_codes(codes, pd.Index(self.labels))
+        labels = pd.Categorical.from_codes(codes, pd.Index(self.labels), self.is_ordered)
         return pd.DataFrame({self.names[0]: labels}, index)
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
@@ -100,71 +149,35 @@ class TargetEncoder:
         is_mixed = len({type(label) for label in self.classes}) > 1
         return np.array(self.classes, dtype=object if is_mixed else None)
 
-    def log_jacobian(self, observed: np.ndarray) -> np.ndarray:
-        """What to add to each row's log density to bring it into the user's units."""
-        return np.full(len(observed), -np.log(self.scale).sum())
-
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return vars(self) | {"transforms": [vars(one) for one in self.transforms]}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         tuples: dict[str, Any] = {k: tuple(v) for k, v in stored.items() if isinstance(v, list)}
-        return cls(**{**stored, **tuples})
+        transforms = tuple(Power(**one) if one else Log() for one in stored.get("transforms", ()))
+        return replace(cls(**{**stored, **tuples}), transforms=transforms)
 
 
-def typed_targets(frame: pd.DataFrame, kind: TargetKind) -> pd.DataFrame:
-    """The targets as floats or as labels, with gaps marked and anything else refused."""
-    if kind != "class":
-        typed = {name: _measurements(column, kind) for name, column in frame.items()}
-        return pd.DataFrame(typed, index=frame.index)
-    if frame.shape[1] > 1:
-        raise InputError(
-            f"y has {frame.shape[1]} columns, but classification takes one column of labels."
-        )
-    column = frame.iloc[:, 0]
-    if is_plain_number(column):
-        _require_whole(column, as_numbers(column), "is no class. Use Gaussian() for measurements")
-        return frame
-    as_text(column)  # refuses cells that are not single values
-    is_blank = column.astype(object).map(lambda label: isinstance(label, str) and not label.strip())
-    return column.astype(object).mask(is_blank.to_numpy(dtype=bool)).to_frame()
+def _transform(column: pd.Series, name: str, weights: np.ndarray | None) -> Transform:
+    values = column.to_numpy()
+    if name == "power":
+        refuse(column, values < 0, 'is negative, which transform="power" cannot take')
+        return Power.learn(values, weights)
+    refuse(column, values <= 0, 'has no logarithm. For zeros, use transform="power"')
+    return Log()
 
 
-def _measurements(column: pd.Series, kind: TargetKind) -> np.ndarray:
-    is_numeric = column.dtype.kind in "biufcm"
-    if not is_numeric and not is_plain_number(as_text(column).interpret()):
-        raise InputError(
-            f"The target {column.name!r} holds labels, such as {column.dropna().iloc[0]!r}, but "
-            "the likelihood needs numbers. For classes, use Categorical() or Bernoulli()."
-        )
-    values = as_numbers(column)
-    if kind == "count":
-        negative_as_half = np.where(values < 0, 0.5, values)
-        _require_whole(
-            column, negative_as_half, "is not a count (0, 1, 2, ...), as the likelihood needs"
-        )
-    return values
+def _measured(column: pd.Series, weights: np.ndarray | None) -> tuple[pd.Series, Any]:
+    is_measured = column.notna().to_numpy()
+    return column[is_measured], None if weights is None else weights[is_measured]
 
 
-def _require_whole(column: pd.Series, values: np.ndarray, reason: str) -> None:
-    if (wrong := values % 1 > 0).any():
-        row = int(wrong.argmax())
-        raise InputError(
-            f"The target {column.name!r}, row {column.index[row]}: {column.iloc[row]} {reason}."
-        )
-
-
-def _classes(column: pd.Series) -> tuple[Any, ...]:
-    found = [label.item() if isinstance(label, np.generic) else label for label in column.unique()]
-    if len(found) < 2:
-        raise InputError(
-            f"The target {column.name!r} has only one class, {found[0]!r}; it needs at least two."
-        )
-    if len(found) > _limits.LEVELS:
-        raise InputError(
-            f"The target {column.name!r} has {len(found):,} classes, and the limit is "
-            f"{_limits.LEVELS:,}. Group the rare ones, or use Gaussian() if it is a measurement."
-        )
-    storable = [label if isinstance(label, str | int | float) else str(label) for label in found]
-    return tuple(sorted(storable, key=lambda label: (isinstance(label, str), label)))
+def _shift_and_scale(
+    values: np.ndarray, weights: np.ndarray | None, has_outliers: bool
+) -> tuple[float, float]:
+    if has_outliers:
+        is_tame = ~summaries.is_wild(values)
+        values, weights = values[is_tame], None if weights is None else weights[is_tame]
+    shift = summaries.mean(values, weights)
+    return shift, summaries.spread(values, weights) or abs(shift) or 1.0

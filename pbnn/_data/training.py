@@ -6,10 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
-from pbnn._data.inputs import InputEncoder, as_inputs, take_rows
-from pbnn._data.targets import TargetEncoder, TargetKind, typed_targets
+from pbnn._data.frames import as_array, as_frame, check_same_order, dimensions, is_labelled
+from pbnn._data.inputs import InputEncoder, Scaling, as_inputs, take_rows
+from pbnn._data.qualifiers import NONE, Qualifiers
+from pbnn._data.summaries import is_wild
+from pbnn._data.target_values import typed_targets
+from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, listing, warn
+
+_MOST_NAMED_CELLS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,32 +22,90 @@ class TrainingData:
     inputs: InputEncoder
     targets: TargetEncoder
     features: np.ndarray
-    observed: np.ndarray  # in the user's units, or class positions
+    observed: np.ndarray  # in the user's units with NaN where not measured, or class positions
     rows: np.ndarray  # the position of each in the user's table
+    qualifiers: Qualifiers = NONE
 
     @classmethod
     def encode(
-        cls, X: Any, y: Any, kind: TargetKind, standardize: bool, standardize_y: bool
+        cls, X: Any, y: Any, scaling: Scaling, settings: TargetSettings, **given: Any
     ) -> Self:
-        inputs, frame, rows = labelled_rows(X, y, kind)
-        targets = TargetEncoder.learn(frame, kind, dimensions(y, "y") == 1, standardize_y)
-        encoder = InputEncoder.learn(inputs, is_labelled(X), standardize)
-        return cls(encoder, targets, encoder.encode(inputs), targets.read(frame, len(rows)), rows)
+        """`given` holds the arguments of `Qualifiers.read`."""
+        inputs, frame = as_inputs(X), as_frame(y, "y")
+        if len(inputs) != len(frame):
+            raise InputError(f"X has {counted(len(inputs), 'row')}, but y has {len(frame):,}.")
+        if is_labelled(X) and is_labelled(y):
+            _check_pairing(inputs, frame)
+        frame = typed_targets(frame, settings.kind, settings.is_ordered)
+        qualifiers = Qualifiers.read(frame, **given)
+        # In a frame NaN marks a gap. In a bare array it is as likely to be a sum gone wrong.
+        if not (is_labelled(X) or is_labelled(y) or as_array(y, "y").dtype == object):
+            _refuse_gaps(frame)
+        frame, rows = _counted_cells(frame, qualifiers.sample_weight, settings.is_cellwise)
+        inputs = inputs if len(rows) == len(inputs) else take_rows(inputs, rows)
+        qualifiers, flat = qualifiers[rows], dimensions(y, "y") == 1
+
+        targets = TargetEncoder.learn(frame, flat, settings, qualifiers.sample_weight)
+        observed = targets.read(frame, len(rows))
+        encoder = InputEncoder.learn(
+            inputs, is_labelled(X), scaling, qualifiers.row_weights(observed)
+        )
+        data = cls(encoder, targets, encoder.encode(inputs), observed, rows, qualifiers)
+        data._warn_of_wild_cells(getattr(inputs, "index", frame.index), scaling, settings)
+        return data
+
+    def _warn_of_wild_cells(
+        self, index: pd.Index, scaling: Scaling, settings: TargetSettings
+    ) -> None:
+        found: list[str] = []
+        remedies: dict[str, None] = {}  # a set that keeps its order
+
+        def look(name: str, values: np.ndarray, judged: np.ndarray, remedy: str) -> None:
+            for row in np.flatnonzero(is_wild(judged)):
+                found.append(f"{name!r}, row {index[row]} ({values[row]:g})")
+                remedies[remedy] = None
+
+        squashed = "Robust scaling limits their pull."
+        advice = 'If an input is right, use standardize="robust", or its other values will blur.'
+        for column, span in zip(self.inputs.used, self.inputs.spans, strict=True):
+            if column.kind == "number":
+                values = column.values(self.features[:, span])
+                look(column.name, values, values, squashed if scaling == "robust" else advice)
+        if settings.kind == "real" and not settings.has_outliers:
+            columns = self.observed.T, self.targets.standardise(self.observed).T
+            for name, values, judged in zip(self.targets.names, *columns, strict=True):
+                look(name, values, judged, "If a target is right, use StudentT() or a transform.")
+        if found:
+            more = f" and {len(found) - _MOST_NAMED_CELLS} more" * (len(found) > _MOST_NAMED_CELLS)
+            warn(
+                f"{counted(len(found), 'cell')} far from the rest of the column: "
+                f"{'; '.join(found[:_MOST_NAMED_CELLS])}{more}. Make a mistake, or a code for a "
+                f"missing value, into a gap. {' '.join(remedies)}"
+            )
 
     def without(
-        self, is_held_out: np.ndarray, standardize: bool, standardize_y: bool
+        self, is_held_out: np.ndarray, scaling: Scaling, settings: TargetSettings
     ) -> tuple[Self, np.ndarray]:
         """The other rows, standardised by themselves alone, and the held-out rows' features.
 
         Column types, levels and classes stay those of the whole table.
         """
         kept, targets = ~is_held_out, self.targets
+        observed, qualifiers = self.observed[kept], self.qualifiers[kept]
         if targets.kind != "class":
-            frame = pd.DataFrame(self.observed[kept], columns=list(targets.names))
-            targets = TargetEncoder.learn(frame, targets.kind, targets.flat, standardize_y)
-        inputs, features = self.inputs.relearnt(self.features, kept, standardize)
-        training = type(self)(inputs, targets, features[kept], self.observed[kept], self.rows[kept])
+            frame = pd.DataFrame(observed, columns=list(targets.names))
+            _require_every_target(frame)
+            targets = TargetEncoder.learn(frame, targets.flat, settings, qualifiers.sample_weight)
+        weights = qualifiers.row_weights(observed)
+        inputs, features = self.inputs.relearnt(self.features, kept, scaling, weights)
+        training = type(self)(
+            inputs, targets, features[kept], observed, self.rows[kept], qualifiers
+        )
         return training, features[is_held_out]
+
+    @property
+    def log_jacobian(self) -> np.ndarray:
+        return self.targets.log_jacobian(self.observed, self.qualifiers)
 
     def decoded(self) -> tuple[pd.DataFrame | np.ndarray, pd.DataFrame | pd.Series]:
         """X and y in the user's units and labels, indexed by position in the user's table."""
@@ -51,39 +114,45 @@ class TrainingData:
         return self.inputs.decode(self.features, index), y.iloc[:, 0] if self.targets.flat else y
 
 
-def labelled_rows(X: Any, y: Any, kind: TargetKind) -> tuple[Any, pd.DataFrame, np.ndarray]:
-    """The inputs, the targets and the positions of the rows that have a target."""
-    inputs, frame = as_inputs(X), as_frame(y, "y")
-    if len(inputs) != len(frame):
-        raise InputError(f"X has {counted(len(inputs), 'row')}, but y has {len(frame):,}.")
-    if is_labelled(X) and is_labelled(y):
-        _check_pairing(inputs, frame)
-    frame = typed_targets(frame, kind)
+def _refuse_gaps(frame: pd.DataFrame) -> None:
     gaps = frame.isna().to_numpy().any(axis=1)
-    rows = np.flatnonzero(~gaps)
-    if not gaps.any():
-        return inputs, frame, rows
-    names = listing(frame.columns[frame.isna().any()])
-    if gaps.all():
-        raise InputError(f"No row has a value for the target {names}.")
-    # In a frame NaN marks a gap. In a bare array it is as likely to be a sum gone wrong.
-    if not (is_labelled(X) or is_labelled(y) or as_array(y, "y").dtype == object):
+    if gaps.any() and not gaps.all():
         raise InputError(
             f"y is NaN in {counted(gaps.sum(), 'row')}, first in row {gaps.argmax()}. If these "
             "are gaps, pass y as a pandas Series and the rows are left out."
         )
-    warn(f"Target {names}: {counted(gaps.sum(), 'row')} with no value, left out of the fit.")
-    return take_rows(inputs, rows), frame.iloc[rows], rows
+
+
+def _require_every_target(frame: pd.DataFrame) -> None:
+    if len(empty := frame.columns[frame.isna().all()]):
+        raise InputError(f"No row has a value for the target {listing(empty)}.")
+
+
+def _counted_cells(
+    frame: pd.DataFrame, weights: np.ndarray | None, is_cellwise: bool
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows that have a target with some weight, and their positions."""
+    _require_every_target(frame)
+    gaps = frame.isna().to_numpy()
+    is_empty = gaps.all(axis=1) if is_cellwise else gaps.any(axis=1)
+    if gaps.any():
+        outcomes = []
+        if count := int(is_empty.sum()):
+            outcomes.append(f"{counted(count, 'row')} with no value, left out of the fit")
+        if count := int(gaps[~is_empty].sum()):
+            outcomes.append(f"{counted(count, 'cell')} not measured, in rows whose others are used")
+        warn(f"Target {listing(frame.columns[gaps.any(axis=0)])}: {'; '.join(outcomes)}.")
+    if weights is not None:
+        if not (weights * ~gaps).any(axis=0).all():
+            raise InputError("sample_weight is zero for every value of a target.")
+        is_empty = is_empty | ~(weights * ~gaps).any(axis=1)
+    rows = np.flatnonzero(~is_empty)
+    _require_every_target(frame.iloc[rows])
+    return frame.iloc[rows], rows
 
 
 def _check_pairing(inputs: pd.DataFrame, targets: pd.DataFrame) -> None:
     for name in targets.columns.intersection(inputs.columns):
         if inputs[name].equals(targets[name]):
             raise InputError(f"The target {name!r} is also a column of X. Drop it from X.")
-    left, right = inputs.index, targets.index
-    is_reset = any(index.equals(pd.RangeIndex(len(index))) for index in (left, right))
-    if not is_reset and not left.equals(right) and left.isin(right).all():
-        raise InputError(
-            "X and y have the same index in different orders, and rows pair by position. "
-            "Pass y.loc[X.index]."
-        )
+    check_same_order(inputs.index, targets.index, "X and y", "y.loc[X.index]")

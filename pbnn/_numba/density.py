@@ -13,7 +13,7 @@ import numpy as np
 from pbnn._numba.activations import ACTIVATIONS, activate
 from pbnn._numba.jit import compiled, entry_point, reordered
 from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
-from pbnn._numba.likelihoods import LIKELIHOODS, negative_log_likelihood
+from pbnn._numba.likelihoods import Likelihood, negative_log_likelihood, normaliser
 from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
 
 # The columns of `Density.layers`. INPUTS counts the constant one.
@@ -24,15 +24,14 @@ class Density(NamedTuple):
     """The data in blocks of rows, and one chain's scratch space."""
 
     activation: int
-    likelihood: int
+    likelihood: Likelihood
     rows: int
-    layers: np.ndarray
+    depth: int  # the layers that feed each other
+    layers: np.ndarray  # those, and then any linear path from the inputs to the outputs
     x: np.ndarray  # (blocks, units × BLOCK), as are the next three
+    skip_x: np.ndarray  # that path's own copy of the inputs; else empty
     y: np.ndarray
-    present: np.ndarray  # zero in the rows that pad the last block
     f: np.ndarray  # the outputs at the weights last evaluated
-    constants: np.ndarray  # of the likelihood
-    beta: np.ndarray  # one an output
     precision: np.ndarray  # one a weight
     weights: np.ndarray
     units: np.ndarray  # three rows: values (errors, on the way back), slopes, and scratch space
@@ -58,18 +57,19 @@ def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
 
 def build_density(
     widths: Sequence[int],
+    has_skip: bool,
     activation: str,
-    likelihood: str,
-    constants: Sequence[float],
+    likelihood: Likelihood,
     x: np.ndarray,
     y: np.ndarray,
 ) -> Density:
     """`widths` runs from the inputs to the outputs. x and y have one row a case."""
     layers, weights_at, units_at, sums_at = [], 0, 0, 0
-    for fan_in, outputs in pairwise(widths):
-        stride = padded_inputs(fan_in + 1, outputs)
-        layers.append((fan_in + 1, outputs, weights_at, units_at, sums_at, stride))
-        weights_at += outputs * (fan_in + 1)
+    shapes = [(fan_in + 1, outputs) for fan_in, outputs in pairwise(widths)]
+    for inputs, outputs in shapes + [(widths[0], widths[-1])] * has_skip:
+        stride = padded_inputs(inputs, outputs)
+        layers.append((inputs, outputs, weights_at, units_at, sums_at, stride))
+        weights_at += outputs * inputs
         units_at += (outputs + 1) * BLOCK
         sums_at += (outputs + SPARE_UNITS) * stride * LANES
     units = aligned_zeros(3, units_at + SPARE_UNITS * BLOCK)
@@ -79,15 +79,14 @@ def build_density(
     ones = np.ones((len(x), 1))
     return Density(
         activation=ACTIVATIONS.index(activation),
-        likelihood=LIKELIHOODS.index(likelihood),
+        likelihood=likelihood,
         rows=len(x),
+        depth=len(shapes),
         layers=np.array(layers, dtype=np.int64),
         x=blocked(np.hstack([x, ones], dtype=np.float32), SPARE_UNITS),
+        skip_x=blocked(x, SPARE_UNITS) if has_skip else aligned_zeros(0, 0),
         y=blocked(y),
-        present=blocked(ones),
         f=blocked(np.zeros((len(x), widths[-1]))),
-        constants=np.array(constants, dtype=float),
-        beta=np.ones(widths[-1]),
         precision=np.ones(weights_at),
         weights=aligned_zeros(weights_at),
         units=units,
@@ -125,6 +124,24 @@ def potential_energy(density: Density, position: np.ndarray, gradient: np.ndarra
     return cost
 
 
+@compiled
+def likelihood_cost(density: Density) -> float:
+    """The negative log-likelihood at `density.f`, with every term that depends on beta."""
+    cost = likelihood_normaliser(density)
+    for block in range(len(density.x)):
+        f, y, rows = density.f[block], density.y[block], block_rows(density, block)
+        cost += negative_log_likelihood(density.likelihood, f, y, density.units[2], rows)
+    return cost
+
+
+@compiled
+def likelihood_normaliser(density: Density) -> float:
+    cost = 0.0
+    for block in range(len(density.x)):
+        cost += normaliser(density.likelihood, density.y[block], block_rows(density, block))
+    return cost
+
+
 @entry_point
 def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> float:
     return potential_energy(density, position, gradient)
@@ -134,7 +151,7 @@ def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> fl
 def forward(density: Density, block: int) -> None:
     """Fills the units' values, and the block's part of `density.f`."""
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
-    values, slopes, last, one = density.units[0], density.units[1], len(layers) - 1, np.int64(1)
+    values, slopes, last, one = density.units[0], density.units[1], density.depth - 1, np.int64(1)
     source = density.x[block]
     for index in range(last + 1):
         inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
@@ -146,6 +163,13 @@ def forward(density: Density, block: int) -> None:
             if len(density.masks):
                 mask(target, density.masks[block][at:], outputs)
         source = target
+    if len(density.skip_x):
+        inputs, outputs, scratch = layers[-1, INPUTS], layers[-1, OUTPUTS], density.units[2]
+        weights = density.weights[layers[-1, WEIGHTS_AT] :]
+        multiply(weights, inputs, one, density.skip_x[block], inputs, scratch, outputs, rows)
+        for start in range(0, outputs * BLOCK, BLOCK):
+            for at in range(start, start + rows, LANES):
+                store(source, at, load(source, at) + load(scratch, at))
 
 
 @compiled
@@ -153,19 +177,14 @@ def _backward(density: Density, block: int) -> float:
     """The block's negative log-likelihood. Its gradient is added to `density.sums`."""
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
     values, slopes, scratch = density.units[0], density.units[1], density.units[2]
-    last = len(layers) - 1
+    last = density.depth - 1
+    errors = values[layers[last, UNITS_AT] :]
     cost = negative_log_likelihood(
-        density.likelihood,
-        density.f[block],
-        density.y[block],
-        density.present[block],
-        density.beta,
-        density.constants,
-        values[layers[last, UNITS_AT] :],
-        layers[last, OUTPUTS],
-        rows,
+        density.likelihood, density.f[block], density.y[block], errors, rows
     )
-
+    if len(density.skip_x):
+        sums, outputs = density.sums[layers[-1, SUMS_AT] :], layers[-1, OUTPUTS]
+        accumulate(sums, layers[-1, STRIDE], errors, outputs, density.skip_x[block], rows)
     for index in range(last, -1, -1):
         inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
         below = layers[index - 1, UNITS_AT]

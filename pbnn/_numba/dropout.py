@@ -5,10 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.density import OUTPUTS, UNITS_AT, Density, potential_energy
+from pbnn._numba.density import (
+    OUTPUTS,
+    UNITS_AT,
+    Density,
+    likelihood_cost,
+    likelihood_normaliser,
+    potential_energy,
+)
 from pbnn._numba.jit import allocating, compiled, entry_point
-from pbnn._numba.likelihoods import noise_weight
 from pbnn._numba.simd import BLOCK
+
+_NUDGE = 0.05  # of a log precision; float32's rounding would swamp a much smaller one
+_STENCIL = ((-2.0, 1 / 12), (-1.0, -2 / 3), (1.0, 2 / 3), (2.0, -1 / 12))
 
 
 class Trainer(NamedTuple):
@@ -35,6 +44,8 @@ def _load_batch(density: Density, trainer: Trainer, step: int, rng: np.random.Ge
         block, at = row // BLOCK, row % BLOCK
         for column in range(trainer.x.shape[1]):
             density.x[block, column * BLOCK + at] = trainer.x[order[here], column]
+            if len(density.skip_x):
+                density.skip_x[block, column * BLOCK + at] = trainer.x[order[here], column]
         for column in range(trainer.y.shape[1]):
             density.y[block, column * BLOCK + at] = trainer.y[order[here], column]
 
@@ -54,10 +65,12 @@ def _draw_masks(density: Density, trainer: Trainer, rng: np.random.Generator) ->
     layers = density.layers
     for block in range(len(density.x)):
         _drop(density.x[block], trainer.x.shape[1] * BLOCK, trainer.rate, rng)
+        if len(density.skip_x):
+            _drop(density.skip_x[block], trainer.x.shape[1] * BLOCK, trainer.rate, rng)
         masks = density.masks[block]
         for at in range(len(masks)):
             masks[at] = 1.0
-        for index in range(len(layers) - 1):
+        for index in range(density.depth - 1):
             count = layers[index, OUTPUTS] * BLOCK
             _drop(masks[layers[index, UNITS_AT] :], count, trainer.rate, rng)
 
@@ -65,25 +78,22 @@ def _draw_masks(density: Density, trainer: Trainer, rng: np.random.Generator) ->
 @compiled
 def _loss(density: Density, trainer: Trainer) -> float:
     """Fills the gradient. Both are sums over the batch, with its share of the prior."""
-    size, noises, gradient = len(density.precision), len(trainer.noise_prior), trainer.gradient
-    outputs, share = len(density.beta) if noises else 0, density.rows / len(trainer.x)
-    for o in range(outputs):
-        density.beta[o] = math.exp(trainer.parameters[size + o % noises])
+    size, beta, gradient = len(density.precision), density.likelihood.beta, trainer.gradient
+    for index in range(len(beta)):
+        beta[index] = math.exp(trainer.parameters[size + index])
     cost = potential_energy(density, trainer.parameters[:size], gradient[:size])
-    for group in range(noises):
-        prior = trainer.noise_prior[group]
-        learned, shape, rate = prior[0], prior[1], prior[2]
-        beta, squares = density.beta[group], 0.0
-        for o in range(group, outputs, noises):
-            for row in range(density.rows):
-                block, at = row // BLOCK, o * BLOCK + row % BLOCK
-                square = np.float64(density.y[block, at] - density.f[block, at]) ** 2
-                squares += square * noise_weight(
-                    density.likelihood, density.constants, beta * square
-                )
-        count = density.rows * (outputs // noises) / 2 + learned * share * (shape - 1)
-        cost += learned * share * rate * beta - count * math.log(beta)
-        gradient[size + group] = learned * (beta * (squares / 2 + share * rate) - count)
+    cost, share = cost + likelihood_normaliser(density), density.rows / len(trainer.x)
+    for index in range(len(beta)):
+        prior, here, slope = trainer.noise_prior[index], beta[index], 0.0
+        if prior[0]:
+            shape, rate = prior[1], prior[2]
+            cost += share * (rate * here - (shape - 1) * math.log(here))
+            # A central difference, which suits any likelihood and never runs the network.
+            for steps, share_of_slope in _STENCIL:
+                beta[index] = here * math.exp(steps * _NUDGE)
+                slope += share_of_slope * likelihood_cost(density) / _NUDGE
+            beta[index], slope = here, slope + share * (rate * here - (shape - 1))
+        gradient[size + index] = slope
     return cost
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from pbnn._numba.jit import inlined
 from pbnn._numba.simd import (
+    absolute,
     at_least,
     at_most,
     exponent,
     fma,
     power_of_two,
     rounded,
+    where_positive,
 )
 
 
@@ -57,3 +59,9 @@ def log(x: Any) -> Any:
     t = z * z
     series = fma(fma(fma(fma(2 / 9, t, 2 / 7), t, 2 / 5), t, 2 / 3), t, 2.0)
     return fma(n, 0.6931471805599453, z * series)
+
+
+@inlined
+def softplus_and_sigmoid(x: Any) -> Any:
+    small = exp(0.0 - absolute(x))
+    return at_least(0.0, x) + log(1.0 + small), where_positive(x, 1.0, small) / (1.0 + small)

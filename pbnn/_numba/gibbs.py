@@ -1,55 +1,80 @@
-"""Exact draws of the precisions given the weights, from their conjugate Gamma posteriors."""
+"""Draws of the precisions given the weights, each of which leaves the posterior as it is."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.density import Density
-from pbnn._numba.jit import allocating
-from pbnn._numba.likelihoods import draw_noise_weight
-from pbnn._numba.simd import BLOCK
+from pbnn._numba.density import Density, likelihood_cost
+from pbnn._numba.jit import allocating, compiled
+
+_SLICE_WIDTH, _MOST_WIDTHS = 1.0, 30  # in the log precision
 
 
 class Scales(NamedTuple):
-    """Precisions, and the group of each thing that they govern: a weight, or an output."""
+    """Precisions, with their Gamma hyperpriors."""
 
     value: np.ndarray
     learned: np.ndarray
     shape: np.ndarray
     rate: np.ndarray
-    group: np.ndarray
-    counts: np.ndarray  # the number of values that each precision governs
-    squares: np.ndarray  # scratch space for their sum of squares
 
 
-@allocating
-def _draw(scales: Scales, rng: np.random.Generator) -> None:
-    for group in range(len(scales.value)):
-        if scales.learned[group]:
-            shape = scales.shape[group] + scales.counts[group] / 2
-            rate = scales.rate[group] + scales.squares[group] / 2
-            scales.value[group] = rng.standard_gamma(shape) / rate
-        scales.squares[group] = 0.0
+class Groups(NamedTuple):
+    """Weight i has the precision of the group `members[i]`, times `multiplier[i]`."""
+
+    members: np.ndarray
+    multiplier: np.ndarray
+    sizes: np.ndarray
 
 
 @allocating
 def draw_prior_precisions(
-    scales: Scales, weights: np.ndarray, multiplier: np.ndarray, rng: np.random.Generator
+    scales: Scales, groups: Groups, weights: np.ndarray, rng: np.random.Generator
 ) -> None:
+    """From their conjugate Gamma posteriors."""
+    squares = np.zeros(len(scales.value))
     for index in range(len(weights)):
-        scales.squares[scales.group[index]] += multiplier[index] * weights[index] ** 2
-    _draw(scales, rng)
+        squares[groups.members[index]] += groups.multiplier[index] * weights[index] ** 2
+    for group in range(len(squares)):
+        if scales.learned[group]:
+            shape = scales.shape[group] + groups.sizes[group] / 2
+            scales.value[group] = rng.standard_gamma(shape) / (
+                scales.rate[group] + squares[group] / 2
+            )
 
 
 @allocating
 def draw_noise_precisions(scales: Scales, density: Density, rng: np.random.Generator) -> None:
-    """`density.f` must hold the outputs at the current weights."""
-    for o in range(len(scales.group)):
-        group = scales.group[o]
-        for row in range(density.rows if scales.learned[group] else 0):
-            block, at = row // BLOCK, o * BLOCK + row % BLOCK
-            square = np.float64(density.y[block, at] - density.f[block, at]) ** 2
-            scaled = scales.value[group] * square
-            weight = draw_noise_weight(density.likelihood, density.constants, scaled, rng)
-            scales.squares[group] += square * weight
-    _draw(scales, rng)
+    """By slice sampling (Neal 2003), which suits any likelihood and never runs the network.
+
+    `density.f` must hold the outputs at the current weights.
+    """
+    for index in range(len(scales.value)):
+        if not scales.learned[index]:
+            continue
+        start = math.log(scales.value[index])
+        ceiling = _cost(scales, density, index, start) - math.log(rng.random())
+        low = start - _SLICE_WIDTH * rng.random()
+        high, to_left = low + _SLICE_WIDTH, int(_MOST_WIDTHS * rng.random())
+        for _ in range(to_left):
+            if not _cost(scales, density, index, low) < ceiling:
+                break
+            low -= _SLICE_WIDTH
+        for _ in range(_MOST_WIDTHS - 1 - to_left):
+            if not _cost(scales, density, index, high) < ceiling:
+                break
+            high += _SLICE_WIDTH
+        while True:
+            tried = low + (high - low) * rng.random()
+            if _cost(scales, density, index, tried) < ceiling or high - low < 1e-12:
+                break
+            low, high = (tried, high) if tried < start else (low, tried)
+        scales.value[index] = density.likelihood.beta[index]
+
+
+@compiled
+def _cost(scales: Scales, density: Density, index: int, log_beta: float) -> float:
+    """Leaves this precision in the density."""
+    density.likelihood.beta[index] = beta = math.exp(log_beta)
+    return likelihood_cost(density) + scales.rate[index] * beta - scales.shape[index] * log_beta

@@ -32,6 +32,8 @@ class Metric(NamedTuple):
     second_moments: np.ndarray  # of the inputs and the constant; empty if they are not rotated
     mean_squares: np.ndarray
     information: np.ndarray  # a row's typical curvature in each output
+    noise_terms: np.ndarray  # each output's weight and known variance, if the noise gives that
+    skip_spreads: np.ndarray  # the mean squares of the linear path's inputs
     axes: np.ndarray  # the columns are the rotated axes, of unit prior variance
     packed_axes: np.ndarray  # the same in float32
     spreads: np.ndarray  # the inputs' mean squares along the axes
@@ -39,7 +41,9 @@ class Metric(NamedTuple):
     activity: np.ndarray  # per layer, the mean square of its inputs and of their slopes
 
 
-def build_metric(density: Density, features: np.ndarray) -> Metric:
+def build_metric(
+    density: Density, features: np.ndarray, noise_terms: np.ndarray, skip_spreads: np.ndarray
+) -> Metric:
     inputs = features.shape[1] + 1
     squares = np.append(np.einsum("ni,ni->i", features, features) / len(features), 1.0)
     rotated = inputs if inputs <= MOST_ROTATED_INPUTS else 0
@@ -54,13 +58,22 @@ def build_metric(density: Density, features: np.ndarray) -> Metric:
         x=x,
         second_moments=second_moments,
         mean_squares=squares,
-        information=np.ones_like(density.beta),
+        information=np.ones(density.layers[-1, OUTPUTS]),
+        noise_terms=noise_terms,
+        skip_spreads=skip_spreads,
         axes=np.zeros((rotated, rotated)),
         packed_axes=aligned_zeros(rotated * rotated),
         spreads=squares.copy(),
         matrix=np.zeros((rotated, rotated)),
         activity=np.ones((len(density.layers), 2)),
     )
+
+
+@compiled
+def follow_noise(metric: Metric, beta: np.ndarray) -> None:
+    for o in range(len(metric.noise_terms)):
+        variance = 1 / beta[min(o, len(beta) - 1)] + metric.noise_terms[o, 1]
+        metric.information[o] = metric.noise_terms[o, 0] / variance
 
 
 @compiled
@@ -107,7 +120,7 @@ def _estimate_activity(density: Density, metric: Metric) -> None:
     layers, precision, variance = density.layers, density.precision, 0.0
     for i in range(layers[0, INPUTS]):
         variance += metric.mean_squares[i] / precision[i]
-    for index in range(1, len(layers)):
+    for index in range(1, density.depth):
         square, slope = mean_squares(density.activation, variance)
         metric.activity[index, 0], metric.activity[index, 1] = square, slope
         at, units = layers[index, WEIGHTS_AT], layers[index, INPUTS] - 1
@@ -121,7 +134,7 @@ def _set_inverse_mass(density: Density, metric: Metric, inverse_mass_root: np.nd
     A layer's units can move together, which stiffens each weight beyond its own curvature.
     Allowing for that keeps the stable step the same whether the prior or the data dominate.
     """
-    layers, precision, last = density.layers, density.precision, len(density.layers) - 1
+    layers, precision, last = density.layers, density.precision, density.depth - 1
     passed_down = 0.0
     for index in range(last, -1, -1):
         at, inputs, total = layers[index, WEIGHTS_AT], layers[index, INPUTS], 0.0
@@ -138,6 +151,11 @@ def _set_inverse_mass(density: Density, metric: Metric, inverse_mass_root: np.nd
                 weight = at + o * inputs + i
                 inverse_mass_root[weight] = 1 / math.sqrt(precision[weight] + curvature * square)
         passed_down = total * metric.activity[index, 1] / precision[at]
+    for o in range(layers[last, OUTPUTS]):
+        for i in range(len(metric.skip_spreads)):
+            weight = layers[-1, WEIGHTS_AT] + o * len(metric.skip_spreads) + i
+            curvature = density.rows * metric.information[o] * metric.skip_spreads[i]
+            inverse_mass_root[weight] = 1 / math.sqrt(precision[weight] + curvature)
 
 
 @compiled

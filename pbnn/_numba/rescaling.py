@@ -19,9 +19,14 @@ RESCALING_UNIFORMS = 1 + 2 * _MOST_MOVES
 
 @compiled
 def rescale(
-    density: Density, scales: Scales, weights: np.ndarray, scratch: np.ndarray, uniforms: np.ndarray
+    density: Density,
+    scales: Scales,
+    members: np.ndarray,
+    weights: np.ndarray,
+    scratch: np.ndarray,
+    uniforms: np.ndarray,
 ) -> None:
-    """`density.precision` is kept in step with the scales."""
+    """`members` holds each weight's group. `density.precision` is kept in step with the scales."""
     groups, current = len(scales.value), math.nan
     first = int(uniforms[0] * groups)
     for move in range(min(groups, _MOST_MOVES)):
@@ -32,7 +37,7 @@ def rescale(
             current = potential_energy(density, weights, scratch)
         log_stretch = _LARGEST_LOG_STRETCH * (2 * uniforms[1 + 2 * move] - 1) ** 3
         before = scales.value[group]
-        _stretch(density, scales, weights, group, math.exp(log_stretch))
+        _stretch(density, scales, members, weights, group, math.exp(log_stretch))
         proposed = potential_energy(density, weights, scratch)
         # The weights' own prior cancels with the Jacobian, which leaves the log precision's.
         gain = -2 * log_stretch * scales.shape[group] - scales.rate[group] * (
@@ -41,13 +46,20 @@ def rescale(
         if math.log(uniforms[2 + 2 * move]) < current - proposed + gain:  # NaN is rejected
             current = proposed
         else:
-            _stretch(density, scales, weights, group, math.exp(-log_stretch))
+            _stretch(density, scales, members, weights, group, math.exp(-log_stretch))
 
 
 @compiled
-def _stretch(density: Density, scales: Scales, weights: np.ndarray, group: int, by: float) -> None:
+def _stretch(
+    density: Density,
+    scales: Scales,
+    members: np.ndarray,
+    weights: np.ndarray,
+    group: int,
+    by: float,
+) -> None:
     scales.value[group] /= by * by
     for index in range(len(weights)):
-        if scales.group[index] == group:
+        if members[index] == group:
             weights[index] *= by
             density.precision[index] /= by * by

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pbnn._numba import gibbs
-from pbnn._numba.density import Density, potential_energy
+from pbnn._numba.density import Density, likelihood_normaliser, potential_energy
 from pbnn._numba.jit import entry_point
-from pbnn._numba.metric import Metric, rotate_back, rotate_into_axes
+from pbnn._numba.metric import Metric, follow_noise, rotate_back, rotate_into_axes
 from pbnn._numba.rescaling import RESCALING_UNIFORMS, rescale
-from pbnn._numba.trajectories import GRADIENT, MOMENTUM, Workspace, hmc, nuts
+from pbnn._numba.trajectories import GRADIENT, MOMENTUM, Workspace, copy, hmc, nuts
 
 
 class State(NamedTuple):
     weights: np.ndarray
-    multiplier: np.ndarray  # a weight's precision is its group's times this
+    groups: gibbs.Groups
     prior: gibbs.Scales
     noise: gibbs.Scales
     uniforms: np.ndarray  # the trajectory's random numbers, and then the rescaling moves'
@@ -38,20 +38,21 @@ def transition(
     draw_scales: bool,
 ) -> tuple[tuple[float, int, int, bool, float], float]:
     """HMC if `steps`, else NUTS. Returns the `TransitionStats` and the new potential energy."""
+    copy(state.noise.value, density.likelihood.beta)
     if draw_scales:
-        gibbs.draw_prior_precisions(state.prior, state.weights, state.multiplier, rng)
+        gibbs.draw_prior_precisions(state.prior, state.groups, state.weights, rng)
         gibbs.draw_noise_precisions(state.noise, density, rng)
-    for o in range(len(state.noise.group)):
-        density.beta[o] = metric.information[o] = state.noise.value[state.noise.group[o]]
+    follow_noise(metric, state.noise.value)
     for index in range(len(state.weights)):
-        alpha = state.prior.value[state.prior.group[index]]
-        density.precision[index] = alpha * state.multiplier[index]
+        alpha = state.prior.value[state.groups.members[index]]
+        density.precision[index] = alpha * state.groups.multiplier[index]
         workspace.ends[0, MOMENTUM, index] = rng.standard_normal()
     for index in range(len(state.uniforms)):
         state.uniforms[index] = rng.random()
     if draw_scales:
         uniforms = state.uniforms[-RESCALING_UNIFORMS:]
-        rescale(unrotated, state.prior, state.weights, workspace.candidate, uniforms)
+        members, scratch = state.groups.members, workspace.candidate
+        rescale(unrotated, state.prior, members, state.weights, scratch, uniforms)
 
     rotate_into_axes(density, metric, workspace, state.weights)
     if steps:
@@ -61,4 +62,5 @@ def transition(
     rotate_back(density, metric, workspace, state.weights)
     # This also leaves the outputs in density.f, where the next draw of the noise reads them.
     potential = potential_energy(density, workspace.position, workspace.ends[0, GRADIENT])
+    potential += likelihood_normaliser(density)
     return (stats.acceptance, stats.steps, stats.depth, stats.diverged, stats.energy), potential

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from pbnn._data import InputEncoder, TargetEncoder
+from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, write_atomically
@@ -28,7 +29,7 @@ from pbnn.models.bnn import BNN
 from pbnn.models.likelihoods import Likelihood
 from pbnn.models.observations import Observations
 
-VERSION = 1
+VERSION = 2  # which only adds to version 1, so that one reader serves both
 _TRAINING_ARRAYS = ("features", "observed", "rows")
 
 
@@ -45,6 +46,7 @@ def write(path: FilePath, fit: Fit) -> None:
     training, result, belief = fit.training, fit.result, fit.result.belief
     probed = probes.record(belief.model, Observations.of(training, CPU))
     arrays = {f"data/{name}": getattr(training, name) for name in _TRAINING_ARRAYS}
+    arrays |= {f"qualifiers/{name}": value for name, value in training.qualifiers.arrays().items()}
     arrays |= {f"belief/{name}": value.numpy() for name, value in belief.tensors().items()}
     arrays |= {f"stats/{name}": value for name, value in result.stats.items()}
     arrays |= {f"probe/{name}": value.numpy() for name, value in probed.items()}
@@ -91,9 +93,9 @@ def _verified(path: Path) -> tuple[str, dict[str, np.ndarray]]:
             metadata = file.metadata() or {}
             if metadata.get("format") != "pbnn":
                 raise InputError("this safetensors file is not a pbnn archive.")
-            if (version := metadata.get("version")) != str(VERSION):
+            if (version := metadata.get("version")) not in ("1", str(VERSION)):
                 raise InputError(
-                    f"the archive has format version {version}, and this pbnn reads version "
+                    f"the archive has format version {version}, and this pbnn reads up to "
                     f"{VERSION}. Install a newer pbnn."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -111,7 +113,8 @@ def _restore(
     training = TrainingData(
         InputEncoder.from_dict(stored["inputs"]),
         TargetEncoder.from_dict(stored["targets"]),
-        *(arrays[f"data/{name}"] for name in _TRAINING_ARRAYS),
+        **{name: arrays[f"data/{name}"] for name in _TRAINING_ARRAYS},
+        qualifiers=Qualifiers(**under("qualifiers/", arrays)),
     )
     bound, data = model._bind(training)
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.program import Program
+
+Array = TypeVar("Array")
 
 INDEPENDENT_DRAWS = 1_000  # exported by a belief that stores none
 
@@ -94,5 +96,5 @@ def normal(generator: torch.Generator, *shape: int) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}

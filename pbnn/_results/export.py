@@ -32,7 +32,7 @@ def at_training_rows(
     for part in _limits.chunks(len(f), f[0].numel()):
         likelihood = model.likelihood.given(sample.beta[part, None])
         log_likelihood[part] = data.log_likelihood(likelihood, f[part])
-    return sample, f, log_likelihood + model.targets.log_jacobian(fit.training.observed)
+    return sample, f, log_likelihood + fit.training.log_jacobian
 
 
 def to_arviz(fit: Fit, weights: bool, most: int | None) -> Any:
@@ -51,7 +51,9 @@ def to_arviz(fit: Fit, weights: bool, most: int | None) -> Any:
     learned = model.prior.precisions.learned
     if _varies(sample.alpha):
         posterior["prior_scale"] = by_chain(("group",), sample.alpha[:, learned].rsqrt())
-    if _varies(sample.beta):
+    if _varies(sample.beta) and targets.kind == "class":
+        posterior[likelihood.scale_name] = by_chain(("level",), sample.beta.rsqrt())
+    elif _varies(sample.beta):
         noise = sample.beta.rsqrt().numpy() * np.array(targets.scale)
         posterior["noise"] = by_chain(per_row[1:], targets.shaped(noise))
     if weights:
@@ -62,11 +64,12 @@ def to_arviz(fit: Fit, weights: bool, most: int | None) -> Any:
                 tuple(f"{name}_dim_{i}" for i in range(value.ndim - 1)), value
             )
 
-    replicas = likelihood.given(sample.beta[:, None]).simulate(f, np.random.default_rng(0))
+    noisy = Observations.of(fit.training, CPU).with_errors(likelihood.given(sample.beta[:, None]))
+    replicas = noisy.simulate(f, np.random.default_rng(0))
     observed = fit.training.observed
     if targets.kind != "class":
         replicas, observed = targets.shaped(targets.restore(replicas)), targets.shaped(observed)
-    kind = float if targets.kind == "real" else np.int64
+    kind = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
     groups: dict[str, Any] = {
         "posterior": posterior,
         "log_likelihood": {"y": by_chain(("row",), log_likelihood)},
@@ -82,11 +85,17 @@ def to_arviz(fit: Fit, weights: bool, most: int | None) -> Any:
         "output": likelihood.output_names(targets),
         "group": [n for n, keep in zip(model.prior.precisions.names, learned, strict=True) if keep],
     }
+    constants = {
+        name: (per_row, cells[:, 0] if targets.flat else cells)
+        for name, cells in fit.training.qualifiers.arrays().items()
+    }
     if targets.kind == "class":
         # ArviZ's plots need numbers, so y holds positions among these.
         positions = np.arange(len(targets.classes))
-        groups["constant_data"] = {"class_position": (("class",), positions)}
+        constants["class_position"] = (("class",), positions)
+        coords["level"] = list(model.noise.names)
         coords["class"] = [str(label) for label in targets.classes]
+    groups |= {"constant_data": constants} if constants else {}
     attributes = {"inference_library": "pbnn", "method": fit.method["method"]}
     return arviz_bridge.container(groups, coords, attributes)
 

@@ -11,10 +11,10 @@ import torch
 
 from pbnn import _checks
 from pbnn._display import Summarised
-from pbnn._errors import ConvergenceWarning, InputError, counted, warn
+from pbnn._errors import ConvergenceWarning, counted, warn
 from pbnn._files import FilePath
 from pbnn._isolation import CPU, torch_defaults
-from pbnn._results import archive, convergence, export, outside
+from pbnn._results import archive, convergence, export, moments, outside, relevance
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.draws import Draws
 from pbnn._results.predictive import Predictive
@@ -78,7 +78,8 @@ class Posterior(Summarised):
         """
         alpha, beta = (part.rsqrt().tolist() for part in self._belief.precisions())
         scales = dict(zip(self._bound.prior.precisions.names, alpha, strict=True))
-        return scales | ({"noise": tuple(beta) if len(beta) > 1 else beta[0]} if beta else {})
+        name = self._bound.likelihood.scale_name
+        return scales | ({name: tuple(beta) if len(beta) > 1 else beta[0]} if beta else {})
 
     @torch_defaults()
     def to_pyro(self) -> Program:
@@ -128,9 +129,10 @@ class Posterior(Summarised):
         most = None if draws is None else _checks.whole("draws", draws)
         shape, targets = self._belief.export_shape(most), self._bound.targets
         x, sample = self._inputs(X, shape[0] * shape[1]), self._belief.export(most)
-        likelihood = self._bound.likelihood.given(sample.beta[:, None])
-        means = likelihood.moments(sample.functions(x))[0].unflatten(0, shape).numpy()
-        return means if targets.kind == "class" else targets.shaped(targets.restore(means))
+        if not moments.has_mean(self._bound):
+            moments.warn_of_stand_ins(self._bound)
+        means, _ = moments.given_outputs(self._bound, sample.functions(x), sample.beta[:, None])
+        return targets.shaped(means.unflatten(0, shape).numpy())
 
     @torch_defaults()
     @torch.no_grad()
@@ -165,19 +167,10 @@ class Posterior(Summarised):
     def relevance(self) -> pd.Series:
         """Each input column's learnt ARD scale, times the spread of its features.
 
-        Larger means more relevant; a constant or unused column has zero.
+        Larger means more relevant; a constant or unused column has zero. With `skip`, a column's
+        linear effect counts too.
         """
-        prior, training = self._bound.prior, self._fit.training
-        groups, inputs = list(prior.column_groups), training.inputs
-        if not (self._belief.learns_prior and prior.precisions.learned[groups].any()):
-            raise InputError(
-                'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
-                "weight scale, and any method but Dropout."
-            )
-        scales = self._belief.precisions()[0][groups].rsqrt().numpy()
-        spreads = [np.sqrt(training.features[:, span].var(0).sum()) for span in inputs.spans]
-        found = pd.Series(scales * spreads, [one.name for one in inputs.used], name="relevance")
-        return found.reindex([one.name for one in inputs.columns], fill_value=0.0)
+        return relevance.by_column(self._belief, self._fit.training.features)
 
     @torch_defaults()
     def save(self, path: FilePath) -> None:

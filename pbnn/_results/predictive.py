@@ -1,7 +1,6 @@
 """The predictive distribution at new rows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,10 +9,9 @@ import pandas as pd
 from scipy import special
 
 from pbnn import _checks
-from pbnn._data import TargetEncoder
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted
-from pbnn._results import scores
+from pbnn._results import moments, scores
 from pbnn._results.rowwise import Rowwise
 
 
@@ -53,9 +51,9 @@ class Predictive(Summarised):
         """y as the scores read it: matched to the fit's targets and classes, with NaN for gaps."""
         return self._targets.as_table(self._targets.read(y, len(self)), self._rows.index)
 
-    def _without_gaps(self, targets: TargetEncoder, y: Any) -> np.ndarray:
-        values = targets.read(y, len(self))
-        if not (known := scores.rows_with_targets(values)).all():
+    def _without_gaps(self, y: Any) -> np.ndarray:
+        values = self._targets.read(y, len(self))
+        if not (known := ~np.isnan(values).reshape(len(self), -1).any(axis=1)).all():
             raise InputError(
                 f"y is missing in {counted((~known).sum(), 'row')}, first in row "
                 f"{self._rows.index[known.argmin()]}. Predict the other rows, or use score(), "
@@ -65,7 +63,9 @@ class Predictive(Summarised):
 
     def log_prob(self, y: Any) -> np.ndarray:
         """The log density, or log probability, of each row's target."""
-        return self._rows.log_prob(self._without_gaps(self._targets, y))
+        found = self._rows.log_prob(self._without_gaps(y))
+        scores.warn_of_impossible(self._rows, found, "There it is minus infinity.")
+        return found
 
     def sample(self, n: int, *, seed: int = 0) -> np.ndarray:
         """n simulated targets for each row, (n, rows[, targets]), independent between rows."""
@@ -90,7 +90,8 @@ class Predictive(Summarised):
             columns |= {"entropy": self.entropy, "mutual_information": self.mutual_information}
             return pd.DataFrame(columns, index=self._rows.index)
         lower, upper = self.interval(level)
-        parts = {"mean": self.mean, "std": self.std, "epistemic_std": self.epistemic_std}
+        rows = self._rows
+        parts = {"mean": rows.mean, "std": rows.std(), "epistemic_std": rows.std(aleatoric=False)}
         parts |= {"lower": lower, "upper": upper}
         names = self._targets.names
         columns = {
@@ -110,31 +111,44 @@ class Predictive(Summarised):
             )
         return self._rows
 
+    def _with_moments(self, member: str) -> Rowwise:
+        model = self._numbers(member).belief.model
+        if not moments.has_mean(model):
+            raise _NotApplicable(
+                f"{moments.no_mean(model)} Use median, quantile or interval, or fit with "
+                'transform="power", which has them.'
+            )
+        return self._rows
+
+    @property
+    def median(self) -> np.ndarray:
+        self._numbers("median")
+        return self.quantile(0.5)
+
     @property
     def mean(self) -> np.ndarray:
-        return self._targets.shaped(self._numbers("mean").mean)
+        return self._targets.shaped(self._with_moments("mean").mean)
 
     @property
     def std(self) -> np.ndarray:
         """The whole spread of a new observation: std² = epistemic_std² + aleatoric_std²."""
-        return self._targets.shaped(self._numbers("std").std())
+        return self._targets.shaped(self._with_moments("std").std())
 
     @property
     def epistemic_std(self) -> np.ndarray:
         """The uncertainty about the mean, which more data would shrink."""
-        return self._targets.shaped(self._numbers("epistemic_std").std(aleatoric=False))
+        return self._targets.shaped(self._with_moments("epistemic_std").std(aleatoric=False))
 
     @property
     def aleatoric_std(self) -> np.ndarray:
         """The noise about the mean, which more data would not."""
-        return self._targets.shaped(self._numbers("aleatoric_std").std(epistemic=False))
+        return self._targets.shaped(self._with_moments("aleatoric_std").std(epistemic=False))
 
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that a new observation is at most y: one value a row, or one for all."""
         rows = self._numbers("cdf")
         y = np.full((len(self), len(self._targets.names)), y) if isinstance(y, Real) else y
-        values = self._without_gaps(replace(self._targets, kind="real"), y)  # not only counts
-        return self._targets.shaped(rows.cdf(values, tails=True))
+        return self._targets.shaped(rows.cdf(self._without_gaps(y), tails=True))
 
     def quantile(self, q: Any) -> np.ndarray:
         """The q-quantile of a new observation. A list of q adds a first axis."""

@@ -9,9 +9,13 @@ import pandas as pd
 import torch
 
 from pbnn import _limits
+from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
+from pbnn._results import moments
 from pbnn._results.belief import Belief
+from pbnn.models.likelihoods.numerical import NORMAL_IQR
+from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 
 _KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
@@ -56,12 +60,19 @@ class Rowwise:
         assert result is not None
         return result
 
-    def log_prob(self, observed: np.ndarray) -> np.ndarray:
-        y = torch.from_numpy(self.targets.standardise(observed))
+    def _observations(self, observed: np.ndarray, given: Qualifiers) -> Observations:
+        return Observations.from_values(self.targets, self.features, observed, given)
+
+    def log_prob(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
+        """Of each row's measured targets, times its weight."""
+        is_outside = self.targets.is_outside(observed)
+        observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
+        data = self._observations(observed, given)
         found = self.map(
-            lambda outputs, rows: self.likelihood.predictive_log_prob(outputs, y[rows])
+            lambda outputs, rows: data[rows].predictive_log_prob(self.likelihood, outputs)
         )
-        return found + self.targets.log_jacobian(observed)
+        found += self.targets.log_jacobian(observed, given)
+        return np.where(is_outside.any(1), -np.inf, found)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         def draw(outputs: OutputMixture, _: slice) -> np.ndarray:
@@ -72,15 +83,22 @@ class Rowwise:
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        moments = self.likelihood.predictive_moments
-        return self.map(lambda outputs, _: torch.stack(moments(outputs), 1)).swapaxes(0, 1)
+        """The mean and the two variances, or what stands in for them."""
+        model = self.belief.model
+        found = self.map(lambda outputs, _: torch.stack(moments.of_mixture(model, outputs), 1))
+        if not moments.has_mean(model):
+            lower, found[:, 0], upper = self.quantiles([0.25, 0.5, 0.75])
+            found[:, 2] = (((upper - lower) / NORMAL_IQR) ** 2 - found[:, 1]).clip(min=0)
+        return found.swapaxes(0, 1)
 
     @property
     def mean(self) -> np.ndarray:
-        return self.targets.restore(self._moments[0])
+        if not moments.has_mean(self.belief.model):
+            moments.warn_of_stand_ins(self.belief.model)
+        return self._moments[0].copy()
 
     def std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
-        return np.sqrt(self._moments[[False, epistemic, aleatoric]].sum(0)) * self.targets.scale
+        return np.sqrt(self._moments[[False, epistemic, aleatoric]].sum(0))
 
     def quantiles(self, levels: list[float]) -> np.ndarray:
         """(levels, rows, targets)."""
@@ -93,13 +111,22 @@ class Rowwise:
 
         return self.targets.restore(self.map(find).swapaxes(0, 1))
 
-    def cdf(self, values: np.ndarray, tails: bool = False) -> np.ndarray:
-        y, marginals = self.targets.standardise(values), self.likelihood.marginals
-        return self.map(lambda outputs, rows: marginals(outputs, tails).cdf(y[rows]))
+    def cdf(self, values: np.ndarray, tails: bool = False, given: Qualifiers = NONE) -> np.ndarray:
+        y, data = self.targets.standardise(values), self._observations(values, given)
 
-    def crps(self, observed: np.ndarray) -> np.ndarray:
-        y, marginals = self.targets.standardise(observed), self.likelihood.marginals
-        return self.map(lambda outputs, rows: marginals(outputs).crps(y[rows])) * self.targets.scale
+        def compute(outputs: OutputMixture, rows: slice) -> np.ndarray:
+            return data[rows].with_errors(self.likelihood).marginals(outputs, tails).cdf(y[rows])
+
+        return np.where(np.isneginf(y), 0.0, self.map(compute))
+
+    def crps(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
+        data = self._observations(observed, given)
+
+        def compute(outputs: OutputMixture, rows: slice) -> np.ndarray:
+            marginals = data[rows].with_errors(self.likelihood).marginals(outputs)
+            return marginals.crps(observed[rows], self.targets)
+
+        return self.map(compute)
 
     @cached_property
     def probs(self) -> np.ndarray:
@@ -108,16 +135,18 @@ class Rowwise:
 
     def mutual_information(self) -> np.ndarray:
         def compute(outputs: OutputMixture, _: slice) -> torch.Tensor:
-            probs = self.likelihood.class_log_probs(outputs.points().f).exp()
+            f, beta, _weights = outputs.points()
+            probs = self.likelihood.given(beta).class_log_probs(f).exp()
             entropy = torch.special.entr
             return (entropy(probs.mean(0)) - entropy(probs).mean(0)).sum(-1).clamp(min=0)
 
         return self.map(compute)
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each target, or of each class's indicator."""
+        """Of each target, or of each class's indicator, in an order that every fit shares."""
         if self.targets.kind == "class":
-            return self.probs, np.sqrt(self.probs * (1 - self.probs).clip(0))
+            probs = self.probs[:, np.argsort([str(label) for label in self.targets.classes])]
+            return probs, np.sqrt(probs * (1 - probs).clip(0))
         return self.mean, self.std()
 
 

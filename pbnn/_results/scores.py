@@ -4,23 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._errors import InputError, counted, warn
 from pbnn._results.rowwise import Rowwise
 
 LEVEL = 0.9  # of the intervals whose coverage is scored
 BINS = 10  # of confidence, for the calibration error
 
+# One value a row for each score, NaN where it has none, and the rows' weights under "weight".
 RowScores = dict[str, np.ndarray]
-
-
-def rows_with_targets(observed: np.ndarray) -> np.ndarray:
-    return ~np.isnan(observed).reshape(len(observed), -1).any(axis=1)
 
 
 def per_row(predictions: Rowwise, y: Any) -> RowScores:
     """The scores of the rows that have a target."""
     observed = predictions.targets.read(y, len(predictions))
-    known = rows_with_targets(observed)
+    gaps = np.isnan(observed).reshape(len(observed), -1)
+    known = ~(gaps.all(1) if predictions.likelihood.is_cellwise else gaps.any(1))
     if known.all():
         return of_observed(predictions, observed)
     if not known.any():
@@ -29,37 +28,68 @@ def per_row(predictions: Rowwise, y: Any) -> RowScores:
     return of_observed(predictions[known], observed[known])
 
 
-def of_observed(predictions: Rowwise, observed: np.ndarray) -> RowScores:
-    scores = {"log_likelihood": predictions.log_prob(observed)}
-    if predictions.targets.kind == "class":
-        probs = predictions.probs
-        errors = probs - (observed[:, None] == np.arange(probs.shape[1]))
-        scores["accuracy"] = (probs.argmax(1) == observed).astype(float)
-        # As scikit-learn has it: for two classes, the error of one probability and not of both.
-        scores["brier"] = np.square(errors).sum(1) / (2 if probs.shape[1] == 2 else 1)
-        scores["confidence"] = probs.max(1)
-    else:
-        below = upto = predictions.cdf(observed)
-        if not predictions.likelihood.is_continuous:  # the target itself may have a probability
-            below = predictions.cdf(np.nextafter(observed, -np.inf))
-        scores["squared_error"] = np.square(predictions.mean - observed).mean(1)
-        scores["crps"] = predictions.crps(observed).mean(1)
-        scores["coverage"] = ((upto >= (1 - LEVEL) / 2) & (below < (1 + LEVEL) / 2)).mean(1)
-    return scores
+def warn_of_impossible(predictions: Rowwise, log_probs: np.ndarray, outcome: str) -> None:
+    if len(rows := np.flatnonzero(np.isneginf(log_probs))):
+        warn(
+            f"y is outside what the fit can predict in {counted(len(rows), 'row')}, first in row "
+            f"{predictions.index[rows[0]]}. {outcome}"
+        )
 
 
-def _calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+def of_observed(predictions: Rowwise, observed: np.ndarray, given: Qualifiers = NONE) -> RowScores:
+    weight = given.row_weights(observed)
+    weight = np.ones(len(observed)) if weight is None else weight
+    log_probs = predictions.log_prob(observed, given) / weight
+    warn_of_impossible(predictions, log_probs, "The log-likelihood leaves those rows out.")
+    scores = {
+        "weight": weight,
+        "log_likelihood": np.where(np.isneginf(log_probs), np.nan, log_probs),
+    }
+    if predictions.targets.kind != "class":
+        return scores | _of_numbers(predictions, observed, given)
+    probs = predictions.probs
+    errors = probs - (observed[:, None] == np.arange(probs.shape[1]))
+    scores["accuracy"] = (probs.argmax(1) == observed).astype(float)
+    # As scikit-learn has it: for two classes, the error of one probability and not of both.
+    scores["brier"] = np.square(errors).sum(1) / (2 if probs.shape[1] == 2 else 1)
+    return scores | {"confidence": probs.max(1)}
+
+
+def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -> RowScores:
+    """Over the cells that hold a value: a bound has no error to measure."""
+    is_exact, mean = given.is_exact(observed), predictions.mean
+    observed = np.where(is_exact, observed, mean)
+    below = upto = predictions.cdf(observed, given=given)
+    has_zeros = any(one.reaches_zero for one in predictions.targets.transforms)
+    if has_zeros or not predictions.likelihood.is_continuous:  # y itself may have a probability
+        below = predictions.cdf(np.nextafter(observed, -np.inf), given=given)
+    cells = {
+        "squared_error": np.square(mean - observed),
+        "crps": predictions.crps(observed, given),
+        "coverage": (upto >= (1 - LEVEL) / 2) & (below < (1 + LEVEL) / 2),
+    }
+    shares = is_exact / np.where(is_exact.any(1), is_exact.sum(1), np.nan)[:, None]
+    return {name: (shares * values).sum(1) for name, values in cells.items()}
+
+
+def average(values: np.ndarray, weight: np.ndarray) -> float:
+    """Over the rows that have a value."""
+    known = ~np.isnan(values)
+    return float(np.average(values[known], weights=weight[known])) if known.any() else np.nan
+
+
+def _calibration_error(confidence: np.ndarray, is_right: np.ndarray, weight: np.ndarray) -> float:
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
+    return float(np.abs(np.bincount(bins, weight * (confidence - is_right))).sum() / weight.sum())
 
 
 def summarise(scores: RowScores) -> dict[str, float]:
-    summary = {}
+    summary, weight = {}, scores["weight"]
     for name, values in scores.items():
         if name == "squared_error":
-            summary["rmse"] = float(np.sqrt(values.mean()))
+            summary["rmse"] = average(values, weight) ** 0.5
         elif name == "confidence":
-            summary["calibration_error"] = _calibration_error(values, scores["accuracy"])
-        else:
-            summary[name] = float(values.mean())
+            summary["calibration_error"] = _calibration_error(values, scores["accuracy"], weight)
+        elif name != "weight":
+            summary[name] = average(values, weight)
     return summary

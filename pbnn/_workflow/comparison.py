@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import Posterior, arviz_bridge, export
 from pbnn._results.rowwise import Rowwise
-from pbnn._results.scores import RowScores, per_row, summarise
+from pbnn._results.scores import RowScores, average, per_row, summarise
 from pbnn._workflow.folds import Fold, fit_folds
 from pbnn.inference.method import Method
 from pbnn.models import BNN
@@ -59,10 +60,10 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
 
 
 def compare_by_folds(
-    model: BNN, X: Any, y: Any, methods: Mapping[str, Method], folds: int, seed: int
+    model: BNN, X: Any, y: Any, methods: Mapping[str, Method], folds: int, seed: int, **given: Any
 ) -> pd.DataFrame:
     """The table of `compare`, with each row scored by the fit that left its fold out."""
-    data, entries = model._encode(X, y), {}
+    data, entries = model._encode(X, y, **given), {}
     for name, method in methods.items():
         results = fit_folds(model, data, method, folds, seed, "auto", CPU)
         entries[name] = Entry.of_folds(results)
@@ -77,7 +78,10 @@ def _check_comparable(posteriors: Any) -> None:
     expected = posteriors[first]._fit.training.targets
     for name in others:
         targets = posteriors[name]._fit.training.targets
-        if (targets.classes, len(targets.names)) != (expected.classes, len(expected.names)):
+        if (set(targets.classes), len(targets.names)) != (
+            set(expected.classes),
+            len(expected.names),
+        ):
             raise InputError(f"{first!r} and {name!r} predict different targets or classes.")
 
 
@@ -86,23 +90,35 @@ def _entry(posterior: Posterior, predictions: Rowwise, scores: RowScores) -> Ent
     return Entry(scores, predictions.mean_and_std(), verdict, posterior._belief.has_chains)
 
 
-def _standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=min(1, len(values) - 1)) / math.sqrt(len(values)))
+def _standard_error(values: np.ndarray, weight: np.ndarray) -> float:
+    """Of the weighted mean, over the rows that have a value."""
+    errors = np.nan_to_num(weight * (values - average(values, weight)))
+    rows, total = np.sum(~np.isnan(values)), weight @ ~np.isnan(values)
+    return math.sqrt(errors @ errors * rows / max(1, rows - 1)) / total if total else np.nan
 
 
 def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
-    order = sorted(entries, key=lambda name: -entries[name].scores["log_likelihood"].mean())
-    best = entries[order[0]].scores["log_likelihood"]
+    # A row that one fit cannot score is left out for all, so that the means compare.
+    is_scored = ~np.isnan([one.scores["log_likelihood"] for one in entries.values()]).any(0)
+    log_probs = {
+        name: np.where(is_scored, one.scores["log_likelihood"], np.nan)
+        for name, one in entries.items()
+    }
+    weight = next(iter(entries.values())).scores["weight"]
+    order = sorted(entries, key=lambda name: -average(log_probs[name], weight))
+    best = log_probs[order[0]]
     samplers = [entries[name] for name in order if entries[name].is_sampler]
     reference = min(samplers, key=lambda entry: entry.verdict == "failed", default=None)
     rows = []
-    for entry in (entries[name] for name in order):
-        summary, own = summarise(entry.scores), entry.scores["log_likelihood"]
+    for name in order:
+        entry, own = entries[name], log_probs[name]
         row: dict[str, Any] = {
-            "log_likelihood": summary.pop("log_likelihood"),
-            "se": _standard_error(own),
+            "log_likelihood": average(own, weight),
+            "se": _standard_error(own, weight),
+            "diff": average(own - best, weight),
+            "diff_se": _standard_error(own - best, weight),
         }
-        row |= {"diff": (own - best).mean(), "diff_se": _standard_error(own - best)} | summary
+        row |= {key: value for key, value in summarise(entry.scores).items() if key not in row}
         if reference is not None and len(entries) > 1:
             (centre, spread), (true_centre, true_spread) = entry.moments, reference.moments
             row["mean_gap"] = math.sqrt(
@@ -113,14 +129,27 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
     return pd.DataFrame(rows, index=pd.Index(order, name="fit"))
 
 
+def _have_same_targets(one: TrainingData, other: TrainingData) -> bool:
+    def parts(data: TrainingData) -> list[Any]:
+        given = data.qualifiers
+        extras = [0 if part is None else part for part in (given.sample_weight, given.censored)]
+        values = data.observed
+        if (
+            data.targets.kind == "class"
+        ):  # whose positions differ between an ordinal fit and another
+            values = np.unique(data.targets.restore(values).astype(str), return_inverse=True)[1]
+        return [values, *extras]
+
+    pairs = zip(parts(one), parts(other), strict=True)
+    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
 @torch_defaults()
 @torch.no_grad()
 def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     first = next(iter(posteriors))
     for name, posterior in posteriors.items():
-        if not np.array_equal(
-            posterior._fit.training.observed, posteriors[first]._fit.training.observed
-        ):
+        if not _have_same_targets(posterior._fit.training, posteriors[first]._fit.training):
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
                 "compare them. Give held-out X and y."
@@ -141,7 +170,9 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
             relative_ess = float(np.clip(np.median(ess) / len(log_likelihood), 0.01, 1.0))
         found = arviz_bridge.leave_one_out(by_chain, relative_ess)
         predictions = Rowwise(posterior._predictor, posterior._fit.training.features)
-        entries[name] = _entry(posterior, predictions, {"log_likelihood": found.log_prob})
+        weight = posterior._observations.cell_weights.amax(1).numpy()
+        scores = {"weight": weight, "log_likelihood": found.log_prob / weight}
+        entries[name] = _entry(posterior, predictions, scores)
         threshold = min(0.7, 1 - 1 / math.log10(len(log_likelihood)))
         bad_k[name] = float(np.mean(~(found.pareto_k <= threshold)))
         remarks = [] if belief.has_chains else ["approximate posterior: LOO is optimistic"]

@@ -8,12 +8,13 @@ import torch
 
 from pbnn import _checks
 from pbnn._data.training import TrainingData
-from pbnn._errors import InputError, warn
+from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
 from pbnn._results.draws import Draws
 from pbnn._results.result import Fit, Result
+from pbnn._workflow.units import warn_of_units
 from pbnn.inference import NUTS
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
@@ -40,6 +41,9 @@ def fit(
     y: Any,
     method: Method = DEFAULT_METHOD,
     *,
+    sample_weight: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
     seed: int = 0,
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
@@ -51,13 +55,18 @@ def fit(
         y: the targets, likewise: one column or several.
         method: `Laplace()`, `NUTS()`, `HMC()`, `Dropout()`, `SVI()`, `GPLimit()`, or a
             `Method` of your own.
+        sample_weight: how many rows each one counts as. Like the next two, it is one value for
+            all, one a row, or one for each cell of y.
+        y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
+        censored: −1 where the truth is at most y, 0 where y is exact, and 1 where it is at least y.
         seed: the same seed gives the same fit; no global random state is read or changed.
         progress: show a bar always, never, or ("auto") in a terminal or a notebook.
         device: "cpu" or "cuda".
     """
     method, seed = check_method(method), _checks.seed(seed)
     with monitored(progress) as monitor:
-        training, target = check_model(model)._encode(X, y), check_device(device)
+        given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+        training, target = check_model(model)._encode(X, y, **given), check_device(device)
         posterior = fit_encoded(model, training, method, seed, target, monitor)
     posterior.diagnostics()
     return posterior
@@ -73,28 +82,12 @@ def fit_encoded(
     monitor: Monitor,
 ) -> Posterior:
     bound, data = model._bind(training, device)
-    if not model._standardizes and bound.prior.precisions.any_learned:
-        _warn_of_units(model, training)
+    warn_of_units(model, bound, data)
     result = method._fit(bound, data, seed, monitor)
     if result.log_evidence is not None:
-        change_of_units = float(training.targets.log_jacobian(training.observed).sum())
+        change_of_units = float(training.log_jacobian.sum())
         result = replace(result, log_evidence=result.log_evidence + change_of_units)
     return Posterior(Fit(model, training, method._to_dict(), result))
-
-
-def _warn_of_units(model: BNN, training: TrainingData) -> None:
-    """Learnt scales start near one, and from there no method finds data in the thousands."""
-    could_standardize_y = training.targets.kind == "real" and model.likelihood.standardizes_targets
-    for name, values in [
-        ("X", training.features),
-        *[("y", training.observed)] * could_standardize_y,
-    ]:
-        size = float(np.linalg.norm(values)) / values.size**0.5
-        if size > 50 or 0 < size < 0.005:
-            warn(
-                f"{name} is not standardised and its values are of size {size:.2g}, so the fit "
-                "may learn nothing. Rescale it, or use BNN(..., standardize=True)."
-            )
 
 
 @torch_defaults()

@@ -30,6 +30,9 @@ def cross_validate(
     method: Method = DEFAULT_METHOD,
     *,
     folds: int = 5,
+    sample_weight: Any = None,
+    y_std: Any = None,
+    censored: Any = None,
     seed: int = 0,
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
@@ -37,10 +40,12 @@ def cross_validate(
     """The scores of `Predictive.score` on each fold, from a fit to the other folds.
 
     Folds are shuffled, and keep the shares of the classes. They depend on the targets and the
-    seed alone, so the tables of two methods pair fold by fold.
+    seed alone, so the tables of two methods pair fold by fold. `sample_weight`, `y_std` and
+    `censored` are as for `fit`, and apply to the scores too.
     """
     method, target = check_method(method), check_device(device)
-    data = check_model(model)._encode(X, y)
+    given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+    data = check_model(model)._encode(X, y, **given)
     results = fit_folds(model, data, method, folds, _checks.seed(seed), progress, target)
     table = [
         {**scores.summarise(fold.scores), "rows": len(fold.rows), "verdict": fold.verdict}
@@ -103,12 +108,12 @@ def _fit_fold(
     device: torch.device,
     monitor: Monitor,
 ) -> Fold:
-    training, features = data.without(is_held_out, model._standardizes, model._standardizes_targets)
+    training, features = data.without(is_held_out, model._scaling, model._target_settings)
     posterior = fit_encoded(model, training, method, seed, device, monitor)
-    predictions = Rowwise(posterior._predictor, features)
+    predictions = Rowwise(posterior._predictor, features, pd.Index(data.rows[is_held_out]))
     return Fold(
         np.flatnonzero(is_held_out),
-        scores.of_observed(predictions, data.observed[is_held_out]),
+        scores.of_observed(predictions, data.observed[is_held_out], data.qualifiers[is_held_out]),
         predictions.mean_and_std(),
         posterior._diagnostics.verdict,
         posterior._belief.has_chains,

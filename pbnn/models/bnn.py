@@ -8,20 +8,25 @@ import torch
 from torch import Tensor, nn
 
 from pbnn import _checks, _limits
+from pbnn._data.inputs import Scaling
+from pbnn._data.targets import TargetSettings
 from pbnn._data.training import TrainingData
+from pbnn._data.transforms import TRANSFORMS
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._settings import Settings, as_table, from_tagged, located, parse_toml
+from pbnn.models import choice
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import Gaussian, Likelihood
-from pbnn.models.likelihoods.built_in import LIKELIHOODS, NoisyLikelihood
+from pbnn.models.likelihoods.built_in import LIKELIHOODS, BuiltInLikelihood
 from pbnn.models.mlp import MLP, MLPNetwork
 from pbnn.models.module import ModuleNetwork, frozen_copy
 from pbnn.models.network import Network
 from pbnn.models.observations import Observations
 from pbnn.models.priors import Prior
 from pbnn.models.program import Program, PyroNetwork
+from pbnn.models.qualifiers import check_qualifiers
 from pbnn.models.scales import Precisions, WeightPrior
 
 OWN_LIKELIHOOD = "your own"  # the kind that an archive gives a likelihood that is the user's code
@@ -38,13 +43,17 @@ class BNN(Settings):
         prior: the Gaussian prior on the weights.
         standardize: shift and scale inputs and real targets inside the model, so that every
             scale is in units of a standard deviation. "auto": yes for an `MLP`, no for a module.
+            "robust" also squashes the input columns that have values far from the rest.
+        transform: model the "log" of a positive target, or the Box-Cox "power" of it that looks
+            most Gaussian, which also takes zeros. Results stay in the units of y.
     """
 
     network: MLP | nn.Module = MLP()
     likelihood: Likelihood = Gaussian()
     prior: Prior = Prior()
     _: KW_ONLY
-    standardize: bool | Literal["auto"] = "auto"
+    standardize: bool | Literal["auto", "robust"] = "auto"
+    transform: Literal["log", "power"] | None = None
 
     def __post_init__(self) -> None:
         for name, kind, example in [
@@ -54,12 +63,26 @@ class BNN(Settings):
         ]:
             if not isinstance(value := getattr(self, name), kind):
                 raise InputError(f"{name} must be a value such as {example}, not {value!r}.")
-        if self.standardize != "auto":
-            self._set("standardize", _checks.flag('standardize (if not "auto")', self.standardize))
+        if self.standardize not in ("auto", "robust"):
+            name = 'standardize (if not "auto" or "robust")'
+            self._set("standardize", _checks.flag(name, self.standardize))
         if isinstance(self.network, nn.Module):
             with torch_defaults():
                 self._set("network", frozen_copy(self.network))
         _checks.one_of("target_kind", self.likelihood.target_kind, ("real", "count", "class"))
+        if self.transform is not None:
+            self._check("transform", _checks.one_of, TRANSFORMS)
+            if self.likelihood.target_kind != "real":
+                raise InputError(f"transform is for real targets, not for {self.likelihood!r}.")
+
+    @classmethod
+    def for_data(cls, X: Any, y: Any) -> "BNN":
+        """A model that suits these training rows. Its repr shows what was chosen.
+
+        The target's type, range, skewness and length decide the likelihood and any transform.
+        Numbers never become classes: for that, make them text or a categorical.
+        """
+        return cls(**choice.choose(X, y).settings)
 
     @torch_defaults()
     def to_pyro(self, X: Any, y: Any) -> Program:
@@ -95,32 +118,33 @@ class BNN(Settings):
             )
         scales: dict[str, Any] = dict(hyperparameters)
         likelihood = self.likelihood
-        if "noise" in scales:
-            if not isinstance(likelihood, NoisyLikelihood):
-                raise InputError(f"{likelihood!r} has no noise to fix.")
-            likelihood = replace(likelihood, noise=scales.pop("noise"))
+        if (name := likelihood.scale_name) in scales:
+            if not (isinstance(likelihood, BuiltInLikelihood) and hasattr(likelihood, name)):
+                raise InputError(f"{likelihood!r} has no {name} to fix.")
+            likelihood = replace(likelihood, **{name: scales.pop(name)})
         prior = replace(self.prior, scales=dict(self.prior.scales) | scales)
         return replace(self, likelihood=likelihood, prior=prior)
 
     @property
-    def _standardizes(self) -> bool:
+    def _scaling(self) -> Scaling:
         return isinstance(self.network, MLP) if self.standardize == "auto" else self.standardize
 
     @property
-    def _standardizes_targets(self) -> bool:
-        return self._standardizes and self.likelihood.standardizes_targets
+    def _target_settings(self) -> TargetSettings:
+        return self.likelihood.target_settings(bool(self._scaling), self.transform)
 
-    def _encode(self, X: Any, y: Any) -> TrainingData:
-        kind = self.likelihood.target_kind
-        return TrainingData.encode(X, y, kind, self._standardizes, self._standardizes_targets)
+    def _encode(self, X: Any, y: Any, **qualifiers: Any) -> TrainingData:
+        return TrainingData.encode(X, y, self._scaling, self._target_settings, **qualifiers)
 
     def _bind(
         self, training: TrainingData, device: torch.device = CPU
     ) -> tuple[BoundModel, Observations]:
         data, inputs, targets = Observations.of(training, device), training.inputs, training.targets
-        likelihood = self.likelihood.bind(targets, data.y)
+        is_measured = (data.cell_weights > 0).view(data.y.shape)
+        likelihood = self.likelihood.bind(targets, data.y.where(is_measured, torch.nan))
         noise = Precisions.of("noise_precision", likelihood.noise_scales(targets), device)
         likelihood.given(noise.value).check_targets(targets, data.y, training.rows)
+        check_qualifiers(likelihood.given(noise.value), data)
         network = _bind_network(self.network, data.x, likelihood.outputs)
         prior = WeightPrior.of(self.prior, network, inputs, device)
         return BoundModel(network, likelihood, prior, noise, inputs, targets, device), data
@@ -150,7 +174,9 @@ class BNN(Settings):
         if self.prior != Prior():
             parts.append(repr(self.prior))
         if self.standardize != "auto":
-            parts.append(f"standardize={self.standardize}")
+            parts.append(f"standardize={self.standardize!r}")
+        if self.transform is not None:
+            parts.append(f"transform={self.transform!r}")
         return f"BNN({', '.join(parts)})"
 
 

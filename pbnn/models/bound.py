@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pbnn._data import InputEncoder, TargetEncoder
+from pbnn._data.summaries import is_wild
 from pbnn.models.likelihoods import Likelihood
 from pbnn.models.network import Network
 from pbnn.models.observations import Observations
@@ -76,10 +78,26 @@ class BoundModel:
             scales[self.prior.group[layer.index]] = first_layer
         return self.prior.precisions.starting_at(scales)
 
+    def typical_cells(self, data: Observations) -> Tensor:
+        """The weight of each cell, less the wild ones where the likelihood expects some."""
+        if not self.likelihood.has_outliers:
+            return data.cell_weights
+        measured = data.y.where(data.cell_weights > 0, torch.nan).cpu().numpy()
+        is_tame = ~np.apply_along_axis(is_wild, 0, measured)
+        return data.cell_weights * data.y.new_tensor(is_tame)
+
     def starting_noise(self, data: Observations, share: float) -> Tensor:
         """Noise precisions for a learnt noise of `share` of the targets' spread."""
         if not len(self.noise):
             return self.noise.value
-        spread = data.y.std(0, correction=0)
+        if self.likelihood.starting_scale is not None:
+            return self.noise.starting_at(self.likelihood.starting_scale)
+        spread = weighted_variance(data.y, self.typical_cells(data)).sqrt()
         spread = torch.where(spread > 0, spread, 1.0)
         return self.noise.starting_at(share * (spread if len(self.noise) > 1 else spread.mean()))
+
+
+def weighted_variance(values: Tensor, weights: Tensor) -> Tensor:
+    """Of each column; zero for one with no weight."""
+    shares = weights / weights.sum(0).clamp(min=1e-300)
+    return (shares * (values - (shares * values).sum(0)).square()).sum(0)

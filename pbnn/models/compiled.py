@@ -54,21 +54,30 @@ def weight_order(network: Network) -> np.ndarray:
 
 
 def target_table(model: BoundModel, data: Observations) -> np.ndarray:
-    kernel, y = model.likelihood.compiled_kernel(), data.y.numpy().reshape(len(data), -1)
+    """Side by side: the targets, their weights, and if any is inexact its variance and side."""
+    kernel, y = model.likelihood.compiled_kernel(), data.y.reshape(len(data), -1)
     assert kernel is not None
-    return y == np.arange(model.network.width) if kernel.one_hot else y
+    y = (y == torch.arange(len(model.targets.classes))).double() if kernel.one_hot else y
+    planes = [y, data.cell_weights.expand_as(y)]
+    if not data.is_exact:
+        planes += [0 * y if one is None else one for one in (data.known_variance, data.censored)]
+    return torch.cat(planes, dim=1).numpy()
 
 
 def density_of(model: BoundModel, data: Observations) -> "Density":
-    return _density(model, data.x.numpy(), target_table(model, data))
+    return _density(model, data.x.numpy(), target_table(model, data), data.is_exact)
 
 
-def _density(model: BoundModel, x: np.ndarray, y: np.ndarray) -> "Density":
+def _density(model: BoundModel, x: np.ndarray, y: np.ndarray, is_exact: bool = True) -> "Density":
     from pbnn._numba.density import build_density
+    from pbnn._numba.likelihoods import build_likelihood
 
     network, kernel = model.network, model.likelihood.compiled_kernel()
     assert isinstance(network, MLPNetwork) and kernel is not None
-    return build_density(network.widths, network.activation, kernel.name, kernel.constants, x, y)
+    likelihood = build_likelihood(
+        kernel.name, kernel.constants, len(model.noise), y.shape[1], is_exact
+    )
+    return build_density(network.widths, bool(network.skip), network.activation, likelihood, x, y)
 
 
 def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
@@ -95,7 +104,7 @@ class CompiledObjective:
 
     def fix_scales(self, alpha: Tensor, beta: Tensor) -> None:
         self._density.precision[:] = self._prior.per_weight(alpha).numpy()[self._order]
-        self._density.beta[:] = beta.numpy() if len(beta) else 1.0
+        self._density.likelihood.beta[:] = beta.numpy()
 
     def __call__(self, weights: Tensor) -> tuple[float, Tensor]:
         self._monitor.check()

@@ -19,6 +19,7 @@ class Kernel:
     input_variances: Tensor  # of the first layer's weights, one a feature
     weight_variances: list[Tensor]  # of each later layer's weights, times their fan-in
     bias_variances: list[Tensor]
+    skip_variance: Tensor | None
 
     @classmethod
     def of(cls, model: BoundModel, alpha: Tensor) -> Self:
@@ -36,10 +37,11 @@ class Kernel:
         def variance(position: int | slice) -> Tensor:
             return 1 / (alpha[prior.group[position]] * prior.multiplier[position])
 
-        weights, biases = network.sites[::2], network.sites[1::2]
+        weights, biases = [layer.weight for layer in network.stack], network.sites[1::2]
         later = [variance(site.start) * site.fan_in for site in weights[1:]]
         first = variance(slice(0, weights[0].fan_in))
-        return cls(expectation, first, later, [variance(site.start) for site in biases])
+        skip = variance(network.skip.weight.start) if network.skip else None
+        return cls(expectation, first, later, [variance(site.start) for site in biases], skip)
 
     def _next_layer(self, layer: int, cov: Tensor, left: Tensor, right: Tensor) -> Tensor:
         expectation = self.expectation(cov, left, right)
@@ -52,14 +54,15 @@ class Kernel:
         return variances
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return self._variances(x)[-1]
+        variance, skip = self._variances(x)[-1], self.skip_variance
+        return variance if skip is None else variance + skip * x.square().sum(-1)
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
         cov = self.bias_variances[0] + (left * self.input_variances) @ right.T
         pairs = zip(self._variances(left)[:-1], self._variances(right)[:-1], strict=True)
         for layer, (left_variance, right_variance) in enumerate(pairs):
             cov = self._next_layer(layer, cov, left_variance[:, None], right_variance)
-        return cov
+        return cov if self.skip_variance is None else cov + self.skip_variance * (left @ right.T)
 
     def gram(self, x: Tensor) -> Tensor:
         """The kernel between all pairs of rows, from its lower triangle, without gradients."""

@@ -1,13 +1,21 @@
 """What every method predicts: a mixture of Gaussians over the network's output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pbnn.models.quadrature import POINTS, matrix_root, normal_points, widening
+from pbnn.models.quadrature import (
+    POINTS,
+    log_expectation,
+    log_mean_exp,
+    matrix_root,
+    normal_points,
+    widening,
+)
 
 
 class Points(NamedTuple):
@@ -38,6 +46,21 @@ class OutputMixture:
         spread = torch.einsum("cnvw,pw->cpnv", matrix_root(self.covariance), offsets)
         f = (self.mean[:, None] + spread).flatten(0, 1)
         return Points(f, self.beta.repeat_interleave(POINTS, dim=0), weights)
+
+    def log_average(self, log_value: Callable[[Tensor, Tensor, Any], Tensor]) -> Tensor:
+        """ln E[exp log_value(f, beta, rows)] for each row, where f holds only those rows."""
+        if self.covariance is None:
+            return log_mean_exp(log_value(self.mean, self.beta, slice(None)))
+
+        def of_component(mean: Tensor, root: Tensor, beta: Tensor) -> Tensor:
+            def at(z: Tensor, rows: Tensor) -> Tensor:
+                f = mean[rows] + torch.einsum("nvw,pnw->pnv", root[rows], z)
+                return log_value(f, beta, rows)
+
+            return log_expectation(at, *mean.shape)
+
+        parts = map(of_component, self.mean, matrix_root(self.covariance), self.beta)
+        return log_mean_exp(torch.stack(list(parts)))
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Random outputs, independent between rows, so that beta is (count, rows, noises)."""

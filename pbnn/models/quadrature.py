@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,13 @@ def normal_points(width: int, count: int = POINTS) -> Tensor:
     cells = torch.quasirandom.SobolEngine(width).draw(count, dtype=torch.float64)
     points = torch.special.ndtri(cells + 0.5 / count)
     return points / points.square().mean(0).sqrt()
+
+
+@cache
+def normal_nodes() -> list[tuple[float, float]]:
+    """Gauss-Hermite nodes and weights, good to ten digits for exp(s z) up to s = 3."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+    return list(zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True))
 
 
 def widening(width: int) -> float:

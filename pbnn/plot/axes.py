@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -41,6 +42,15 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **options
     drawn = ax.legend(handles, ["label"] * len(handles), fontsize="small", **options)
     for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(literal(label))
+
+
+def centre_of(predictive: Any) -> tuple[np.ndarray, str]:
+    """The probabilities, the mean, or where there is no mean the median; and what to call it."""
+    if hasattr(predictive, "probs"):
+        return predictive.probs, "mean"
+    return (
+        (predictive.mean, "mean") if hasattr(predictive, "mean") else (predictive.median, "median")
+    )
 
 
 def classes_of(y: pd.DataFrame) -> list[Any]:

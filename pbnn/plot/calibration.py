@@ -9,7 +9,7 @@ from scipy import stats
 
 from pbnn import Predictive
 from pbnn._errors import InputError, counted, warn
-from pbnn.plot.axes import axes, check_kind, chosen_target, classes_of
+from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of
 
 _BINS = 10
 _MOST_BARS = 400
@@ -49,12 +49,13 @@ def predicted_vs_observed(
     position, label = chosen_target(observed, target)
     rows = slice(None, None, 1 + len(observed) // _MOST_BARS)
     shown, truth = predictive.take(rows), observed.to_numpy()[rows, position]
+    centres, name = centre_of(shown)
     mean, lower, upper = (
-        part.reshape(len(shown), -1)[:, position] for part in (shown.mean, *shown.interval(level))
+        part.reshape(len(shown), -1)[:, position] for part in (centres, *shown.interval(level))
     )
     ax = axes(ax)
     ax.vlines(truth, lower, upper, color="C0", alpha=0.3, label=f"{level:.0%} interval")
-    ax.plot(truth, mean, ".", color="C0", label="mean")
+    ax.plot(truth, mean, ".", color="C0", label=name)
     ax.axline((truth.mean(), truth.mean()), slope=1, color="black", linewidth=0.8)
     ax.set(xlabel=f"observed {label}", ylabel=f"predicted {label}")
     return ax

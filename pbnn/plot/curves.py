@@ -9,7 +9,15 @@ from matplotlib.colors import to_rgb
 
 from pbnn import Posterior, _checks
 from pbnn._errors import InputError
-from pbnn.plot.axes import MOST_POINTS, axes, check_kind, chosen_target, classes_of, legend
+from pbnn.plot.axes import (
+    MOST_POINTS,
+    axes,
+    centre_of,
+    check_kind,
+    chosen_target,
+    classes_of,
+    legend,
+)
 from pbnn.plot.inputs import Input, training_tables, typical_rows
 
 
@@ -42,8 +50,9 @@ def _draw_curve(
     (X, y), at = tables, one.positions(values)
     (position, label), rows = chosen_target(y, target), typical_rows(X, values)
     predictive, is_class = posterior.predict(rows), bool(classes_of(y))
-    centre = (predictive.probs if is_class else predictive.mean).reshape(len(rows), -1)
-    (line,) = ax.plot(at, centre[:, position], "o" if one.is_category else "-", label="mean")
+    centres, name = centre_of(predictive)
+    centre = centres.reshape(len(rows), -1)[:, position]
+    (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label=name)
 
     def draw_band(band: Any, alpha: float, what: str) -> None:
         style: Any = {"color": line.get_color(), "alpha": alpha, "label": f"{level:.0%} for {what}"}
@@ -53,7 +62,7 @@ def _draw_curve(
             ax.fill_between(at, *band, linewidth=0, **style)
 
     means = _mean_draws(posterior, rows, position, 1_000)
-    draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, "the mean")
+    draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, f"the {name}")
     if noise and not is_class:
         band = np.reshape(predictive.interval(level), (2, len(rows), -1))
         draw_band(band[..., position], 0.15, "new data")

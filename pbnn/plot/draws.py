@@ -58,6 +58,8 @@ def softmax_scatter(
     if not (labels := classes_of(pd.DataFrame(posterior.training_data[1]))):
         raise InputError("softmax_scatter is for classes. For numbers, use functions().")
     logits = posterior.sample_functions(X, n)
+    if logits.ndim == 2 and len(labels) > 2:
+        raise InputError("softmax_scatter needs an output for each class. Use effect().")
     if logits.ndim == 2:  # Bernoulli's one logit is the second class's lead over the first
         logits = np.stack([-logits / 2, logits / 2], axis=-1)
     probs = special.softmax(logits, axis=-1)

@@ -1,6 +1,6 @@
 import io
 import re
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,31 +8,9 @@ import pytest
 from matplotlib import image
 
 import pbnn
-from pbnn._cli import main
 from pbnn.inference.built_in import METHODS as BUILT_IN_METHODS
 from pbnn.models.likelihoods.built_in import LIKELIHOODS
-from tests.cases import METHODS, ROOT, data, run_python, shared_file
-
-
-class Outcome(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    X, y = data()
-    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "grade": data("categorical")[1]})
-    table.to_csv("data.csv", index=False)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(" ".join(map(str, arguments)).split())
-        return Outcome(stopped.value.code or 0, *capsys.readouterr())
-
-    return run
+from tests.cases import METHODS, ROOT, run_python, shared_file
 
 
 def frame(text):
@@ -47,12 +25,12 @@ def test_fit_predict_and_diagnose_equal_the_api(run):
     assert (
         fit.code == 0
         and "Regression of 'y', with the gaussian" in fit.err
-        and "MLP([4, 3])" in fit.out
+        and "MLP([4, 3], skip=True)" in fit.out
     )
     table = pbnn.read_table("data.csv")
-    expected = pbnn.fit(
-        pbnn.BNN(pbnn.MLP([4, 3])), table[["a", "b"]], table["y"], pbnn.Laplace(), seed=2
-    )
+    X, y = table[["a", "b"]], table["y"]
+    chosen = replace(pbnn.BNN.for_data(X, y), network=pbnn.MLP([4, 3], skip=True))
+    expected = pbnn.fit(chosen, X, y, pbnn.Laplace(), seed=2)
     predicted = run("predict fit.pbnn data.csv --level 0.5")
     assert predicted.out.startswith("mean,std,epistemic_std,lower,upper\n") and predicted.err == ""
     np.testing.assert_allclose(frame(predicted.out), expected.predict(table).to_frame(0.5))
@@ -157,6 +135,7 @@ def test_a_failed_fit_is_saved_and_warns_wherever_it_is_used(run, tmp_path):
         assert (outcome.code, outcome.err.count("warning: The fit failed")) == (0, 1)
 
 
+@pytest.mark.slow
 def test_compare_and_report(run, tmp_path):
     quick = ROOT / "inference/nuts-quick.toml"
     lines = run(
@@ -168,6 +147,7 @@ def test_compare_and_report(run, tmp_path):
     assert "On 48 test rows" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_demo(run, monkeypatch):
     for name in ("Laplace", "Dropout", "NUTS"):
         monkeypatch.setattr(pbnn, name, lambda name=name: METHODS[name.lower()])
@@ -197,6 +177,7 @@ assert not {"torch", "pandas", "numpy"} & set(sys.modules)
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("target", ["species", "body_mass_g"])
+@pytest.mark.slow
 def test_penguins_need_no_preparation(run, monkeypatch, target, method):
     path = shared_file("penguins.csv")
     monkeypatch.setattr("pbnn._cli.choices.method", METHODS.get)

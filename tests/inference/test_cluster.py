@@ -12,6 +12,8 @@ from distributed import Client, LocalCluster
 import pbnn
 from tests.cases import data, model, quiet_fit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 from pyro import poutine
-from scipy import special
+from scipy import special, stats
 
 import pbnn
-from pbnn._numba import functions, simd
+from pbnn._numba import functions, real_costs, simd
 from pbnn._numba.trajectories import GRADIENT
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import ChainSettings
 from pbnn.inference.mcmc.compiled_engine import Sampler, _doublings
 from pbnn.models.compiled import CompiledObjective
-from tests.cases import LIKELIHOODS, bound, data, fitted, model
+from tests.cases import LIKELIHOODS, bound, data, fitted, model, program_for, qualified
 
 PRIORS = [
     pbnn.Prior(groups="shared", fan_in=False),
@@ -42,6 +42,8 @@ def compiled_energy(program, weights, alpha, beta):
     _, potential = sampler.step(np.random.default_rng(0), 0.0, draw_scales=False)
     np.testing.assert_allclose(sampler.weights(), weights.detach(), atol=1e-10)
     gradient, axes = sampler.workspace.ends[0, GRADIENT].copy(), sampler.metric.axes
+    if sampler._skip_axes is not None:
+        sampler._rotate_skip(gradient, sampler._skip_axes.T)
     if len(axes):
         first = gradient[: program.model.network.layers[0].index.numel()].reshape(-1, len(axes))
         first[:] = first @ np.linalg.inv(axes)
@@ -50,18 +52,20 @@ def compiled_energy(program, weights, alpha, beta):
 
 def assert_same_density(program):
     generator = torch.Generator().manual_seed(0)
-    alpha, beta = (
-        scales.starting_at(0.5 + torch.rand(len(scales), generator=generator, dtype=torch.float64))
-        for scales in (program.model.prior.precisions, program.model.noise)
-    )
-    values = []
+    prior, noise = program.model.prior.precisions, program.model.noise
+
+    def drawn(scales):
+        return scales.starting_at(0.5 + torch.rand(len(scales), generator=generator).double())
+
+    alpha, values = drawn(prior), []
     for _ in range(2):
+        beta = drawn(noise)
         weights = program.model.network.initial(generator).requires_grad_()
         log_joint = pyro_log_joint(program, weights, alpha, beta)
         (expected,) = torch.autograd.grad(-log_joint, weights)
         potential, gradient = compiled_energy(program, weights, alpha, beta)
         np.testing.assert_allclose(gradient, expected, atol=2e-5 * expected.abs().max().item())
-        values.append(potential + log_joint.item())
+        values.append(potential + (log_joint - noise.log_prob(beta)).item())
     assert values[0] == pytest.approx(
         values[1], abs=1e-5 * len(program.observations)
     )  # one constant apart
@@ -74,6 +78,22 @@ def test_density_and_gradient_equal_the_pyro_programs(activation, hidden, likeli
     for prior, rows in zip(PRIORS, (13, 96, 205), strict=True):
         bnn = pbnn.BNN(pbnn.MLP(hidden, activation=activation), LIKELIHOODS[likelihood], prior)
         assert_same_density(bnn.to_pyro(*data(likelihood, rows)))
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("names", [["sample_weight"], ["y_std", "censored", "sample_weight"]])
+def test_density_with_a_linear_path_and_qualified_targets(names, likelihood):
+    X, y, given = qualified(likelihood, rows=110)
+    bnn = pbnn.BNN(pbnn.MLP([6, 3], skip=True), LIKELIHOODS[likelihood])
+    assert_same_density(program_for(bnn, X, y, **{name: given.get(name) for name in names}))
+
+
+@pytest.mark.parametrize("df", [2.1, 4.0, 30.0, 2000.0, np.inf])
+def test_tail_probabilities(df):
+    z = np.array([-35, -29, -8, -3.1, -2.9, -1, 0, 0.3, 2, 3.5, 9])
+    exact = stats.norm.logcdf(z) if df == np.inf else stats.t.logcdf(z, df)
+    compiled = numba.njit(lambda z, df: real_costs._log_cdf(z, df))
+    np.testing.assert_allclose([compiled(one, df) for one in z], exact, rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +151,8 @@ def test_elementary_functions_are_good_to_float32_rounding(name, exact, points):
 @pytest.mark.parametrize("part", ["activation", "likelihood"])
 def test_a_case_that_the_kernels_do_not_know_raises(part):
     objective = CompiledObjective(*bound(model(), *data()), Monitor())
-    objective._density = objective._density._replace(**{part: 99})
+    unknown = 99 if part == "activation" else objective._density.likelihood._replace(kind=99)
+    objective._density = objective._density._replace(**{part: unknown})
     with pytest.raises(NotImplementedError, match=f"for this {part}"):
         objective(torch.zeros(25, dtype=torch.float64))
 

@@ -13,7 +13,7 @@ from pbnn.inference.descent import diagnose_losses
 from pbnn.inference.dropout import compiled_engine, pyro_engine
 from pbnn.inference.weight_decay import Candidate
 from pbnn.models.compiled import weight_order
-from tests.cases import LIKELIHOODS, bound, data, fitted, model, quiet_fit
+from tests.cases import LIKELIHOODS, bound, data, fitted, model, program_for, qualified, quiet_fit
 from tests.truths import assert_mean
 
 
@@ -83,16 +83,21 @@ def compiled_step(net, observations, rate, rows, start):
     masks = [unblocked(density.x, 0, observations.x.shape[1]) != 0]
     masks += [
         unblocked(density.masks, layer[UNITS_AT] // BLOCK, layer[OUTPUTS])
-        for layer in density.layers[:-1]
+        for layer in density.layers[: density.depth - 1]
     ]
+    if len(density.skip_x):
+        masks.append(unblocked(density.skip_x, 0, observations.x.shape[1]) != 0)
     return trainer, torch.from_numpy(np.hstack(masks)).double(), losses[0]
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 @pytest.mark.parametrize("activation", ["tanh", "erf", "sigmoid", "relu"])
 def test_compiled_loss_has_the_torch_losss_value_and_gradient(activation, likelihood):
-    bnn = pbnn.BNN(pbnn.MLP([7, 4], activation=activation), LIKELIHOODS[likelihood])
-    (net, observations), offsets = bound(bnn, *data(likelihood, rows=150)), []
+    is_plain = activation != "erf"  # which is as good as any to try the rest with
+    network = pbnn.MLP([7, 4], activation=activation, skip=not is_plain)
+    X, y, given = (*data(likelihood, 150), {}) if is_plain else qualified(likelihood, 150)
+    program = program_for(pbnn.BNN(network, LIKELIHOODS[likelihood]), X, y, **given)
+    net, observations, offsets = program.model, program.observations, []
     size, order = net.network.size, weight_order(net.network)
     for seed in range(2):
         start = weight_decay.starting_point(net, observations, torch.Generator().manual_seed(seed))
@@ -127,6 +132,7 @@ def test_a_fixed_noise_stays_fixed():
     assert found["noise"] == pytest.approx(0.4)
 
 
+@pytest.mark.slow
 def test_all_engines_learn_the_same_function():
     (X, y), bnn = data(), pbnn.BNN(pbnn.MLP([6]), prior=pbnn.Prior(weight=3.0, bias=3.0))
     *others, plain = (
@@ -156,6 +162,7 @@ def test_rate_is_the_probability_of_dropping():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_auto_drops_more_where_the_data_are_noise(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(200, 10))

@@ -1,5 +1,7 @@
 """Geweke's (2004) test: transitions in turn with fresh targets must keep the prior."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,42 +12,56 @@ from pbnn._numba.density import blocked
 from pbnn.inference.mcmc.chain import ChainSettings
 from pbnn.inference.mcmc.compiled_engine import Sampler
 from pbnn.models.compiled import target_table
-from pbnn.models.observations import Observations
-from tests.cases import LIKELIHOODS, bound, data
+from tests.cases import LIKELIHOODS, data, program_for
 from tests.truths import MOST_Z, z_scores
 
 SAMPLERS = {"nuts": ChainSettings(1, 0, 0.8, max_depth=5), "hmc": ChainSettings(1, 0, 0.8, steps=6)}
 ROWS, SHAPE = 8, 4
+SMALL = pbnn.MLP([3])
+
+pytestmark = pytest.mark.slow
 
 
-def geweke_z_scores(likelihood, sampler, hidden=(3,), damage=lambda _: None, iterations=24_000):
+def observed(given, rows, f, rng, limit):
+    """Fresh targets, with their known errors, and censored beyond ± limit if there is one."""
+    y = torch.from_numpy(rows.with_errors(given).simulate(f, rng))
+    if limit is None:
+        return replace(rows, y=y)
+    return replace(rows, y=y.clamp(-limit, limit), censored=y.sign() * (y.abs() > limit))
+
+
+def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, iterations=24_000):
     # Wider weights give counts in the thousands, or almost no noise, and the chain then crawls.
-    scale = 0.4 if likelihood in ("poisson", "heteroscedastic") else 0.8
+    scale = 0.4 if likelihood in ("poisson", "negative-binomial", "heteroscedastic") else 0.8
     learnt, rng = pbnn.Learned(scale, shape=SHAPE), np.random.default_rng(0)
-    noisy = {"gaussian": pbnn.Gaussian(learnt), "student-t": pbnn.StudentT(noise=learnt)}
-    bnn = pbnn.BNN(
-        pbnn.MLP(hidden),
-        noisy.get(likelihood, LIKELIHOODS[likelihood]),
-        pbnn.Prior(weight=learnt, bias=learnt),
-    )
+    own = {
+        "gaussian": pbnn.Gaussian(learnt),
+        "student-t": pbnn.StudentT(noise=learnt),
+        "negative-binomial": pbnn.NegativeBinomial(learnt),
+        "ordinal": pbnn.Ordinal(["low", "mid", "high", "top"], gaps=learnt),
+    }
+    prior = pbnn.Prior(weight=learnt, bias=learnt)
+    bnn = pbnn.BNN(network, own.get(likelihood, LIKELIHOODS[likelihood]), prior)
     X, y = data(likelihood, rows=ROWS)
-    net, rows = bound(bnn, X + X[:, :1], y)  # correlated, so that the axes really rotate
+    inexact = {} if limit is None else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
+    program = program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
+    net, rows = program.model, program.observations
     start, never = net.network.initial(torch.Generator()), np.zeros(1, np.uint8)
     chain = Sampler(net, rows, SAMPLERS[sampler], start, never)
     state, density = chain.state, chain.density
-    damage(chain)
+    if damage:
+        damage(chain)
     chain.step(rng, 0.1, draw_scales=False)
     given = net.likelihood.given(torch.from_numpy(state.noise.value))  # a view, so it follows
     weights, precisions = [], []
     for _ in range(iterations):
         f = torch.from_numpy(density.f.reshape(given.outputs, -1)[:, :ROWS].T.astype(float))
-        fresh = Observations(rows.x, torch.from_numpy(given.simulate(f, rng)))
-        density.y[:] = blocked(target_table(net, fresh))
+        density.y[:] = blocked(target_table(net, observed(given, rows, f, rng, limit)))
         chain.step(rng, rng.uniform(0.3, 0.9), draw_scales=True)
         weights.append(state.weights.copy())
         precisions.append(np.concatenate([state.prior.value, state.noise.value]))
     precisions = np.array(precisions)
-    z = weights * np.sqrt(precisions[:, state.prior.group] * state.multiplier)
+    z = weights * np.sqrt(precisions[:, state.groups.members] * state.groups.multiplier)
     records = np.column_stack([np.log(precisions), precisions, z, z**2, np.mean(z**2, axis=1)])
     rate, groups, size = SHAPE * scale**2, precisions.shape[1], z.shape[1]
     expected = [special.digamma(SHAPE) - np.log(rate)] * groups + [SHAPE / rate] * groups
@@ -53,24 +69,39 @@ def geweke_z_scores(likelihood, sampler, hidden=(3,), damage=lambda _: None, ite
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "hidden"),
+    ("likelihood", "network"),
     [
-        ("gaussian", [3]),
-        ("gaussian", [3, 2]),
-        ("student-t", [3]),
-        ("categorical", [3]),
-        ("poisson", [3]),
-        ("heteroscedastic", [3]),
+        ("gaussian", SMALL),
+        ("gaussian", pbnn.MLP([3, 2])),
+        ("student-t", SMALL),
+        ("categorical", SMALL),
+        ("poisson", SMALL),
+        ("heteroscedastic", SMALL),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_the_joint_distribution_is_kept(sampler, likelihood, hidden):
-    assert geweke_z_scores(likelihood, sampler, hidden).max() < MOST_Z
+def test_the_joint_distribution_is_kept(sampler, likelihood, network):
+    assert geweke_z_scores(likelihood, sampler, network).max() < MOST_Z
 
 
-def test_a_slightly_wrong_gibbs_step_is_noticed():
+@pytest.mark.parametrize(
+    ("likelihood", "limit"),
+    [
+        ("negative-binomial", None),
+        ("ordinal", None),
+        ("gaussian", 0.8),
+        ("student-t", 0.8),
+        ("heteroscedastic", 0.8),
+    ],
+)
+def test_with_a_linear_path_other_scales_known_errors_and_censoring(likelihood, limit):
+    network = pbnn.MLP([2], skip=True)
+    assert geweke_z_scores(likelihood, "nuts", network, limit).max() < MOST_Z
+
+
+def test_a_slightly_wrong_draw_of_the_noise_is_noticed():
     def miscount(chain):
-        chain.state.noise.counts[:] += 1
+        chain.state.noise.shape[:] += 0.5
 
-    assert geweke_z_scores("gaussian", "hmc", damage=miscount, iterations=8_000).max() > MOST_Z
+    assert geweke_z_scores("gaussian", "hmc", SMALL, None, miscount, 8_000).max() > MOST_Z

@@ -46,6 +46,7 @@ def test_fifty_units_on_sixteen_points_stopped_early(curvature, monkeypatch):
     assert posterior._diagnostics.verdict != "converged"
 
 
+@pytest.mark.slow
 def test_predictions_and_exported_draws_keep_the_modes_accuracy_on_iris():
     X, y = load_iris(return_X_y=True)
     posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([20]), pbnn.Categorical()), X, y, pbnn.Laplace())
@@ -120,6 +121,7 @@ def test_auto_picks_by_size_and_says_so():
     assert pbnn.fit(bnn, *data(), pbnn.Laplace()).diagnostics().details["curvature"] == "kron"
 
 
+@pytest.mark.slow
 def test_guard_stops_the_updates_from_overfitting_noise():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2300, 8))

@@ -50,12 +50,14 @@ def test_function_draws_have_the_joint_covariance(method):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_samplers_agree_within_monte_carlo_error(method):
     errors = weight_draws(pbnn.fit(LINEAR, X, Y, method)) - TRUTH.mean
     assert_mean(errors, 0)
     assert_mean(errors[:, :, None] * errors[:, None, :], TRUTH.covariance)
 
 
+@pytest.mark.slow
 def test_full_rank_svi_is_within_a_fifth_of_a_standard_deviation():
     method = pbnn.SVI(autoguide.AutoMultivariateNormal, steps=2000, draws=10)
     fitted = quiet_fit(LINEAR, X, Y, method).guide.get_posterior()

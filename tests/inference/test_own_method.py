@@ -33,6 +33,7 @@ class Returns(pbnn.Method):
         return self.make(program, seed)
 
 
+@pytest.mark.slow
 def test_the_whole_workflow(tmp_path):
     X, y = linear_data()
     posterior, (mean, variance) = quiet_fit(LINEAR, X, y, Walk(4000)), linear_regression(X, y).at(X)
@@ -51,6 +52,7 @@ def test_the_whole_workflow(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::pbnn.ConvergenceWarning")
+@pytest.mark.slow
 def test_it_runs_in_cross_validation_and_the_estimators():
     X, y = linear_data(60)
     assert pbnn.cross_validate(LINEAR, X, y, Walk(), folds=2)["rmse"].max() < 0.75 * y.std()

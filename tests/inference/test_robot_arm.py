@@ -5,6 +5,8 @@ import pbnn
 from pbnn import datasets
 from tests.cases import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("method", "most"), [(pbnn.NUTS(), 1.2), (pbnn.Laplace(), 1.3), (pbnn.GPLimit(), 1.3)], ids=repr

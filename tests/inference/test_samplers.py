@@ -6,6 +6,8 @@ import pbnn
 from tests.cases import data, model, quiet_fit, run_python
 from tests.truths import LINEAR, assert_mean, linear_data, linear_regression
 
+pytestmark = pytest.mark.slow
+
 engines = pytest.mark.parametrize("engine", ["compiled", "pyro"])
 
 

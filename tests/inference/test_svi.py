@@ -7,6 +7,8 @@ from pyro.infer import autoguide
 import pbnn
 from tests.cases import data, model, quiet_fit
 
+pytestmark = pytest.mark.slow
+
 
 def mixed_guide(program):
     guide = autoguide.AutoGuideList(program)

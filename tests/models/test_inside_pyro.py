@@ -49,6 +49,7 @@ def test_group_intercepts_have_the_exact_posterior():
     np.testing.assert_allclose(found.detach(), covariance, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_pyros_sampler_finds_that_posterior():
     grouped, x, mean, covariance = grouped_problem()
     pyro.set_rng_seed(0)

@@ -26,6 +26,7 @@ def simulate(kind, seed, rows):
 
 @pytest.mark.parametrize("method", METHODS, ids=["laplace", "nuts"])
 @pytest.mark.parametrize("kind", ["student-t", "heteroscedastic", "poisson"])
+@pytest.mark.slow
 def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
     train, (x, y) = simulate(kind, 0, 500), simulate(kind, 1, 2000)
     likelihood = pbnn.StudentT(df=2.5) if kind == "student-t" else LIKELIHOODS[kind]

@@ -34,6 +34,7 @@ def images(rows=40):
 
 
 @pytest.mark.parametrize("method", TORCH_METHODS)
+@pytest.mark.slow
 def test_module_fits_images_reloads_and_is_left_unchanged(method, tmp_path):
     module, (X, y) = convolutional(), images()
     before = copy.deepcopy(module.state_dict())

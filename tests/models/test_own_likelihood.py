@@ -72,6 +72,7 @@ def test_gamma_recovers_a_curve_with_hidden_units():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_whole_workflow(method, tmp_path):
     posterior, (x, y) = fitted(method), gamma_data(40, seed=1)
     predictive = posterior.predict(x)

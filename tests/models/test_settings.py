@@ -112,11 +112,13 @@ def assert_learns(bnn, X, y, method):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.toml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_model_file_fits(path):
     method = pbnn.Dropout(rate=0.1, steps=300) if "dropout" in path.stem else pbnn.Laplace()
     assert_learns(pbnn.read_model(path), *SUITE_DATA[path.stem](), method)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("inference/*.toml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_inference_file_fits(path):
     assert_learns(model(), *data(), pbnn.read_method(path))

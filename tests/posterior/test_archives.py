@@ -20,7 +20,7 @@ def saved(tmp_path):
     return tmp_path / "fit.pbnn"
 
 
-def test_version_1_archives_load_in_a_new_process_without_pickle():
+def test_archives_of_every_version_load_in_a_new_process_without_pickle():
     output = run_python(
         """
 import json, pathlib, sys, pbnn
@@ -29,13 +29,13 @@ X = pbnn.read_table(folder / "inputs.csv")
 def forbid(event, _):
     assert event != "pickle.find_class"
 sys.addaudithook(forbid)
-fits = {path.stem: load(path) for path in folder.glob("v1-*.pbnn")}
+fits = {path.stem: load(path) for path in folder.glob("*.pbnn")}
 print(json.dumps({name: fits[name].predict(X).to_frame().to_dict("list") for name in fits}))
 """,
         ARCHIVES,
     )
     found = json.loads(output)
-    assert {f"v1-{method}" for method in METHODS} <= set(found)
+    assert {f"v1-{method}" for method in METHODS} | {"v2-laplace", "v2-nuts"} <= set(found)
     for name, columns in found.items():
         pd.testing.assert_frame_equal(
             pd.DataFrame(columns),
@@ -45,6 +45,7 @@ print(json.dumps({name: fits[name].predict(X).to_frame().to_dict("list") for nam
         )
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_identically(tmp_path):
     for method in METHODS:
         fitted(method).save(tmp_path / method)
@@ -75,7 +76,7 @@ def rewritten(path, **changes):
         (lambda path: safetensors.numpy.save({"w": np.ones(3)}), "not a pbnn archive"),
         (lambda path: path.read_bytes()[:-3] + b"\x01\x02\x03", "checksum"),
         (lambda path: path.read_bytes().replace(b"tanh", b"relu"), "checksum"),
-        (lambda path: rewritten(path, version="2"), "format version 2.*newer pbnn"),
+        (lambda path: rewritten(path, version="3"), "format version 3.*newer pbnn"),
     ],
 )
 def test_bad_archives_get_a_clear_error(saved, damage, message):

@@ -43,6 +43,7 @@ def assert_fails(posterior, message):
         assert posterior.diagnostics().verdict == "failed"
 
 
+@pytest.mark.slow
 def test_permuted_copies_converge_though_their_weights_disagree(copies):
     weights = xarray.Dataset({"w": (("chain", "draw", "unit"), copies["bias_1"])})
     assert float(az.rhat(weights)["w"].max()) > 1.5
@@ -51,6 +52,7 @@ def test_permuted_copies_converge_though_their_weights_disagree(copies):
     assert found.max_rhat < 1.01 and found.min_ess > 400
 
 
+@pytest.mark.slow
 def test_a_small_disagreement_is_usable_and_stated(copies):
     copies["bias_2"][0] += 0.1
     found = adopted(copies).diagnostics()
@@ -62,17 +64,20 @@ def test_a_small_disagreement_is_usable_and_stated(copies):
     assert f"{found.details['disagreement']:.0%}" in found.advice
 
 
+@pytest.mark.slow
 def test_chains_with_different_functions_fail(copies):
     copies["weight_2"][0] *= -1
     assert_fails(adopted(copies), "predict different things.*Raise warmup")
 
 
+@pytest.mark.slow
 def test_a_stuck_chain_fails(copies):
     for values in copies.values():
         values[2] = values[2, 0]
     assert_fails(adopted(copies), "Chain 2 is stuck.*Raise warmup")
 
 
+@pytest.mark.slow
 def test_chains_that_creep_from_one_start_fail(copies):
     rng = np.random.default_rng(0)
     creeping = {
@@ -118,6 +123,7 @@ def test_an_easy_posterior_converges_unless_it_diverged():
 @pytest.mark.parametrize(
     "bnn", [pbnn.BNN(), pbnn.read_model(ROOT / "models" / "mackay-toy.toml")], ids=repr
 )
+@pytest.mark.slow
 def test_default_nuts_does_not_fail_on_the_toy(bnn):
     assert pbnn.fit(bnn, *datasets.toy()).diagnostics().verdict != "failed"
 
@@ -133,6 +139,7 @@ def test_default_nuts_does_not_fail_on_concrete_and_predicts_well():
 
 
 @pytest.mark.parametrize("method", ["laplace", "dropout", "svi", "gp"])
+@pytest.mark.slow
 def test_independent_draws_get_no_rhat(method):
     found = fitted(method)._diagnostics
     assert (found.max_rhat, found.min_ess, found.divergences) == (None, None, None)

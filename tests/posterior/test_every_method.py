@@ -65,19 +65,24 @@ def test_samples_follow_the_stated_distribution(method, likelihood):
     posterior, (X, _) = fitted(method, likelihood), data(rows=2, seed=2)
     predictive = posterior.predict(X)
     draws = predictive.sample(20_000)
-    if likelihood in ("bernoulli", "categorical"):
+    if likelihood in ("bernoulli", "categorical", "ordinal"):
         shares = (draws[..., None] == predictive.classes).mean(0)
         np.testing.assert_allclose(shares, predictive.probs, atol=0.025)  # 5 errors, and κ's own
         logits = posterior.sample_functions(X, 20_000)
         probs = special.softmax(
             np.stack([0 * logits, logits], -1) if logits.ndim == 2 else logits, -1
         )
+        if likelihood == "ordinal":  # whose cut points vary with the draw too
+            probs = np.random.default_rng(0).permutation(np.vstack(posterior.mean_draws(X)))
         # The mutual information is each function's mean divergence from the pooled prediction.
         assert_mean(special.rel_entr(probs, probs.mean(0)).sum(-1), predictive.mutual_information)
         return
     assert_mean(draws, predictive.mean)
     means = posterior.sample_functions(X, 20_000)
-    means = {"poisson": np.exp(means), "heteroscedastic": means[..., 0]}.get(likelihood, means)
+    is_count = likelihood in ("poisson", "negative-binomial")
+    means = (
+        np.exp(means) if is_count else means[..., 0] if likelihood == "heteroscedastic" else means
+    )
     assert_mean((means - predictive.mean) ** 2, predictive.epistemic_std**2)
     if likelihood != "student-t":  # whose fourth moment is infinite
         assert_mean((draws - predictive.mean) ** 2, predictive.std**2)
@@ -86,7 +91,7 @@ def test_samples_follow_the_stated_distribution(method, likelihood):
             predictive.aleatoric_std**2,
         )
     upper = predictive.quantile(0.8)
-    if likelihood == "poisson":
+    if is_count:
         assert ((draws <= upper).mean(0) > 0.785).all() and ((draws < upper).mean(0) < 0.815).all()
     else:
         assert_mean(draws <= upper, 0.8)
@@ -120,6 +125,7 @@ def test_units_of_y_carry_through(method):
 
 
 @every_method
+@pytest.mark.slow
 def test_noise_is_recovered_and_only_epistemic_spread_shrinks(method):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 400)
@@ -138,6 +144,7 @@ def test_noise_is_recovered_and_only_epistemic_spread_shrinks(method):
 @pytest.mark.parametrize(
     "method", [pbnn.Laplace(), pbnn.GPLimit(), pbnn.NUTS(draws=50, chains=2)], ids=repr
 )
+@pytest.mark.slow
 def test_a_wiggly_function_is_not_taken_for_noise(method):
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, 200)
@@ -195,6 +202,7 @@ def test_fits_leave_no_trace(method):
 
 
 @pytest.mark.filterwarnings("ignore::pbnn.ConvergenceWarning")
+@pytest.mark.slow
 def test_fits_in_threads_do_not_disturb_each_other():
     from concurrent.futures import ThreadPoolExecutor
 
@@ -226,6 +234,7 @@ def test_members_that_do_not_apply_name_those_that_do():
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "dropout"])
+@pytest.mark.slow
 def test_relevance_ranks_a_useless_column_last(method):
     X, y = data(rows=150)
     columns = {"a": X[:, 0], "noise": np.random.default_rng(5).normal(size=150), "b": X[:, 1]}

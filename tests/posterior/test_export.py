@@ -24,6 +24,16 @@ def scipy_log_likelihood(posterior, exported, likelihood, y):
         return special.log_softmax(f, axis=-1)[
             ..., range(len(y)), np.unique(y, return_inverse=True)[1]
         ]
+    if likelihood == "ordinal":
+        gap = exported.posterior.get("gaps", posterior.hyperparameters["gaps"])
+        below = special.expit(np.asarray(gap)[..., None] * [-0.5, 0.5] - f[..., None])
+        above = special.expit(f[..., None] - np.asarray(gap)[..., None] * [-0.5, 0.5])
+        middle = np.where(f > 0, np.diff(below)[..., 0], -np.diff(above)[..., 0])
+        return np.log(np.select([y == "low", y == "high"], [below[..., 0], above[..., 1]], middle))
+    if likelihood == "negative-binomial":
+        noise = exported.posterior.get("noise", posterior.hyperparameters["noise"])
+        shape = np.asarray(noise)[..., None] ** -2
+        return stats.nbinom.logpmf(y, shape, shape / (shape + np.exp(f)))
     if likelihood == "heteroscedastic":
         return stats.norm.logpdf(y, f[..., 0], (np.logaddexp(0, f[..., 1]) + 1e-3) * y.std())
     if "noise" in exported.posterior:

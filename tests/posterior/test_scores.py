@@ -5,9 +5,12 @@ from scipy import integrate, special, stats
 from sklearn import calibration, metrics
 
 import pbnn
+from pbnn._data import TargetEncoder
+from pbnn.models.likelihoods.counts import CountMixture
 from pbnn.models.likelihoods.marginals import LocationScaleMixture
-from pbnn.models.likelihoods.poisson import PoissonMixture
 from tests.cases import data, fitted
+
+UNITS = TargetEncoder("real", ("y",), flat=True)
 
 
 def test_regression_scores_match_independent_ones():
@@ -66,7 +69,7 @@ def test_crps_of_a_lopsided_mixture_is_its_integral(df, y):
     below = integrate.quad(lambda t: parts.cdf(t).mean() ** 2, -np.inf, y)[0]
     above = integrate.quad(lambda t: parts.sf(t).mean() ** 2, y, np.inf)[0]
     mixture = LocationScaleMixture(loc.reshape(3, 1, 1), scale.reshape(3, 1, 1), df=df)
-    assert mixture.crps(np.array([[y]])).item() == pytest.approx(below + above, rel=1e-4)
+    assert mixture.crps(np.array([[y]]), UNITS).item() == pytest.approx(below + above, rel=1e-4)
 
 
 @pytest.mark.parametrize("size", [0.1, 5, 3000])
@@ -74,9 +77,9 @@ def test_crps_and_quantiles_of_counts_are_their_sums(size):
     rate, counts, y = size * np.array([0.8, 1, 1.5]), np.arange(10_000), round(size)
     cdf, mixture = (
         stats.poisson.cdf(counts[:, None], rate).mean(1),
-        PoissonMixture(rate.reshape(3, 1, 1)),
+        CountMixture(rate.reshape(3, 1, 1)),
     )
-    assert mixture.crps(np.array([[y]])).item() == pytest.approx(
+    assert mixture.crps(np.array([[y]]), UNITS).item() == pytest.approx(
         np.sum((cdf - (counts >= y)) ** 2), rel=1e-3
     )
     assert mixture.quantile(0.9).item() == np.argmax(cdf >= 0.9)

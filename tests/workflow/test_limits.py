@@ -47,6 +47,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 def test_every_limit_refuses_under_a_memory_cap(tmp_path):
     with open(tmp_path / "huge.csv", "wb") as sparse:
         sparse.truncate(3 * 10**9)
@@ -67,6 +68,7 @@ print(json.dumps(messages))
         assert expected in messages.get(call, "no refusal"), call
 
 
+@pytest.mark.slow
 def test_memory_is_flat_in_the_rows():
     """Whole, the Jacobian here would take 1.9 GB and the draws' hidden units 1.9 GB."""
     code = f"""{CAPPED}

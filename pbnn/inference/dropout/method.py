@@ -82,5 +82,7 @@ class Dropout(BuiltInMethod):
         (trained,) = train(model, data, [chosen], schedule, fit_seed, monitor)
         trained = trained if beta is None else trained._replace(beta=beta)
         belief = DropoutBelief.drawn(model, chosen, trained, self.draws, generator)
-        found = diagnose_losses(trained.losses, {"rate": chosen.rate})
+        found = diagnose_losses(
+            trained.losses * len(data) / data.total_weight, {"rate": chosen.rate}
+        )
         return Result(belief, diagnostics=downgraded_on_few_rows(found, model, len(data)))

@@ -66,7 +66,7 @@ def _with_best_noise(
 
     def score(beta: Tensor) -> float:
         outputs = OutputMixture(f, None, beta.expand(len(f), 1, -1))
-        log_prob = model.likelihood.predictive_log_prob(outputs, held_out.y).sum()
+        log_prob = held_out.predictive_log_prob(model.likelihood, outputs).sum()
         return float(log_prob + model.noise.log_prob_of_logs(beta))
 
     for index in model.noise.learned.nonzero()[:, 0]:

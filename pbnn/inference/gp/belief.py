@@ -22,7 +22,8 @@ from pbnn.models.quadrature import POINTS
 class Solver:
     """Applies (K + Λ⁻¹)⁻¹, for a likelihood of curvature Λ, without inverting Λ or K.
 
-    Λ is diag(d), or for a softmax diag(d) − d dᵀ within each row. Vectors are (..., rows, width).
+    Λ is diag(d), or for a softmax diag(d) − d dᵀ/Σd within each row.
+    Vectors are (..., rows, width).
     """
 
     def __init__(self, gram: Tensor, information: Tensor, is_softmax: bool) -> None:
@@ -58,16 +59,21 @@ class Solver:
         joint = solve_triangular(self.joint_factor, solved, upper=False).permute(2, 0, 1)
         return explained - joint @ joint.mT
 
-    def curvature_times(self, f: Tensor) -> Tensor:
-        pulled = self.information * f
-        return (
-            pulled - self.information * pulled.sum(-1, keepdim=True) if self.is_softmax else pulled
-        )
+    def centred(self, pulls: Tensor) -> Tensor:
+        """For a softmax, less the part that would move all of a row's outputs together."""
+        if not self.is_softmax:
+            return pulls
+        shares = self.information / self.information.sum(-1, keepdim=True)
+        return pulls - shares * pulls.sum(-1, keepdim=True)
 
     def log_det(self) -> Tensor:
         """ln det(I + K Λ)."""
-        total = self.factors.diagonal(dim1=-2, dim2=-1).log().sum()
-        return 2 * (total + self.joint_factor.diagonal().log().sum() if self.is_softmax else total)
+        total = 2 * self.factors.diagonal(dim1=-2, dim2=-1).log().sum()
+        if not self.is_softmax:
+            return total
+        return (
+            total + (self.joint_factor.diagonal().square() / self.information.sum(-1)).log().sum()
+        )
 
 
 @dataclass(eq=False)
@@ -118,8 +124,7 @@ class GPBelief(Belief):
             prior = _root(gram) @ normal(generator, len(gram), count * width)
             prior = prior.view(-1, count, width).transpose(0, 1)
             scatter = self.information.sqrt() * normal(generator, count, known, width)
-            if self.model.likelihood.is_softmax:
-                scatter = scatter - self.information * scatter.sum(-1, keepdim=True)
+            scatter = self.solver.centred(scatter)
             shifted = prior[:, :known] - _times(gram[:known, :known], scatter)
             correction = self.coefficients - scatter - self.solver.solve(shifted)
             return prior[:, -len(x) :] + _times(gram[-len(x) :, :known], correction)

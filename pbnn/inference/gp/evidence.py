@@ -19,7 +19,7 @@ from pbnn.models.observations import Observations
 class Evidence:
     def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
         self.model, self.data, self.monitor = model, data, monitor
-        self.is_exact = model.likelihood.is_gaussian
+        self.is_exact = model.likelihood.is_gaussian and data.is_plain
         self.starting_noise = model.starting_noise(data, tuning.STARTING_NOISE)
         self.coefficients = data.x.new_zeros(len(data), model.network.width)
 
@@ -90,20 +90,20 @@ class Evidence:
         """The log evidence, and its derivatives in the kernel matrix and the noise precisions."""
         if self.is_exact:
             return self._exact(gram, beta)
-        likelihood, data = self.model.likelihood.given(beta), self.data
-        f = gram @ self.mode(gram, beta)[0]
+        f, data = gram @ self.mode(gram, beta)[0], self.data
         with torch.enable_grad():
-            gram = gram.detach().requires_grad_()
+            gram, beta = gram.detach().requires_grad_(), beta.detach().requires_grad_()
+            likelihood = self.model.likelihood.given(beta)
             # A Newton step from the mode stays there; differentiating it shows how the mode moves.
             coefficients = self._newton(gram, f, beta)
             f = gram @ coefficients
             value = data.log_likelihood(likelihood, f).sum() - 0.5 * (coefficients * f).sum()
             value = (
                 value
-                - 0.5 * Solver(gram, likelihood.information(f), likelihood.is_softmax).log_det()
+                - 0.5 * Solver(gram, data.curvature(likelihood, f), likelihood.is_softmax).log_det()
             )
-            (by_gram,) = torch.autograd.grad(value, gram)
-        return value.item(), by_gram, torch.zeros_like(beta)
+            by_gram, by_beta = torch.autograd.grad(value, (gram, beta), materialize_grads=True)
+        return value.item(), by_gram, by_beta
 
     def _exact(self, gram: Tensor, beta: Tensor) -> tuple[float, Tensor, Tensor]:
         y = self.data.y
@@ -124,12 +124,13 @@ class Evidence:
 
     def _newton(self, gram: Tensor, f: Tensor, beta: Tensor) -> Tensor:
         """The coefficients a, with f = K a, after a full Newton step from f."""
-        likelihood = self.model.likelihood.given(beta)
+        likelihood, data = self.model.likelihood.given(beta), self.data
         with torch.enable_grad():
             point = f.detach().requires_grad_()
-            (slope,) = torch.autograd.grad(self.data.log_likelihood(likelihood, point).sum(), point)
-        solver = Solver(gram, likelihood.information(f), likelihood.is_softmax)
-        pull = solver.curvature_times(f) + slope
+            height = data.log_likelihood(likelihood, point).sum()
+            (slope,) = torch.autograd.grad(height, point, create_graph=beta.requires_grad)
+        solver = Solver(gram, data.curvature(likelihood, f), likelihood.is_softmax)
+        pull = solver.centred(solver.information * f) + slope
         return pull - solver.solve(gram @ pull)
 
     def mode(self, gram: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
@@ -156,4 +157,4 @@ class Evidence:
             if height(current) - before < 1e-9:
                 break
         self.coefficients = current
-        return current, likelihood.information(gram @ current)
+        return current, data.curvature(likelihood, gram @ current)

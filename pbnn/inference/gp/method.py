@@ -23,7 +23,8 @@ from pbnn.models.observations import Observations
 class GPLimit(BuiltInMethod):
     """The model's infinite-width limit, with learnt scales chosen by the evidence.
 
-    It is exact for `Gaussian` noise, and a Laplace approximation for classes and counts.
+    It is exact for `Gaussian` noise, and a Laplace approximation for classes, counts and
+    censored targets.
     """
 
     _name = "gp"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pbnn import _checks, _limits
 from pbnn._results.belief import Belief, Sample, normal, under
+from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
 from pbnn.inference.laplace.mode import Mode
@@ -28,14 +29,14 @@ class LaplaceBelief(Belief):
     @property
     def values_per_row(self) -> int:
         points = len(self.modes) * POINTS * self.model.network.width
-        return max(points, self.modes[0].covariance.values_per_row)
+        return max(points, self.modes[0].values_per_row(self.model))
 
     @property
     def is_linearised(self) -> bool:
         return not self.model.network.is_linear
 
     def outputs(self, x: Tensor) -> OutputMixture:
-        parts = [mode.outputs(self.model.network, x) for mode in self.modes]
+        parts = [mode.outputs(self.model, x) for mode in self.modes]
         covariances = [part.covariance for part in parts if part.covariance is not None]
         means, betas = [part.mean for part in parts], [part.beta for part in parts]
         return OutputMixture(torch.cat(means), torch.cat(covariances), torch.cat(betas))
@@ -58,9 +59,9 @@ class LaplaceBelief(Belief):
         def functions(x: Tensor) -> Tensor:
             f = x.new_empty(count, len(x), network.width)
             for mode, draws in batches:
-                per_row = network.jacobian_values(False) + len(draws) * network.values_per_row
+                per_row = mode.covariance.values_per_row + len(draws) * network.values_per_row
                 for rows in _limits.chunks(len(x), per_row):
-                    f[draws, rows] = network.linearise(mode.weights, x[rows]).shifted(steps[draws])
+                    f[draws, rows] = mode.linearise(self.model, x[rows]).shifted(steps[draws])
             return f
 
         def of_draws(name: str) -> Tensor:
@@ -83,6 +84,8 @@ class LaplaceBelief(Belief):
         }
         for index, mode in enumerate(self.modes):
             tensors |= {f"{index}/{key}": value for key, value in mode.covariance.tensors().items()}
+            if mode.bounds is not None:
+                tensors[f"bounds/{index}"] = torch.stack(mode.bounds)
         return tensors
 
     @classmethod
@@ -90,5 +93,7 @@ class LaplaceBelief(Belief):
         modes = []
         for index, weights in enumerate(tensors["weights"]):
             covariance = Covariance.restore(model.network, under(f"{index}/", tensors))
-            modes.append(Mode(weights, tensors["alpha"][index], tensors["beta"][index], covariance))
+            scales = tensors["alpha"][index], tensors["beta"][index]
+            bounds = Bounds(*tensors[key]) if (key := f"bounds/{index}") in tensors else None
+            modes.append(Mode(weights, *scales, covariance, bounds))
         return cls(model, modes)

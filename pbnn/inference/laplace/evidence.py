@@ -1,161 +1,118 @@
-"""Empirical Bayes: MacKay's updates of the scales, stopped early where they overfit."""
+"""Empirical Bayes: MacKay's updates of the scales, on one set of rows or on several in step."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pbnn.inference import holdout
 from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.noise import noise_estimate
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.bound import weighted_variance
 
 
-@dataclass(frozen=True, eq=False)
-class Tuned:
+class Point(NamedTuple):
     weights: Tensor
     alpha: Tensor
     beta: Tensor
-    outcome: str  # "fixed", "settled", "stopped by the guard" or "still moving"
 
 
-def _noise_estimate(search: ModeSearch, mode: Mode, gamma: Tensor) -> Tensor:
-    model, data, beta = search.model, search.data, mode.beta
-    if not model.noise.any_learned:
-        return beta
-    likelihood, count = model.likelihood.given(beta), len(data)
-    parts = [
-        part.noise_squares(likelihood, model.network(mode.weights, part.x))
-        for part in data.chunks(model.network.values_per_row)
-    ]
-    squares, used = torch.stack(parts).sum(0), gamma.sum() * mode.noise_shares(model, search.sample)
-    if len(beta) == 1:
-        count, squares = count * len(squares), squares.sum(0, keepdim=True)
-    # Where γ uses up nearly all the rows, the slower EM form of the same fixed point is stable.
-    has_spare_rows = used < 0.9 * count
-    squares = squares + ~has_spare_rows * used / beta
-    return model.noise.reestimated(count - used * has_spare_rows, squares)
+class Tracker:
+    """Keeps near the mode of one set of rows while the scales move."""
 
-
-def _towards(old: Tensor, new: Tensor) -> Tensor:
-    return old * (new / old).log().clamp(-tuning.LARGEST_CHANGE, tuning.LARGEST_CHANGE).exp()
-
-
-def _updates(search: ModeSearch, weights: Tensor, alpha: Tensor, beta: Tensor) -> Iterator[Mode]:
-    """Alternate the search and the updates, yielding the approximation before each update."""
-    prior = search.model.prior
-    curvature = search.curvature(weights, beta)
-    for _ in range(2):  # the updates mean nothing until the weights are near a mode
-        weights, _ = search.improve(weights, alpha, beta, curvature)
-        curvature = search.curvature(weights, beta)
-    while True:
-        weights, _ = search.improve(weights, alpha, beta, curvature)
-        curvature = search.curvature(weights, beta)
-        mode = Mode(weights, alpha, beta, curvature.covariance(prior.per_weight(alpha)))
-        search.monitor.advance()
-        yield mode
-        gamma = mode.gamma(search.model)
-        squares = prior.summed(prior.multiplier * weights.square())
-        alpha = _towards(alpha, prior.precisions.reestimated(gamma, squares))
-        beta = _towards(beta, _noise_estimate(search, mode, gamma))
-        if len(beta):
-            curvature = curvature.scaled(float((beta / mode.beta).mean()))
-
-
-def _held_out_log_prob(model: BoundModel, mode: Mode, held_out: Observations) -> Tensor:
-    parts = [
-        model.likelihood.predictive_log_prob(
-            mode.outputs(model.network, part.x).cpu(), part.y.cpu()
+    def __init__(self, search: ModeSearch, start: Point, is_guarded: bool) -> None:
+        self.search, self.weights, data = search, start.weights, search.data
+        # On a table long enough for its curvature to be sampled, a fit hardly shrinks residuals.
+        self._corrects_noise = (
+            is_guarded and search.model.likelihood.predicts_noise and search.sample is data
         )
-        for part in held_out.chunks(mode.covariance.values_per_row + model.network.values_per_row)
-    ]
-    return torch.cat(parts)
+        if self._corrects_noise:
+            self._spread = weighted_variance(data.y, data.cell_weights)
+            search.allow_for(tuning.STARTING_VARIANCE * self._spread)
+        self._curvature, self._beta = search.curvature(start.weights, start.beta), start.beta
+        for _ in range(tuning.FIRST_SEARCHES):
+            self._improve(start.alpha, start.beta)
+
+    def _improve(self, alpha: Tensor, beta: Tensor, effort: int = 1) -> None:
+        search, curvature = self.search, self._curvature
+        if search.model.likelihood.has_conjugate_noise and search.data.is_exact:
+            curvature = curvature.scaled(float((beta / self._beta).mean()))
+        self.weights, _ = search.improve(self.weights, alpha, beta, curvature, effort)
+        self._curvature, self._beta = search.curvature(self.weights, beta), beta
+
+    def step(self, alpha: Tensor, beta: Tensor, effort: int) -> Mode:
+        model, data = self.search.model, self.search.data
+        self._improve(alpha, beta, effort)
+        covariance = self._curvature.covariance(model.prior.per_weight(alpha))
+        mode = Mode(self.weights, alpha, beta, covariance)
+        if self._corrects_noise:
+            parts = data.chunks(mode.values_per_row(model))
+            variance = torch.cat([mode.outputs(model, part.x).variance[0] for part in parts])
+            self.search.allow_for(variance[:, : data.y.shape[1]].minimum(self._spread))
+        return mode
+
+    def proposal(self, mode: Mode) -> Tensor:
+        """MacKay's new alpha and beta, end to end."""
+        prior, gamma = self.search.model.prior, mode.gamma(self.search.model)
+        squares = prior.summed(prior.multiplier * mode.weights.square())
+        alpha = prior.precisions.reestimated(gamma, squares)
+        return torch.cat([alpha, noise_estimate(self.search, mode, float(gamma.sum()))])
 
 
-class _Run:
-    """The updates from one start, watched on held-out rows if there are any."""
+class Updates:
+    """Rounds of search and update. Several sets of rows share the scales, but not the weights."""
 
-    def __init__(self, search: ModeSearch, start: Tuned, held_out: Observations | None) -> None:
-        self._search, self._held_out = search, held_out
-        self._updates = _updates(search, start.weights, start.alpha, start.beta)
-        self._rounds = self._settled_rounds = self._worse_rounds = 0
-        self._best_scores = torch.tensor([-math.inf])
-        self.latest = self.best = start
-        self.score = -math.inf  # the best on the held-out rows, or else the latest evidence
-
-    def advance(self, until: int) -> Self:
-        while (
-            self._rounds < until
-            and self._settled_rounds < tuning.SETTLED_ROUNDS
-            and self._worse_rounds < tuning.PATIENCE
-        ):
-            mode, before = next(self._updates), self.latest
-            ratios = torch.cat([mode.alpha / before.alpha, mode.beta / before.beta])
-            is_settled = self._rounds and ratios.log().abs().max() < tuning.SETTLED_CHANGE
-            self._settled_rounds = self._settled_rounds + 1 if is_settled else 0
-            outcome = "settled" if is_settled else "still moving"
-            self.latest = Tuned(mode.weights, mode.alpha, mode.beta, outcome)
-            self._rounds += 1
-            self._evaluate(mode)
-        return self
-
-    def _evaluate(self, mode: Mode) -> None:
-        model = self._search.model
-        if self._held_out is None:
-            hyperprior = float(model.log_hyperprior(mode.alpha, mode.beta))
-            self.score = self._search.density.log_evidence(mode) + hyperprior
-            return
-        scores = _held_out_log_prob(model, mode, self._held_out)
-        if scores.mean() > self.score:
-            self._best_scores, self.score = scores, float(scores.mean())
-            self.best = replace(self.latest, outcome="stopped by the guard")
-        loss = self._best_scores - scores
-        margin = tuning.WORSE_ERRORS * loss.std() / math.sqrt(len(loss)) + tuning.WORSE_NATS
-        self._worse_rounds = self._worse_rounds + 1 if loss.mean() > margin else 0
+    def __init__(self, searches: Sequence[ModeSearch], start: Point, is_guarded: bool) -> None:
+        self._trackers = [Tracker(search, start, is_guarded) for search in searches]
+        self.start, self._next = start, (start.alpha, start.beta)
+        self.rounds = self._small_changes = 0
+        self.point, self._is_guarded = start, is_guarded
 
     @property
-    def has_overfitted(self) -> bool:
-        return self._worse_rounds > 0
+    def is_settled(self) -> bool:
+        return self._small_changes >= tuning.SETTLED_ROUNDS
+
+    def step(self) -> list[Mode]:
+        """The approximation on each set of rows, under the scales before this round's update."""
+        (alpha, beta), trackers = self._next, self._trackers
+        effort = min(
+            tuning.FINAL_EFFORT, 1 + self._is_guarded * self.rounds // tuning.ROUNDS_AN_EFFORT
+        )
+        modes = [tracker.step(alpha, beta, effort) for tracker in trackers]
+        proposals = [tracker.proposal(mode) for tracker, mode in zip(trackers, modes, strict=True)]
+        old = torch.cat([alpha, beta])
+        change = (torch.stack(proposals) / old).log().mean(0)
+        new = old * change.clamp(-tuning.LARGEST_CHANGE, tuning.LARGEST_CHANGE).exp()
+        self._next, self.point = (
+            (new[: len(alpha)], new[len(alpha) :]),
+            Point(modes[0].weights, alpha, beta),
+        )
+        self._small_changes = (self._small_changes + 1) * bool(
+            change.abs().max() < tuning.SETTLED_CHANGE
+        )
+        self.rounds += 1
+        trackers[0].search.monitor.advance()
+        return modes
 
 
-def tune(
-    model: BoundModel,
-    data: Observations,
-    search_on: Callable[[Observations], ModeSearch],
-    weights: Tensor,
-    stops_early: bool,
-    generator: torch.Generator,
-) -> Tuned:
-    """Choose the learnt scales. The weights returned are near, but not yet at, their mode."""
-    prior = model.prior.precisions
-    if not model.learns_scales:
-        return Tuned(weights, prior.value, model.noise.value, "fixed")
-    training, held_out = data, None
-    # A table several times this long cannot be overfitted, so the trial only has to come near
-    # the scales, and this many rows are enough for that.
-    enough = max(10_000, 10 * model.network.size)
-    is_long = len(data) > 3 * enough
-    if stops_early and len(data) >= tuning.FEWEST_GUARDED_ROWS:
-        size = min(len(data) // 5, tuning.MOST_HELD_OUT)
-        (split,) = holdout.splits(holdout.shuffled(len(data), generator), 1, size)
-        training = data[split.training[: enough if is_long else None]]
-        held_out = data[split.held_out]
+def maximise(search_on: Callable[[], ModeSearch], starts: Sequence[Point], rounds: int) -> Updates:
+    """The textbook procedure: the start with the best evidence goes on until the scales settle."""
 
-    def opening(scale: float, noise: float) -> _Run:
-        start = Tuned(weights, prior.starting_at(scale), model.starting_noise(data, noise), "")
-        run = _Run(search_on(training), start, held_out)
-        return run.advance(min(tuning.OPENING_ROUNDS, tuning.ROUNDS))
+    def advance(updates: Updates, search: ModeSearch, until: int) -> float:
+        modes = []
+        while updates.rounds < until and not updates.is_settled:
+            modes = updates.step()
+        hyperprior = search.model.log_hyperprior(*updates.point[1:])
+        return search.density.log_evidence(modes[0]) + float(hyperprior) if modes else -math.inf
 
-    run = max((opening(*start) for start in tuning.STARTS), key=lambda run: run.score)
-    run.advance(tuning.ROUNDS // 2 if is_long else tuning.ROUNDS)
-    if held_out is None:
-        return run.latest
-    if run.has_overfitted and not is_long:
-        return run.best
-    final = _Run(search_on(data), run.best if is_long else run.latest, None)
-    return final.advance(tuning.ROUNDS // (6 if is_long else 2)).latest
+    def opening(start: Point) -> tuple[float, Updates, ModeSearch]:
+        search = search_on()
+        updates = Updates([search], start, is_guarded=False)
+        return advance(updates, search, min(tuning.OPENING_ROUNDS, rounds)), updates, search
+
+    _, updates, search = max(map(opening, starts), key=lambda found: found[0])
+    advance(updates, search, rounds)
+    return updates

@@ -147,8 +147,8 @@ class LaplaceGuide(AutoContinuous):
         x = torch.from_numpy(self.bound.inputs.encode(X)).to(weights)
         f = x.new_empty(len(flat), len(x), network.width)
         for index in nearest.unique().tolist():
-            centre, own = self.modes[index].weights, nearest.flatten() == index
-            f[own] = network.linearise(centre, x).shifted(flat[own] - centre)
+            mode, own = self.modes[index], nearest.flatten() == index
+            f[own] = mode.linearise(self.bound, x).shifted(flat[own] - mode.weights)
         return f.reshape(*weights.shape[:-1], *f.shape[1:])
 
 

@@ -13,11 +13,12 @@ from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
-from pbnn.inference.laplace import evidence, tuning
+from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.belief import LaplaceBelief
 from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature
 from pbnn.inference.laplace.guides import AutoNetworkLaplace
 from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.procedure import HALTED, tune
 from pbnn.inference.laplace.search import ModeSearch
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
@@ -41,8 +42,8 @@ class Laplace(BuiltInMethod):
         modes: average this many approximations, each from its own starting weights.
         curvature: Gauss-Newton as "full", "kron" (Kronecker factors) or "diag"; the exact
             "hessian"; or "auto", which is "full" up to 2,500 weights and "kron" above.
-        guard: stop updating the scales where held-out rows show that they overfit.
-            Without it, and below 50 rows, the textbook updates run to their end.
+        guard: let held-out rows choose where the updates of the scales stop, and bound the
+            variance at unusual rows. Without it, this is the textbook procedure.
         engine: "pyro" takes the density and its gradient from the Pyro program. "auto" takes
             the same density from faster code.
     """
@@ -90,22 +91,21 @@ class Laplace(BuiltInMethod):
 
         generator = torch.Generator().manual_seed(seed)
         start = model.network.initial(generator, index).to(model.device)
-        tuned = evidence.tune(model, data, search_on, start, self.guard, generator)
-        search, alpha, beta = search_on(data), tuned.alpha, tuned.beta
-        rounds = min(tuning.FINAL_ROUNDS, max(6, tuning.FINAL_WORK // len(data)))
-
+        search = search_on(data)
+        (weights, alpha, beta), outcome, width = tune(
+            search, search_on, start, self.guard, generator
+        )
         guide = AutoNetworkLaplace(Program(model, data), curvature=curvature)
-        guide.hold(search.converge(tuned.weights, alpha, beta, rounds), alpha, beta)
+        guide.hold(weights, alpha, beta)
         (mode,) = guide.laplace_approximation().modes
-
-        _, gradient = search.density.objective(alpha, beta)(mode.weights)
+        gradient = search.gradient(mode)
         return _Found(
-            mode,
+            mode if width is None else width.applied(model, data, mode),
             search.density.log_evidence(mode),
             float(mode.gamma(model).sum()),
             float(gradient.norm()),
             math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
-            tuned.outcome,
+            outcome,
         )
 
 
@@ -124,6 +124,13 @@ def _diagnose(found: list[_Found], curvature: str) -> Diagnostics:
             "failed",
             "The search ended far from a mode. Standardise the data, use a smooth activation "
             "or a stronger prior, or sample with NUTS.",
+            details=details,
+        )
+    if HALTED in outcomes:
+        return Diagnostics(
+            "usable",
+            "The search was stopped short of a mode, which predicted held-out rows worse. Use the "
+            "predictions, but not the evidence; NUTS is likely to do better.",
             details=details,
         )
     if distance > tuning.USABLE_DISTANCE or "still moving" in outcomes:

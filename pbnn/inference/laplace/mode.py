@@ -1,16 +1,21 @@
 """A Gaussian at one mode, and what the evidence framework reads from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.models.bound import BoundModel
-from pbnn.models.network import Network
+from pbnn.models.network import Linearisation
 from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
+from pbnn.models.quadrature import POINTS
+
+_NUDGE = 1e-4  # of a log precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +24,27 @@ class Mode:
     alpha: Tensor
     beta: Tensor
     covariance: Covariance
+    bounds: Bounds | None = None
 
-    def outputs(self, network: Network, x: Tensor) -> OutputMixture:
-        linear = network.linearise(self.weights, x)
+    def linearise(self, model: BoundModel, x: Tensor) -> Linearisation:
+        """The network's tangent, moved and tilted at each row so as to keep within the bounds."""
+        linear = model.network.linearise(self.weights, x)
+        if self.bounds is None:
+            return linear
         covariance = self.covariance.output_covariance(linear)
-        return OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
+        outputs = OutputMixture(linear.outputs, covariance, self.beta)
+        linear = replace(linear, outputs=self.bounds.applied(model.likelihood, outputs).mean)
+        return linear.scaled(self.bounds.damping(covariance).mT)
+
+    def outputs(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        linear = model.network.linearise(self.weights, x)
+        covariance = self.covariance.output_covariance(linear)
+        outputs = OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
+        return outputs if self.bounds is None else self.bounds.applied(model.likelihood, outputs)
+
+    def values_per_row(self, model: BoundModel) -> int:
+        """The memory that predicting one row takes."""
+        return max(self.covariance.values_per_row, POINTS * model.network.width)
 
     def log_volume(self) -> float:
         """(P/2) ln 2π − ½ ln det A: the log evidence less the log density at the mode."""
@@ -31,16 +52,26 @@ class Mode:
             len(self.weights) * math.log(2 * math.pi) - self.covariance.log_det_precision()
         )
 
+    @cached_property
+    def _variances(self) -> Tensor:
+        return self.covariance.variances()
+
     def gamma(self, model: BoundModel) -> Tensor:
         """The number of well-determined weights in each group."""
-        shares = 1 - model.prior.per_weight(self.alpha) * self.covariance.variances()
+        shares = 1 - model.prior.per_weight(self.alpha) * self._variances
         return model.prior.summed(shares).clamp(min=0)
 
     def noise_shares(self, model: BoundModel, data: Observations) -> Tensor:
-        """How γ divides among the noises: in proportion to the total leverage of their rows."""
-        if len(self.beta) <= 1:
+        """The share of γ that each noise answers for: how the rows' leverage grows with it."""
+        is_simple = model.likelihood.has_conjugate_noise and data.is_exact
+        if not len(self.beta) or (is_simple and len(self.beta) == 1):
             return torch.ones_like(self.beta)
-        leverage = torch.zeros_like(self.beta)
-        for part in data.chunks(self.covariance.values_per_row + model.network.values_per_row):
-            leverage += self.beta * self.outputs(model.network, part.x).variance[0].sum(0)
-        return leverage / leverage.sum()
+        nudged = self.beta * (_NUDGE * torch.eye(len(self.beta)).to(self.beta)).exp()
+        leverages = self.beta.new_zeros(1 + len(self.beta))
+        for part in data.chunks(self.values_per_row(model)):
+            linear = model.network.linearise(self.weights, part.x)
+            covariance = self.covariance.output_covariance(linear)
+            for index, beta in enumerate([self.beta, *nudged]):
+                root = part.curvature_root(model.likelihood.given(beta), linear.outputs)
+                leverages[index] += (root * (covariance @ root)).sum()
+        return (leverages[1:] / leverages[0].clamp(min=1e-300) - 1) / math.expm1(_NUDGE)

@@ -7,6 +7,7 @@ stands clear of its rounding.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -18,7 +19,8 @@ from pbnn.inference import holdout
 from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.curvature import Curvature, gauss_newton
-from pbnn.inference.laplace.density import Objective, PyroDensity, TorchDensity
+from pbnn.inference.laplace.density import Density, Objective, PyroDensity, TorchDensity
+from pbnn.inference.laplace.mode import Mode
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import CompiledObjective, suits_compiling
 from pbnn.models.observations import Observations
@@ -32,13 +34,39 @@ class ModeSearch:
     ) -> None:
         self.model, self.data, self.monitor = model, data, monitor
         self.structure, self.engine = structure, engine
-        self.density = (PyroDensity if engine == "pyro" else TorchDensity)(model, data, monitor)
+        self.density = self._fitted = self._density_of(data)
         self.damping, self._last_fall = tuning.INITIAL_DAMPING, math.inf
         # While searching, a sample of the rows gives the curvature well enough.
         enough = max(8_000, 6 * model.network.size) // model.network.width
         stride = max(1, len(data) // max(enough, 2_000))
         order = holdout.shuffled(len(data), torch.Generator().manual_seed(0))
         self.sample = data if stride == 1 else data[order[::stride]]
+
+    @property
+    def work(self) -> float:
+        """About how many multiplications a round takes."""
+        size, rows = self.model.network.size, len(self.sample) * self.model.network.width
+        return size**2 * (rows + 2 * size) if self.structure == "full" else 100 * size * rows
+
+    def _density_of(self, data: Observations) -> Density:
+        return (PyroDensity if self.engine == "pyro" else TorchDensity)(
+            self.model, data, self.monitor
+        )
+
+    def allow_for(self, variance: Tensor) -> None:
+        """Fit each target as if it lay this variance further from the mean: half on either side.
+
+        A noise that the network predicts would otherwise learn from residuals that the fit has
+        itself shrunk, and collapse. This is the EM step to which MacKay's γ is a short cut.
+        """
+        twice = self.data[torch.arange(len(self.data)).repeat(2)]
+        shift = variance.sqrt().expand_as(self.data.y)
+        y = twice.y + torch.cat([shift, -shift])
+        self._fitted = self._density_of(replace(twice, y=y, weight=twice.cell_weights / 2))
+        vars(self).pop("_compiled", None)
+
+    def gradient(self, mode: Mode) -> Tensor:
+        return self._fitted.objective(mode.alpha, mode.beta)(mode.weights)[1]
 
     def curvature(self, weights: Tensor, beta: Tensor) -> Curvature:
         found = gauss_newton(self.model, self.sample, weights, beta, self.structure)
@@ -53,14 +81,14 @@ class ModeSearch:
         is_linear = network.is_linear  # float64 makes its answer exact
         if self.engine == "pyro" or is_small or is_linear or not suits_compiling(self.model):
             return None
-        return CompiledObjective(self.model, self.data, self.monitor)
+        return CompiledObjective(self.model, self._fitted.data, self.monitor)
 
     def _fastest_objective(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Objective:
         if self._compiled is not None:
             self._compiled.fix_scales(alpha, beta)
             if 10 * self._compiled.rounding(weights) < self._last_fall:
                 return self._compiled
-        return self.density.objective(alpha, beta)
+        return self._fitted.objective(alpha, beta)
 
     def improve(
         self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, effort: int = 1

@@ -21,11 +21,25 @@ OPENING_ROUNDS = 6  # that each start gets before one is chosen
 LARGEST_CHANGE = 0.7  # of a log precision in one round, so that the weights can keep up
 SETTLED_CHANGE, SETTLED_ROUNDS = 0.01, 5  # changes this small, this many times running
 
-# Early stopping of those updates, which users know as the guard
+FIRST_SEARCHES = 2  # rounds before the first update, which means nothing far from a mode
+STARTING_VARIANCE = 0.25  # of the mean, as a share of the targets', while a noise is first fitted
+ENOUGH_ROWS = 10_000  # to bring the scales near their end, on a table three times as long
+
+# The guard, which chooses among those rounds on held-out rows
 FEWEST_GUARDED_ROWS = 50  # a fifth of fewer cannot show overfitting
-MOST_HELD_OUT = 2_000
-WORSE_ERRORS, WORSE_NATS = 0.5, 0.01  # standard errors, plus nats a row, that count as worse
-PATIENCE = 8  # rounds for which the held-out rows must stay worse
+MOST_FOLDS = 5  # each holds out this share of the rows
+ENOUGH_HELD_OUT = 300  # over all the folds
+LEAST_BALANCED = 0.15  # the share outside the commonest class, below which more are needed
+MOST_HELD_OUT = 2_000  # in one fold
+MOST_WORK = 1e10  # multiplications in a round of all the folds, past which there are fewer
+PATIENCE, LEAST_GAIN = 7, 0.001  # rounds that may pass without gaining this many nats a row
+ROUNDS_AN_EFFORT = 3  # after which its searches lengthen, so that early rounds are gentle
+GUARDED_FINAL_ROUNDS = 5  # of the search for the mode, which is tried on the folds too
+MOST_LOST = 0.005  # nats a row that going on to the mode may cost
+CEILINGS = (1.0, 1 / 4, 1 / 16, 1 / 64, 1 / 256)  # on an output's variance, over its spread
+NOISE_FACTORS = (1.0, 1.2, 1.5, 2.0, 3.0)  # on its variance
+TEMPERATURES = (1.0, 0.8, 0.65, 0.5)
+NEAR_ERRORS = 0.5  # standard errors from the best score, within which the widest is taken
 
 # In a user's own SVI loop, the steps between fresh curvatures. Adam moves a scale little in these.
 CURVATURE_EVERY = 50

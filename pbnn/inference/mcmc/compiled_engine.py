@@ -5,8 +5,10 @@ import math
 import numpy as np
 import torch
 
-from pbnn._numba.gibbs import Scales
+from pbnn._numba.density import blocked
+from pbnn._numba.gibbs import Groups, Scales
 from pbnn._numba.jit import announced
+from pbnn._numba.layers import SPARE_UNITS
 from pbnn._numba.metric import build_metric
 from pbnn._numba.simd import BLOCK
 from pbnn._numba.trajectories import TransitionStats, build_workspace
@@ -20,12 +22,26 @@ from pbnn.models.observations import Observations
 from pbnn.models.scales import Precisions
 
 
-def _scales(prior: Precisions, start: torch.Tensor, group: np.ndarray, each: int) -> Scales:
-    """`each` is the number of values behind one entry of `group`."""
-    counts = each * np.bincount(group, minlength=len(prior))
-    parts = (part.numpy().copy() for part in (start, prior.learned, prior.shape, prior.rate))
-    value, learned, shape, rate = parts
-    return Scales(value, learned, shape, rate, group, counts, np.zeros(len(prior)))
+def _scales(prior: Precisions, start: torch.Tensor) -> Scales:
+    return Scales(
+        *(part.numpy().copy() for part in (start, prior.learned, prior.shape, prior.rate))
+    )
+
+
+def _noise_terms(model: BoundModel, data: Observations) -> np.ndarray:
+    """Each output's mean weight and typical known variance, if its noise is its curvature."""
+    if not model.likelihood.has_conjugate_noise:
+        return np.zeros((0, 2))
+    weights, variance = data.cell_weights, torch.zeros_like(data.y[0])
+    if data.known_variance is not None:  # the harmonic mean, since the most precise rows count most
+        variance = weights.sum(0) / (weights / data.known_variance.clamp(min=1e-100)).sum(0)
+    return torch.stack([weights.mean(0), variance.nan_to_num()], dim=1).numpy()
+
+
+def _principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean square along each, and the axes as columns."""
+    spreads, axes = np.linalg.eigh(np.einsum("ni,nj->ij", x, x) / len(x))
+    return spreads.clip(min=0), axes
 
 
 class Sampler:
@@ -41,18 +57,33 @@ class Sampler:
     ) -> None:
         self.model, self.data, self.settings = model, data, settings
         self.order, self.density = weight_order(model.network), density_of(model, data)
-        self.metric = build_metric(self.density, data.x.numpy())
+        x, weights, skip_spreads = data.x.numpy(), start.numpy()[self.order], np.zeros(0)
+        self._skip_axes = None
+        if len(self.density.skip_x):
+            # The linear path's prior is the same in every direction, so it can live in fixed axes
+            # along which its inputs are uncorrelated.
+            skip_spreads, self._skip_axes = _principal_axes(x)
+            self.density.skip_x[:] = blocked(
+                np.einsum("ni,ij->nj", x, self._skip_axes), SPARE_UNITS
+            )
+            self._rotate_skip(weights, self._skip_axes)
+        self.metric = build_metric(self.density, x, _noise_terms(model, data), skip_spreads)
         self.workspace = build_workspace(len(start), settings.max_depth, stop)
-        prior, noise = model.prior, model.noise
         alpha, beta = starting_precisions(model, data)
-        noisy_outputs = np.arange(model.network.width if len(noise) else 0)
+        members = model.prior.group.numpy()[self.order]
         self.state = State(
-            weights=start.numpy()[self.order],
-            multiplier=prior.multiplier.numpy()[self.order],
-            prior=_scales(prior.precisions, alpha, prior.group.numpy()[self.order], 1),
-            noise=_scales(noise, beta, noisy_outputs % max(1, len(noise)), len(data)),
+            weights=weights,
+            groups=Groups(
+                members, model.prior.multiplier.numpy()[self.order], np.bincount(members)
+            ),
+            prior=_scales(model.prior.precisions, alpha),
+            noise=_scales(model.noise, beta),
             uniforms=uniforms_for(settings.max_depth),
         )
+
+    def _rotate_skip(self, weights: np.ndarray, axes: np.ndarray) -> None:
+        skip = weights[-self.model.network.width * len(axes) :].reshape(-1, len(axes))
+        skip[:] = np.einsum("oi,ij->oj", skip, axes)
 
     def step(
         self, rng: np.random.Generator, size: float, draw_scales: bool
@@ -67,6 +98,8 @@ class Sampler:
     def weights(self) -> np.ndarray:
         weights = np.empty_like(self.state.weights)
         weights[self.order] = self.state.weights
+        if self._skip_axes is not None:
+            self._rotate_skip(weights, self._skip_axes.T)
         return weights
 
     def moved_to(self, data: Observations) -> "Sampler":
@@ -81,11 +114,14 @@ class Sampler:
 
     def track_information(self, memory: float) -> None:
         """Follow the likelihood's curvature, where no noise precision gives it. Warm-up only."""
-        likelihood, width = self.model.likelihood, self.model.network.width
+        beta, width = torch.from_numpy(self.state.noise.value), self.model.network.width
         f = self.density.f[:64].reshape(-1, width, BLOCK).transpose(0, 2, 1).reshape(-1, width)
         outputs = torch.from_numpy(f[: len(self.data)].astype(float))
+        rows = self.data[: len(outputs)]
+        likelihood, weights = rows.with_errors(self.model.likelihood.given(beta)), rows.cell_weights
         found = likelihood.information(outputs).numpy()
-        found = (found * (1 - found) if likelihood.is_softmax else found).mean(0)
+        found = found * (1 - found) if likelihood.is_softmax else found
+        found = (found * weights.numpy()[:, np.arange(width) % weights.shape[1]]).mean(0)
         tracked = self.metric.information
         tracked[:] = tracked**memory * np.maximum(found, 1e-8) ** (1 - memory)
 
@@ -155,7 +191,8 @@ def _warm_up(
         draw_scales = iteration > held and not is_growing  # the noise needs the new rows' outputs
         stats, _ = sampler.step(rng, step_size.jittered(rng), draw_scales)
         step_size.update(stats.acceptance)
-        if not len(model.noise) and iteration < tuning.TRACKING_SHARE * settings.warmup:
+        is_tracking = iteration < tuning.TRACKING_SHARE * settings.warmup
+        if is_tracking and not model.likelihood.has_conjugate_noise:
             sampler.track_information(tuning.TRACKING_MEMORY if iteration else 0.0)
         monitor.advance()
     return sampler, step_size
@@ -189,9 +226,8 @@ def _add_normalisers(model: BoundModel, data: Observations, chain: Chain) -> Non
     """Complete `lp` and `energy` with the terms that do not depend on the weights."""
     weights, alpha, beta = map(torch.from_numpy, (chain.weights, chain.alpha, chain.beta))
     sizes = model.prior.summed(torch.ones_like(weights[0]))
-    per_noise = len(data) * model.network.width / max(1, len(model.noise))
     hyperpriors = model.prior.precisions.log_prob(alpha) + model.noise.log_prob(beta)
-    terms = (hyperpriors + 0.5 * (alpha.log() @ sizes + per_noise * beta.log().sum(-1))).numpy()
+    terms = (hyperpriors + 0.5 * alpha.log() @ sizes).numpy()
     # What remains is the same for every draw, so one exact evaluation finds it.
     exact = model.log_joint(data, weights[-1], alpha[-1], beta[-1]).item()
     terms += exact - terms[-1] - chain.stats["lp"][-1]

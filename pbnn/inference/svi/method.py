@@ -112,7 +112,9 @@ class SVI(BuiltInMethod):
                 tempering.adjust(step, draw)
                 monitor.advance()
 
-            losses = run_svi(tempering(program), tempering(guide), schedule, after) / len(data)
+            losses = (
+                run_svi(tempering(program), tempering(guide), schedule, after) / data.total_weight
+            )
             check_finite(losses)
             with torch.no_grad():
                 draws = [draw() for _ in range(self.draws)]

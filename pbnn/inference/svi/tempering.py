@@ -17,7 +17,7 @@ from pbnn._progress import Monitor
 from pbnn.inference import holdout, weight_decay
 from pbnn.inference.descent import Schedule
 from pbnn.inference.svi import tuning
-from pbnn.models.bound import BoundModel
+from pbnn.models.bound import BoundModel, weighted_variance
 from pbnn.models.observations import Observations
 
 
@@ -51,7 +51,8 @@ class KLTempering(Messenger):
                 error = self._error(data[split.held_out], one.weights[None], one.beta[None])
                 errors[index] += error / tuning.FOLDS
         self.start, plain = candidates[int(errors.argmin())], float(errors.min())
-        constant = float(self._targets(self._watched).var(0).sum())
+        cells = model.typical_cells(self._watched)
+        constant = float(weighted_variance(self._targets(self._watched), cells).sum())
         if plain < (1 - tuning.LEAST_EXPLAINED) * constant:
             allowance = min(tuning.MOST_LOST * (constant - plain), tuning.MOST_ADDED * plain)
             self.weight, self._most_error = tuning.LEAST_KL_WEIGHT, plain + allowance
@@ -81,4 +82,6 @@ class KLTempering(Messenger):
         f = self._model.network(weights, data.x)
         means, _ = self._model.likelihood.given(beta[:, None]).moments(f)
         monte_carlo = means.var(0) / len(means) if len(means) > 1 else 0.0
-        return float(((means.mean(0) - self._targets(data)).square() - monte_carlo).sum(-1).mean())
+        errors = (means.mean(0) - self._targets(data)).square() - monte_carlo
+        cells = self._model.typical_cells(data)
+        return float(((cells * errors).sum(0) / cells.sum(0).clamp(min=1e-300)).sum())

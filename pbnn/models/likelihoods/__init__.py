@@ -5,6 +5,8 @@ from pbnn.models.likelihoods.bernoulli import Bernoulli
 from pbnn.models.likelihoods.categorical import Categorical
 from pbnn.models.likelihoods.gaussian import Gaussian
 from pbnn.models.likelihoods.heteroscedastic import Heteroscedastic
+from pbnn.models.likelihoods.negative_binomial import NegativeBinomial
+from pbnn.models.likelihoods.ordinal import Ordinal
 from pbnn.models.likelihoods.poisson import Poisson
 from pbnn.models.likelihoods.student_t import StudentT
 
@@ -14,6 +16,8 @@ __all__ = [
     "Gaussian",
     "Heteroscedastic",
     "Likelihood",
+    "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "StudentT",
 ]

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 from pyro.distributions import Distribution
 from torch import Tensor
 
-from pbnn._data.targets import TargetEncoder, TargetKind
+from pbnn._data.target_values import TargetKind
+from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError
 from pbnn._isolation import seeded, unvalidated
 from pbnn._settings import described
@@ -18,13 +19,13 @@ from pbnn.models.likelihoods import numerical
 from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.likelihoods.simulated import SimulatedMarginals
 from pbnn.models.likelihoods.validation import check_distribution
-from pbnn.models.outputs import OutputMixture
+from pbnn.models.outputs import OutputMixture, Points
 from pbnn.models.priors import Scale
-from pbnn.models.quadrature import log_expectation, log_mean_exp, matrix_root
+from pbnn.models.quadrature import log_mean_exp, matrix_root
 
 
 class CompiledKernel(NamedTuple):
-    name: str  # in `_numba/likelihoods.py`
+    name: str  # as `_numba/likelihoods.py` lists it
     constants: Sequence[float] = ()
     one_hot: bool = False  # it takes classes as indicators rather than as positions
 
@@ -34,7 +35,8 @@ _SPECIFIC = (
     "_name", "is_continuous", "is_log_concave", "is_gaussian", "is_softmax", "log_prob",
     "class_log_probs", "moments", "simulate", "information", "curvature_root", "noise_squares",
     "compiled_kernel", "identified", "predictive_log_prob", "predictive_class_log_probs",
-    "predictive_moments", "marginals",
+    "predictive_moments", "marginals", "takes_errors", "has_conjugate_noise", "log_tail",
+    "cell_log_probs", "is_cellwise", "nodes", "marginal_points", "predicts_noise", "has_log_link",
 )  # fmt: skip
 
 
@@ -64,13 +66,23 @@ class Likelihood(ABC):
 
     standardizes_targets: ClassVar[bool] = False
     is_continuous: ClassVar[bool] = False  # known to give no single value a probability
-    # For the GP limit: whether `information` is the exact curvature, whether the evidence has
+    is_cellwise: ClassVar[bool] = False  # several targets are independent given f
+    takes_errors: ClassVar[bool] = False  # it adds `known_variance` to its noise
+    has_conjugate_noise: ClassVar[bool] = False
+    predicts_noise: ClassVar[bool] = False  # in outputs that follow those of the targets' means
+    has_log_link: ClassVar[bool] = False  # the mean is exp f, times a constant
+    has_outliers: ClassVar[bool] = False  # its tails are too heavy for exp(y) to have a mean
+    # Of the scales that `noise_scales` lists: their name, and a start that owes nothing to y.
+    scale_name: ClassVar[str] = "noise"
+    starting_scale: ClassVar[float | None] = None
+    # For the GP limit: whether the log density is concave in f, whether the evidence has
     # a closed form, and whether the curvature is diag(d) − d dᵀ rather than diag(d).
     is_log_concave: ClassVar[bool] = False
     is_gaussian: ClassVar[bool] = False
     is_softmax: ClassVar[bool] = False
     _name: ClassVar[str | None] = None  # in TOML files and archives
     _classes: int
+    known_variance: Tensor | float = 0.0
 
     @abstractmethod
     def distribution(self, f: Tensor) -> Distribution:
@@ -98,6 +110,15 @@ class Likelihood(ABC):
         return described(self)
 
     # Binding to data
+
+    def target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
+        return TargetSettings(
+            self.target_kind,
+            standardize and self.standardizes_targets,
+            transform,
+            self.has_outliers,
+            is_cellwise=self.is_cellwise,
+        )
 
     def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
         """A copy with whatever depends on the training targets, such as `outputs`, filled in."""
@@ -132,6 +153,21 @@ class Likelihood(ABC):
             distribution = self.distribution(f)
             return numerical.log_prob(distribution, self.as_event(y, distribution))
 
+    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
+        """(..., rows, targets) if the likelihood `is_cellwise`, and otherwise (..., rows, 1)."""
+        return self.log_prob(f, y)[..., None]
+
+    def log_tail(self, f: Tensor, y: Tensor, side: Tensor) -> Tensor:
+        """ln P(at most y) in each cell whose side is −1, and ln P(at least y) where it is 1."""
+        with unvalidated():
+            distribution = self.distribution(f)
+            below = distribution.cdf(self.as_event(y, distribution)).reshape(*f.shape[:-1], 1)
+        return below.where(side < 0, 1 - below).clamp(min=torch.finfo(f.dtype).tiny).log()
+
+    def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
+        """Values of the targets with their weights, to average a function of them by."""
+        return numerical.nodes(self.distribution, f)
+
     def class_log_probs(self, f: Tensor) -> Tensor:
         """(..., rows, classes)."""
         positions = torch.arange(self._classes).to(f)
@@ -165,7 +201,7 @@ class Likelihood(ABC):
 
     def noise_squares(self, f: Tensor, y: Tensor) -> Tensor:
         """Each cell's part in the conjugate update of its noise."""
-        raise InputError(f"Laplace has no update for the noise of {self!r}. Fix it, or use NUTS.")
+        raise NotImplementedError
 
     def compiled_kernel(self) -> CompiledKernel | None:
         return None
@@ -188,27 +224,21 @@ class Likelihood(ABC):
     def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
         if self.target_kind == "class":
             return self.predictive_class_log_probs(outputs).gather(-1, y.long()[:, None])[:, 0]
-        if outputs.covariance is None:
-            return log_mean_exp(self.given(outputs.beta).log_prob(outputs.mean, y))
-
-        def of_component(mean: Tensor, root: Tensor, beta: Tensor) -> Tensor:
-            def log_likelihood(z: Tensor, rows: Tensor) -> Tensor:
-                f = mean[rows] + torch.einsum("nvw,pnw->pnv", root[rows], z)
-                return self.given(beta).log_prob(f, y[rows])
-
-            return log_expectation(log_likelihood, len(y), self.outputs)
-
-        parts = map(of_component, outputs.mean, matrix_root(outputs.covariance), outputs.beta)
-        return log_mean_exp(torch.stack(list(parts)))
+        return outputs.log_average(lambda f, beta, rows: self.given(beta).log_prob(f, y[rows]))
 
     def predictive_class_log_probs(self, outputs: OutputMixture) -> Tensor:
-        return log_mean_exp(self.class_log_probs(outputs.points().f))
+        f, beta, _ = outputs.points()
+        return log_mean_exp(self.given(beta).class_log_probs(f))
 
     def predictive_moments(self, outputs: OutputMixture) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, the epistemic variance and the aleatoric variance."""
         f, beta, _ = outputs.points()
         mean, variance = self.given(beta).moments(f)
         return mean.mean(0), mean.var(0, correction=0), variance.mean(0)
+
+    def marginal_points(self, outputs: OutputMixture) -> Points:
+        """Points that need only be right for each target by itself."""
+        return outputs.points()
 
     def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
         """The predictive distribution of each target; with `tails`, good far out too."""

@@ -26,14 +26,19 @@ class BuiltInLikelihood(Settings, Likelihood):
         distribution = self.distribution(f)
         return distribution.log_prob(self.as_event(y, distribution))
 
+    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
+        if not self.is_cellwise:
+            return super().cell_log_probs(f, y)
+        return self.distribution(f).base_dist.log_prob(y)
+
     def _to_dict(self) -> dict[str, Any]:
         return {"kind": self._name} | super()._to_dict()
 
 
 class NoisyLikelihood(BuiltInLikelihood):
-    """Real targets with one output each, and a noise scale for each or for all."""
+    """Targets with one output each, and a noise scale for each or for all."""
 
-    is_continuous = standardizes_targets = True
+    is_cellwise = standardizes_targets = True
 
     noise: Scale | Sequence[float]
     beta: Tensor  # the noise precisions, which `given` sets
@@ -59,6 +64,12 @@ class NoisyLikelihood(BuiltInLikelihood):
 
     def given(self, beta: Tensor) -> Self:
         return self._with(beta=beta)
+
+    def _precision(self, beta: Tensor) -> Tensor:
+        """Of the noise and any known error together."""
+        if isinstance(self.known_variance, Tensor):
+            return 1 / (1 / beta + self.known_variance)
+        return beta
 
     def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
         return targets.restore(f)

@@ -1,5 +1,6 @@
 """Gaussian noise whose size the network also predicts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +14,7 @@ from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture
-from pbnn.models.quadrature import log_expectation, log_mean_exp
+from pbnn.models.quadrature import log_expectation, log_mean_exp, normal_nodes
 
 _LEAST_FLOOR = 1e-3
 _ROUNDING_ERROR = 12**-0.5  # the standard deviation of rounding to whole numbers
@@ -27,19 +28,26 @@ class Heteroscedastic(BuiltInLikelihood):
     """
 
     _name = "heteroscedastic"
-    is_continuous = standardizes_targets = True
+    is_continuous = is_cellwise = takes_errors = standardizes_targets = predicts_noise = True
     if TYPE_CHECKING:  # set by `bind`, and so no argument
         floor: Tensor = field(init=False)
 
     def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
         # Without the rounding error, the density grows spikes at the commonest whole numbers.
         values = targets.restore(y.cpu().numpy())
-        is_whole = (np.abs(values - values.round()) < 1e-6).all(0) & values.round().any(0)
-        floor = np.maximum(_LEAST_FLOOR, is_whole * _ROUNDING_ERROR / np.array(targets.scale))
+        is_whole = ~(np.abs(values - values.round()) >= 1e-6).any(0) & (
+            values.round() ** 2 > 0
+        ).any(0)
+        slope = np.exp(
+            np.nanmedian(np.where(np.isnan(values), np.nan, targets.log_slope(values)), 0)
+        )
+        floor = np.maximum(_LEAST_FLOOR, is_whole * _ROUNDING_ERROR * slope)
         return self._with(outputs=2 * len(targets.names), floor=y.new_tensor(floor))
 
     def _scale(self, s: Tensor) -> Tensor:
-        return torch.nn.functional.softplus(s) + self.floor.to(s)
+        noise = torch.nn.functional.softplus(s) + self.floor.to(s)
+        is_known = isinstance(self.known_variance, Tensor)
+        return (noise**2 + self.known_variance).sqrt() if is_known else noise
 
     def _mean_and_scale(self, f: Tensor) -> tuple[Tensor, Tensor]:
         mean, s = f.chunk(2, dim=-1)
@@ -51,7 +59,16 @@ class Heteroscedastic(BuiltInLikelihood):
     def information(self, f: Tensor) -> Tensor:
         s = f.chunk(2, dim=-1)[1]
         precision = self._scale(s) ** -2
-        return torch.cat([precision, 2 * precision * torch.sigmoid(s) ** 2], dim=-1)
+        noise_share = 1 - self.known_variance * precision
+        return torch.cat([precision, 2 * precision * noise_share * torch.sigmoid(s) ** 2], dim=-1)
+
+    def log_tail(self, f: Tensor, y: Tensor, side: Tensor) -> Tensor:
+        mean, scale = self._mean_and_scale(f)
+        return torch.special.log_ndtr(side * (mean - y) / scale)
+
+    def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
+        mean, scale = self._mean_and_scale(f)
+        return ((mean + z * scale, weight) for z, weight in normal_nodes())
 
     def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
         mean, scale = self._mean_and_scale(f)

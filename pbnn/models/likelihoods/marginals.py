@@ -7,13 +7,18 @@ import numpy as np
 from scipy import special
 from scipy.optimize import elementwise
 
+from pbnn._data import TargetEncoder
+
+_CELLS = 40  # on each side of the target; the CRPS is then good to three or four digits
+
 
 class Marginals(Protocol):
     """The predictive distribution of each number to predict. All arrays are (rows, targets)."""
 
     def cdf(self, value: np.ndarray) -> np.ndarray: ...
     def quantile(self, q: float) -> np.ndarray: ...
-    def crps(self, y: np.ndarray) -> np.ndarray: ...
+    def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        """Unlike the others, it takes y, and gives its result, in the user's units."""
 
 
 def average(values: np.ndarray, weights: np.ndarray | None, axis: int = 0) -> np.ndarray:
@@ -57,7 +62,27 @@ class LocationScaleMixture:
         found = elementwise.find_root(excess, bracket, args=(cells,), tolerances=tolerances)
         return np.where(np.isnan(found.x), (low + high) / 2, found.x)  # a bracket lost in rounding
 
-    def crps(self, y: np.ndarray) -> np.ndarray:
+    def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        if targets.transforms:
+            return self._transformed_crps(y, targets)
+        return self._crps(targets.standardise(y)) * targets.scale
+
+    def _transformed_crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        """∫ F² below y and ∫ (1 − F)² above it, by the midpoint rule on a sinh grid."""
+        first, low, high, last = map(self.quantile, (1e-4, 0.25, 0.75, 1 - 1e-4))
+        centre, width, at = (low + high) / 2, (high - low) / 2, targets.standardise(y)
+        at = at.clip(first, last)
+        total = np.abs(y - targets.restore(at))  # out there the integrand is all but one
+        shares = np.linspace(0, 1, 2 * _CELLS + 1)[:, None, None]
+        for end, level in ((first, 0), (last, 1)):
+            start, stop = (np.arcsinh((one - centre) / width) for one in (at, end))
+            grid = centre + width * np.sinh(start + shares * (stop - start))
+            lengths = np.abs(np.diff(targets.restore(grid[::2]), axis=0))
+            for middle, length in zip(grid[1::2], lengths, strict=True):
+                total += (self.cdf(middle) - level) ** 2 * length
+        return total
+
+    def _crps(self, y: np.ndarray) -> np.ndarray:
         """E|X − y| in closed form, less ∫ F (1 − F) by the trapezoid rule on a sinh grid."""
         z = (y - self.loc) / self.scale
         if self.df is None:

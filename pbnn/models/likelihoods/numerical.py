@@ -1,7 +1,7 @@
 """What can be worked out from any Pyro distribution, where a likelihood gives no closed form."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import combinations
 
 import torch
@@ -19,7 +19,7 @@ _STEP = 1e-3  # of the differences that give the divergence's curvature, to abou
 _SCORES = 200_000  # simulated over all the rows, so that their sum is good to about 0.5%
 _FEWEST_SCORES, _MOST_SCORES = 32, 4_096  # at one row
 _VALUES = 256  # that stand in for a distribution with no formula for its moments
-_NORMAL_IQR = 1.349
+NORMAL_IQR = 1.349
 
 
 def log_prob(distribution: Distribution, y: Tensor) -> Tensor:
@@ -89,10 +89,22 @@ def moments(name: str, family: Family, f: Tensor) -> tuple[Tensor, Tensor]:
     return mean.where(mean.isfinite(), median), variance.where(variance.isfinite(), spread)
 
 
+def nodes(family: Family, f: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """Evenly spaced quantiles, or failing those draws: (..., rows, targets) each."""
+    for index in range(_VALUES):
+        with seeded(index, f.device), unvalidated():
+            distribution = family(f)
+            try:
+                values = distribution.icdf(f.new_tensor((index + 0.5) / _VALUES))
+            except NotImplementedError:
+                values = distribution.sample()
+        yield values.reshape(*f.shape[:-1], -1).to(f), 1 / _VALUES
+
+
 def _median_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
     ordered = values.sort(0).values
     lower, median, upper = (ordered[k * _VALUES // 4 - 1 :][:2].mean(0) for k in (1, 2, 3))
-    return median, ((upper - lower) / _NORMAL_IQR) ** 2
+    return median, ((upper - lower) / NORMAL_IQR) ** 2
 
 
 def _summarised(

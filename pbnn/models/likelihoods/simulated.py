@@ -11,6 +11,7 @@ from scipy.optimize import elementwise
 from torch import Tensor
 from torch.distributions import Independent
 
+from pbnn._data import TargetEncoder
 from pbnn._isolation import seeded, unvalidated
 from pbnn.models.outputs import Points
 
@@ -48,12 +49,15 @@ class SimulatedMarginals:
         found = elementwise.find_root(excess, bracket, args=cells, tolerances={"xrtol": 1e-10}).x
         return np.where(np.isnan(found), (low + high) / 2, found)  # a bracket lost in rounding
 
-    def crps(self, y: np.ndarray) -> np.ndarray:
+    def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
         """E|X − y| − E|X − X′| / 2, with the second term from the order of the draws."""
         ranks = (2 * np.arange(_DRAWS) + 1 - _DRAWS) / _DRAWS**2
-        return self._of_draws(
-            lambda draws, row: np.abs(draws - y[row]).mean(0) - ranks @ np.sort(draws, 0)
-        )
+
+        def of_row(draws: np.ndarray, row: int) -> np.ndarray:
+            draws = targets.restore(draws)
+            return np.abs(draws - y[row]).mean(0) - ranks @ np.sort(draws, 0)
+
+        return self._of_draws(of_row)
 
     @cached_property
     def _weights(self) -> np.ndarray:

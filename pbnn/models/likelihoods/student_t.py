@@ -1,11 +1,13 @@
 """Heavy-tailed noise."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyro.distributions as dist
 import torch
+from scipy import stats
 from torch import Tensor
 
 from pbnn import _checks
@@ -15,6 +17,8 @@ from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.priors import Learned, Scale
 from pbnn.models.quadrature import log_mean_exp
+
+_LARGEST_SQUARE = 1e6  # of a censored residual in noise scales, for which the tail is exact
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +31,7 @@ class StudentT(NoisyLikelihood):
     """
 
     _name = "student-t"
+    is_continuous = has_outliers = takes_errors = has_conjugate_noise = True
 
     df: float = 4.0
     noise: Scale | Sequence[float] = Learned()
@@ -35,18 +40,22 @@ class StudentT(NoisyLikelihood):
         self._check("df", _checks.between, 2.0)
         self._check_noise()
 
+    @property
+    def _scale(self) -> Tensor:
+        return self._precision(self.beta).rsqrt()
+
     def distribution(self, f: Tensor) -> dist.Distribution:
-        df, scale = f.new_tensor(self.df), self.beta.rsqrt()
+        df, scale = f.new_tensor(self.df), self._scale
         return dist.StudentT(df, f, scale, validate_args=False).to_event(1)
 
     def information(self, f: Tensor) -> Tensor:
-        return (self.beta * (self.df + 1) / (self.df + 3)).expand_as(f)
+        return (self._precision(self.beta) * (self.df + 1) / (self.df + 3)).expand_as(f)
 
     def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
         return f, (self.df / (self.df - 2) / self.beta).expand_as(f)
 
     def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
-        return f.numpy() + self.beta.rsqrt().numpy() * rng.standard_t(self.df, f.shape)
+        return f.numpy() + self._scale.numpy() * rng.standard_t(self.df, f.shape)
 
     def noise_squares(self, f: Tensor, y: Tensor) -> Tensor:
         squares = (y - f).square()
@@ -55,24 +64,43 @@ class StudentT(NoisyLikelihood):
     def compiled_kernel(self) -> CompiledKernel:
         return CompiledKernel("student-t", [self.df])
 
+    def _gamma_factor(self, largest_square: float, like: Tensor) -> tuple[Tensor, Tensor]:
+        """t noise is Gaussian given a Gamma factor u of its precision.
+
+        Returns a grid of u with its log weights, wide enough for residuals up to this β r².
+        """
+        shape = self.df / 2
+        spread = shape**-0.5  # of ln u, roughly
+        farthest = min(700.0, math.log1p(largest_square / self.df))
+        lowest, step = -farthest - 7 * spread - 20 / shape, spread / 2
+        log_u = step * torch.arange(lowest // step, 7 * spread / step).to(like)
+        return log_u.exp(), (shape * (log_u - log_u.exp())).log_softmax(0)
+
+    def log_tail(self, f: Tensor, y: Tensor, side: Tensor) -> Tensor:
+        u, log_weights = self._gamma_factor(_LARGEST_SQUARE, f)
+        z = (side * (f - y) / self._scale)[..., None]
+        return (torch.special.log_ndtr(z * u.sqrt()) + log_weights).logsumexp(-1)
+
+    def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
+        steps = np.arange(-10, 10.1, 0.25)
+        weights = stats.t.pdf(np.sinh(steps), self.df) * np.cosh(steps)
+        pairs = zip(np.sinh(steps), weights / weights.sum(), strict=True)
+        return ((f + z * self._scale, weight) for z, weight in pairs)
+
     def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
         """An outlier is either far noise or a far f, and points that follow f find only one.
 
-        But t noise is Gaussian given a Gamma factor u of its precision, and then f integrates
-        out exactly. For one target, that leaves a sum over a grid of ln u.
+        Given the Gamma factor, f integrates out exactly. One target leaves a sum over its grid.
         """
         if outputs.covariance is None or self.outputs > 1:
             return super().predictive_log_prob(outputs, y)
-        squares, shape = (y - outputs.mean).square(), self.df / 2
-        spread = shape**-0.5  # of ln u, roughly
-        farthest = float((outputs.beta * squares / self.df).log1p().max().clamp(max=700))
-        lowest, step = -farthest - 7 * spread - 20 / shape, spread / 2
-        log_u = step * torch.arange(lowest // step, 7 * spread / step).to(y)
-        log_weights = (shape * (log_u - log_u.exp())).log_softmax(0)
-        variance = outputs.variance + (-log_u).exp() / outputs.beta
+        squares = (y - outputs.mean).square()
+        u, log_weights = self._gamma_factor(float((outputs.beta * squares).max()), y)
+        variance = outputs.variance + 1 / (u * outputs.beta)
         log_density = -0.5 * ((2 * torch.pi * variance).log() + squares / variance)
         return log_mean_exp((log_density + log_weights).logsumexp(-1))
 
     def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
         f, beta, weights = outputs.points(tails)
-        return LocationScaleMixture(f.numpy(), beta.rsqrt().expand_as(f).numpy(), weights, self.df)
+        scale = self._precision(beta).rsqrt().expand_as(f)
+        return LocationScaleMixture(f.numpy(), scale.numpy(), weights, self.df)

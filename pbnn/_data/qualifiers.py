@@ -1,0 +1,90 @@
+"""What qualifies an observed target: its weight, its known error, and its censoring."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pbnn._data.frames import as_frame, as_numbers, check_same_order, is_labelled
+from pbnn._data.names import match_names
+from pbnn._errors import InputError, counted
+
+_RULES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
+    "sample_weight": (lambda values: values >= 0, "a weight of zero or more"),
+    "y_std": (lambda values: values >= 0, "a standard deviation of zero or more"),
+    "censored": (
+        lambda values: np.isin(values, (-1, 0, 1)),
+        "-1 (at most y), 0 (exactly y) or 1 (at least y)",
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Qualifiers:
+    """Each is (rows, targets) in the user's units, or None if it would change nothing."""
+
+    sample_weight: np.ndarray | None = None
+    y_std: np.ndarray | None = None
+    censored: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, targets: pd.DataFrame, **given: Any) -> Self:
+        """From one value for all, one a row, or one a cell. A cell with no target needs none."""
+        read = {name: _cells(name, one, targets) for name, one in given.items() if one is not None}
+        return cls(**read)[slice(None)]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    def __getitem__(self, rows: Any) -> Self:
+        parts = {name: values[rows] for name, values in self.arrays().items()}
+        return type(self)(**{k: part for k, part in parts.items() if (part != _plain(k)).any()})
+
+    def row_weights(self, observed: np.ndarray) -> np.ndarray | None:
+        """The largest weight among each row's measured cells."""
+        if self.sample_weight is None:
+            return None
+        return (self.sample_weight * ~np.isnan(observed.reshape(len(observed), -1))).max(1)
+
+    def is_exact(self, observed: np.ndarray) -> np.ndarray:
+        """For each cell, whether it holds a value, rather than a gap or a bound."""
+        is_measured = ~np.isnan(observed.reshape(len(observed), -1))
+        return is_measured if self.censored is None else is_measured & (self.censored == 0)
+
+
+NONE = Qualifiers()
+
+
+def _plain(name: str) -> float:
+    return 1.0 if name == "sample_weight" else 0.0
+
+
+def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
+    if isinstance(given, str):
+        raise InputError(f"{name} takes values, such as table[{given!r}], not a column's name.")
+    is_single = np.isscalar(given) or getattr(given, "ndim", 1) == 0
+    frame = as_frame(np.full(len(targets), np.asarray(given)) if is_single else given, name)
+    if len(frame) != len(targets):
+        raise InputError(
+            f"{name} has {counted(len(frame), 'value')}, but y has {len(targets):,} rows."
+        )
+    if frame.shape[1] not in (1, targets.shape[1]):
+        raise InputError(f"{name} has {frame.shape[1]} columns, but y has {targets.shape[1]}.")
+    if is_labelled(given):
+        check_same_order(frame.index, targets.index, f"{name} and y", f"{name}.loc[y.index]")
+    if min(positions := match_names(targets.columns, list(frame.columns))) >= 0:
+        frame = frame.iloc[:, positions]
+    is_valid, wanted = _RULES[name]
+    if name == "censored" and any(column.dtype.kind == "b" for _, column in frame.items()):
+        raise InputError(
+            f"censored is true or false, which does not say on which side. Give {wanted}."
+        )
+    columns = [as_numbers(one.set_axis(targets.index).rename(name)) for _, one in frame.items()]
+    values = np.where(targets.isna(), _plain(name), np.column_stack(columns))
+    if len(wrong := np.argwhere(~is_valid(values))):
+        row, column = wrong[0]
+        shown = "a gap" if np.isnan(values[row, column]) else f"{values[row, column]:g}"
+        raise InputError(f"{name}, row {targets.index[row]}: {shown} is not {wanted}.")
+    return values

@@ -1,0 +1,35 @@
+"""Where a column's values lie. A weight of 2 counts as a repeated value."""
+
+import numpy as np
+
+_LEAST_BULK = 8  # values, without which none can be called wild
+_WILD_WIDTHS = 15  # of the middle 80% of the values: about 40 standard deviations, if Gaussian
+
+
+def mean(values: np.ndarray, weights: np.ndarray | None = None) -> float:
+    return float(np.average(values, weights=weights))
+
+
+def spread(values: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The standard deviation, or zero where the values differ only by rounding."""
+    deviation = float(np.sqrt(mean(np.square(values - mean(values, weights)), weights)))
+    return deviation if deviation > 1e-14 * float(np.abs(values).max()) else 0.0
+
+
+def quantile(values: np.ndarray, q: float, weights: np.ndarray | None = None) -> float:
+    return float(np.quantile(values, q, weights=weights, method="inverted_cdf"))
+
+
+def skewness(values: np.ndarray) -> float:
+    return float(np.mean(((values - values.mean()) / (spread(values) or 1.0)) ** 3))
+
+
+def is_wild(values: np.ndarray) -> np.ndarray:
+    """The few values so far from the rest that they would decide the standard deviation."""
+    known = np.sort(values[~np.isnan(values)])
+    if len(known) < _LEAST_BULK:
+        return np.zeros(len(values), bool)
+    trimmed = max(1, len(known) // 10)
+    low, high = known[trimmed], known[-1 - trimmed]
+    margin = _WILD_WIDTHS * (high - low) or np.inf
+    return (values < low - margin) | (values > high + margin)

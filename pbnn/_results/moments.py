@@ -1,0 +1,57 @@
+"""Means and variances of the targets in the user's units, through any transform."""
+
+import torch
+from torch import Tensor
+
+from pbnn._data.transforms import Log
+from pbnn._errors import warn
+from pbnn.models.bound import BoundModel
+from pbnn.models.outputs import OutputMixture
+
+
+def has_mean(model: BoundModel) -> bool:
+    """The exponential of heavy-tailed noise has none."""
+    is_log = any(isinstance(one, Log) for one in model.targets.transforms)
+    return not (is_log and model.likelihood.has_outliers)
+
+
+def no_mean(model: BoundModel) -> str:
+    return f'Under transform="log", {model.likelihood!r} has no mean or standard deviation.'
+
+
+def warn_of_stand_ins(model: BoundModel) -> None:
+    warn(f"{no_mean(model)} The median, and the spread of the middle half, stand in for them.")
+
+
+def given_outputs(model: BoundModel, f: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance, or each class's probability. Without a mean, the median and zero."""
+    targets, likelihood = model.targets, model.likelihood.given(beta)
+    mean, variance = likelihood.moments(f)
+    if targets.kind == "class":
+        return mean, variance
+    centre = targets.restore(mean)
+    if not targets.transforms:
+        return centre, variance * f.new_tensor(targets.scale) ** 2
+    first, second = torch.zeros_like(centre), torch.zeros_like(centre)
+    for values, weight in likelihood.nodes(f) if has_mean(model) else ():
+        excess = targets.restore(values) - centre
+        first.add_(excess, alpha=weight)
+        second.addcmul_(excess, excess, value=weight)
+    return centre + first, (second - first**2).clamp(min=0)
+
+
+def of_mixture(model: BoundModel, outputs: OutputMixture) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the epistemic variance and the aleatoric variance."""
+    if not model.targets.transforms:
+        mean, epistemic, aleatoric = model.likelihood.predictive_moments(outputs)
+        square = mean.new_tensor(model.targets.scale) ** 2
+        return model.targets.restore(mean), epistemic * square, aleatoric * square
+    f, beta, weights = model.likelihood.marginal_points(outputs)
+    shares = f.new_full([len(f)], 1 / len(f)) if weights is None else torch.from_numpy(weights)
+    means, variances = given_outputs(model, f, beta)
+    mean = torch.tensordot(shares, means, 1)
+    return (
+        mean,
+        torch.tensordot(shares, (means - mean) ** 2, 1),
+        torch.tensordot(shares, variances, 1),
+    )

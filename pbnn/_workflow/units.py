@@ -1,0 +1,53 @@
+"""Warnings of a model whose scales do not suit the units of its data."""
+
+import torch
+
+from pbnn._errors import warn
+from pbnn.models.bnn import BNN
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+_LARGEST_SIZE, _LEAST_SIZE = 50, 0.005
+_MOST_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise cannot be meant
+_MOST_ROWS, _MOST_COLUMNS = 5_000, 500  # for that linear model
+
+
+def warn_of_units(model: BNN, bound: BoundModel, data: Observations) -> None:
+    if not model._scaling and bound.prior.precisions.any_learned:
+        _warn_of_raw_data(bound, data)
+    if model._target_settings.standardize and bound.likelihood.has_conjugate_noise:
+        _warn_of_fixed_noise(bound, data[:: 1 + len(data) // _MOST_ROWS])
+
+
+def _warn_of_raw_data(model: BoundModel, data: Observations) -> None:
+    """Learnt scales start near one, and from there no method finds data in the thousands."""
+    could_standardize_y = model.targets.kind == "real" and model.likelihood.standardizes_targets
+    for name, values in [("X", data.x), *[("y", data.y)] * could_standardize_y]:
+        size = float(values.norm()) / values.numel() ** 0.5
+        if size > _LARGEST_SIZE or 0 < size < _LEAST_SIZE:
+            warn(
+                f"{name} is not standardised and its values are of size {size:.2g}, so the fit "
+                "may learn nothing. Rescale it, or use BNN(..., standardize=True)."
+            )
+
+
+def _warn_of_fixed_noise(model: BoundModel, data: Observations) -> None:
+    if model.noise.learned.all():
+        return
+    x, y = data.x.flatten(1).cpu(), data.y.cpu()
+    x = x if x.shape[1] <= min(len(x) // 4, _MOST_COLUMNS) else x[:, :0]
+    x = torch.nn.functional.pad(x, (0, 1), value=1.0)
+    residuals = y - x @ torch.linalg.lstsq(x, y, driver="gelsd").solution
+    scatters = (residuals.square().sum(0) / max(1, len(x) - x.shape[1])).sqrt().tolist()
+    noises = model.noise.value.rsqrt().expand(len(scatters)).tolist()
+    targets = model.targets
+    for name, noise, scatter, scale in zip(
+        targets.names, noises, scatters, targets.scale, strict=True
+    ):
+        if noise > _MOST_NOISE * scatter and scale > _MOST_NOISE:
+            warn(
+                f"A fixed noise is in standard deviations of the target, so noise={noise:.3g} "
+                f"means {noise * scale:.3g} for {name!r}, which is more than it scatters. For a "
+                "known error in the units of y, leave the noise to be learnt and pass y_std to fit."
+            )
+            return

@@ -1,0 +1,83 @@
+"""The model that a command chooses, and the columns that qualify its target."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pbnn
+from tests.cases import BRIEF, data, qualified
+
+
+@pytest.fixture
+def table(run, monkeypatch):
+    monkeypatch.setattr("pbnn._cli.choices.method", BRIEF.get)
+    (X, y, given), (_, counts) = qualified("gaussian", 120), data("negative-binomial", 120)
+    columns = {"a": X[:, 0], "b": X[:, 1], "price": np.exp(y / 3), "visits": counts}
+    table = pd.DataFrame(columns | given | {"grade": data("ordinal", 120)[1]})
+    table.to_csv("data.csv", index=False)
+    return pbnn.read_table("data.csv")
+
+
+@pytest.mark.parametrize(
+    ("options", "likelihood", "transform", "skip"),
+    [
+        ("--target price", pbnn.Heteroscedastic(), "power", True),
+        ("--target price --inference gp", pbnn.Gaussian(), "power", True),
+        ("--target price --hidden 0", pbnn.Gaussian(), None, False),
+        ("--target price --likelihood gaussian", pbnn.Gaussian(), None, False),
+        ("--target price --likelihood gaussian --transform log", pbnn.Gaussian(), "log", False),
+        ("--target price --transform none", pbnn.Heteroscedastic(), None, True),
+        ("--target visits", pbnn.NegativeBinomial(), None, True),
+        ("--target visits --y-std y_std", pbnn.Heteroscedastic(), "power", True),
+        ("--target grade --order low,mid,high", pbnn.Ordinal(["low", "mid", "high"]), None, False),
+    ],
+)
+def test_what_is_chosen(run, table, options, likelihood, transform, skip):
+    outcome = run("fit data.csv --inference hmc --hidden 2 -o fit.pbnn", options)
+    chosen = pbnn.load("fit.pbnn").model
+    assert (chosen.likelihood, chosen.transform, chosen.network.skip) == (
+        likelihood,
+        transform,
+        skip,
+    )
+    assert (repr(chosen) in outcome.err and "The target" in outcome.err) == skip
+    header = run("predict fit.pbnn data.csv").out.partition("\n")[0]
+    assert header in (
+        "mean,std,epistemic_std,lower,upper",
+        "label,p_low,p_mid,p_high,entropy,mutual_information",
+    )
+
+
+def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, table):
+    flags = "--sample-weight sample_weight --y-std y_std --censored censored --ignore grade"
+    assert run("fit data.csv --target price --hidden 0 --inference gp -o f", flags).code == 0
+    X, names = table[["a", "b", "visits"]], ("sample_weight", "y_std", "censored")
+    given = {name: table[name] for name in names}
+    expected = pbnn.fit(pbnn.BNN(pbnn.MLP(())), X, table["price"], pbnn.GPLimit(), **given)
+    np.testing.assert_allclose(pbnn.load("f").predict(X).mean, expected.predict(X).mean)
+    assert "crps" in run("compare data.csv --target price --hidden 0 --inference gp", flags).out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--target price --sample-weight a", "sample_weight, row 3: -0.535669 is not a weight"),
+        ("--target price --y-std error", "no column 'error'"),
+        ("--target a --transform log", "row 3: -0.535669"),
+        ("--target grade --transform log", "transform is for real targets"),
+        ("--target grade --likelihood ordinal", "--order"),
+        ("--target grade --order low,high", "row 1: mid is not in the order"),
+        ("--target grade --likelihood categorical --order low,high", "--order is for"),
+    ],
+)
+def test_bad_values_are_named(run, table, options, message):
+    outcome = run("fit data.csv --inference hmc -o f", options)
+    assert outcome.code == 2 and message in outcome.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("target", ["price", "visits"])
+def test_a_test_target_outside_the_chosen_support_is_a_warning(run, table, target):
+    run("fit data.csv --inference hmc --hidden 2 -o f --target", target)
+    table.assign(**{target: table[target] - 10.5}).to_csv("test.csv", index=False)
+    outcome = run("report f --test test.csv -o page.html")
+    assert outcome.code == 0 and "warning: y is outside what the fit can predict" in outcome.err

@@ -1,0 +1,106 @@
+"""The model chosen for the data, robust scaling, and the linear path."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pbnn
+from tests.cases import METHODS, data, every_method, quiet_fit
+
+RNG = np.random.default_rng(0)
+NORMAL = RNG.normal(size=300)
+LEVELS = pd.Categorical.from_codes(RNG.integers(3, size=300), ["low", "mid", "high"], ordered=True)
+
+
+@pytest.mark.parametrize(
+    ("y", "likelihood", "transform"),
+    [
+        (NORMAL, pbnn.Heteroscedastic(), None),
+        (NORMAL[:50], pbnn.Gaussian(), None),
+        (100 + NORMAL, pbnn.Heteroscedastic(), None),
+        (np.exp(NORMAL), pbnn.Heteroscedastic(), "power"),
+        (np.exp(NORMAL) - 1, pbnn.Heteroscedastic(), None),
+        (np.exp(NORMAL + 8).round(), pbnn.Heteroscedastic(), "power"),
+        (np.append(100 + NORMAL, 1e6), pbnn.StudentT(), None),
+        (RNG.poisson(np.exp(NORMAL)), pbnn.NegativeBinomial(), None),
+        (RNG.integers(5, size=300), pbnn.Heteroscedastic(), None),
+        (1 * (NORMAL > 1), pbnn.Heteroscedastic(), "power"),
+        (NORMAL > 0, pbnn.Bernoulli(), None),
+        (np.asarray(LEVELS), pbnn.Categorical(), None),
+        (pd.Series(LEVELS), pbnn.Ordinal(), None),
+        (pd.Series(LEVELS.codes, dtype="category"), pbnn.Categorical(), None),
+        (np.column_stack([np.exp(NORMAL), NORMAL]), pbnn.Heteroscedastic(), None),
+    ],
+)
+def test_the_rules(y, likelihood, transform):
+    chosen = pbnn.BNN.for_data(np.arange(len(y)), y)
+    assert (chosen.likelihood, chosen.transform) == (likelihood, transform)
+    assert eval(repr(chosen), dict(vars(pbnn.models))) == chosen
+    assert len(chosen.to_pyro(np.arange(len(y)), y).observations) == len(y)
+
+
+def smooth(rows, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (rows, 2))
+    return X, np.sin(1.5 * X[:, 0]) + 0.5 * X[:, 1] + 0.1 * rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("wild", [[-999.0], [-999.0] * 3, [1e6]], ids=str)
+@pytest.mark.parametrize("standardize", [True, False, "robust"])
+def test_wild_cells_are_named_once_and_robust_scaling_survives_them(standardize, wild):
+    (X, y), (X_new, y_new) = smooth(200, 0), smooth(500, 1)
+    X[10 : 10 + len(wild), 0] = wild
+    bnn = pbnn.BNN(pbnn.MLP([8]), standardize=standardize)
+    with pytest.warns(pbnn.InputWarning, match=r"cells? far from .*'x0', row 10 \(") as caught:
+        bnn.to_pyro(X, y)
+    assert len(caught) == 1 and str(caught[0].message).count("row") == len(wild)
+    if standardize == "robust":
+        with pytest.warns(pbnn.InputWarning):
+            posterior = quiet_fit(bnn, X, y, METHODS["hmc"])
+        assert posterior.predict(X_new).score(y_new)["rmse"] < 0.2
+        np.testing.assert_allclose(posterior.training_data[0], X)
+
+
+def test_ordinary_skewed_and_sparse_columns_are_not_called_wild():
+    X = np.column_stack([np.exp(NORMAL), NORMAL > 2, np.where(NORMAL > 2, 500 * NORMAL, 0)])
+    with warnings.catch_warnings(action="error"):
+        pbnn.BNN(standardize="robust").to_pyro(X, NORMAL)
+
+
+@every_method
+@pytest.mark.slow
+def test_student_t_shrugs_off_a_wild_target(method):
+    if method == "gp":
+        with pytest.warns(pbnn.InputWarning, match=r"'y', row 0 \(1e\+06\).*StudentT"):
+            pbnn.BNN().to_pyro(np.arange(301), np.append(1e6, NORMAL))
+        return
+    (X, y), bnn = smooth(200, 0), pbnn.BNN(pbnn.MLP([6]), pbnn.StudentT())
+    clean, wild = (
+        quiet_fit(bnn, X, targets, METHODS[method]).predict(X[1:])
+        for targets in (y, np.append(1e6, y[1:]))
+    )
+    assert wild.std.mean() < 1.3 * clean.std.mean()
+    assert wild.score(y[1:])["rmse"] < 1.3 * clean.score(y[1:])["rmse"]
+
+
+def test_a_fixed_noise_in_the_wrong_units_is_pointed_out():
+    X, y = data()
+    with pytest.warns(pbnn.InputWarning, match=r"noise=2 means \d+ .* y_std"):
+        pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(2.0)), X, 25 * y, pbnn.Laplace())
+    with warnings.catch_warnings(action="error"):
+        pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(0.2)), X, 25 * y, pbnn.Laplace())
+
+
+@pytest.mark.parametrize("method", ["laplace", "nuts", "gp"])
+@pytest.mark.slow
+def test_the_linear_path_carries_a_trend_on_and_counts_as_relevance(method):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (150, 3))
+    y = 3 * X[:, 0] + np.sin(2 * X[:, 1]) + 0.1 * rng.normal(size=150)
+    bnn = pbnn.BNN(pbnn.MLP([6], skip=True), standardize="robust")
+    posterior = quiet_fit(bnn, X, y, METHODS[method])
+    assert posterior.predict([[12.0, 0, 0]]).mean[0] == pytest.approx(36, rel=0.15)
+    assert posterior.relevance().idxmin() == "x2"
+    assert posterior.relevance()["x0"] > 3 * posterior.relevance()["x2"]
