@@ -26,7 +26,8 @@ from pbnn import (
     Predictive,
     fit,
 )
-from pbnn._data.frames import is_labelled
+from pbnn._data.frames import as_frame, is_labelled
+from pbnn._data.target_values import typed_targets
 from pbnn.models.bnn import check_model
 from pbnn.models.choice import choose
 
@@ -62,11 +63,16 @@ class _Estimator(BaseEstimator):
         options = {"ensure_all_finite": "allow-nan", "allow_nd": True}
         return validate_data(self, X, reset=reset, dtype=np.float64, **options)
 
-    def _model(self, X: Any, y: Any) -> BNN:
-        if isinstance(self.model, str) and self.model == "auto":
-            is_labels = isinstance(self, BNNClassifier)  # here even numbers are classes
-            targets = pd.Series(y).astype("category") if is_labels else y
-            model = BNN(**choose(X, targets, isinstance(self.method, GPLimit)).settings)
+    def _model(self, X: Any, y: Any, sample_weight: Any) -> BNN:
+        if isinstance(self.model, str):
+            if self.model != "auto":
+                raise InputError(f'model must be a BNN or "auto", not {self.model!r}.')
+            # The estimator, not the target's type, decides between classes and numbers.
+            if isinstance(self, BNNClassifier):
+                y = pd.Series(y).astype("category")
+            else:
+                y = typed_targets(as_frame(y, "y"), "real")
+            model = BNN(**choose(X, y, sample_weight, isinstance(self.method, GPLimit)).settings)
             assert isinstance(model.network, MLP)
             hidden = model.network.hidden if self.hidden is None else self.hidden
             return replace(model, network=replace(model.network, hidden=hidden))
@@ -77,7 +83,7 @@ class _Estimator(BaseEstimator):
         return check_model(self.model)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        model = self._model(X, y)
+        model = self._model(X, y, sample_weight)
         if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
             raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
         seed = self.random_state

@@ -50,7 +50,9 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     is_real = options.transform is not None or not {"y_std", "censored"}.isdisjoint(table.given)
     if is_automatic:
         has_gp = any(isinstance(one, GPLimit) for one in methods)
-        settings, reasons = choose(table.X, table.y, simple_noise=has_gp, counts=not is_real)
+        settings, reasons = choose(
+            table.X, table.y, table.given.get("sample_weight"), has_gp, counts=not is_real
+        )
         chosen = BNN(**settings)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
@@ -93,7 +95,7 @@ def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Lik
     elif _names_likelihood(options.path):
         kind = _kind(chosen)
     else:
-        kind = _kind(BNN(likelihood=choose(table.X, table.y, True, False).settings["likelihood"]))
+        kind = _kind(BNN(**choose(table.X, table.y, simple_noise=True, counts=False).settings))
     likelihood = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
     if options.order is None:
         return likelihood

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
@@ -33,8 +34,12 @@ def training_table(
     path: str, targets: Sequence[str], reading: Reading, **qualifiers: Sequence[str] | None
 ) -> TrainingTable:
     """`qualifiers` names the columns for each such argument. They are no inputs."""
-    if both := [name for name in targets if name in reading.ignore]:
-        raise InputError(f"{both[0]!r} is given to both --target and --ignore.")
+    roles = {"target": targets, **qualifiers, "ignore": reading.ignore}
+    for (first, names), (second, others) in combinations(roles.items(), 2):
+        is_exclusive = first == "target" or second == "ignore"
+        if is_exclusive and (both := [name for name in names or () if name in (others or ())]):
+            options = f"--{first} and --{second}".replace("_", "-")
+            raise InputError(f"{both[0]!r} is given to both {options}.")
     table = read(path, reading)
     with located(path):
         X, y = _split(table, targets)

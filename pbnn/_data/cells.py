@@ -120,7 +120,7 @@ class TextColumn:
         if wrong.any():
             self._refuse(
                 wrong,
-                f"is not a {kind}. Correct it, or if the column holds labels, fit with "
+                f"is not a {kind}. Correct it, or if the column is an input of labels, fit with "
                 "--text (read_table: text=; pandas: a categorical column)",
             )
 

@@ -10,6 +10,7 @@ import pandas as pd
 from pbnn._data.frames import as_frame, as_numbers, check_same_order, is_labelled
 from pbnn._data.names import match_names
 from pbnn._errors import InputError, counted
+from pbnn._settings import located
 
 _RULES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
     "sample_weight": (lambda values: values >= 0, "a weight of zero or more"),
@@ -67,8 +68,10 @@ def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
     is_single = np.isscalar(given) or getattr(given, "ndim", 1) == 0
     frame = as_frame(np.full(len(targets), np.asarray(given)) if is_single else given, name)
     if len(frame) != len(targets):
+        is_by_target = len(frame) == targets.shape[1] > 1
         raise InputError(
             f"{name} has {counted(len(frame), 'value')}, but y has {len(targets):,} rows."
+            + f" For one a target, give np.tile({name}, (len(y), 1))." * is_by_target
         )
     if frame.shape[1] not in (1, targets.shape[1]):
         raise InputError(f"{name} has {frame.shape[1]} columns, but y has {targets.shape[1]}.")
@@ -76,15 +79,24 @@ def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
         check_same_order(frame.index, targets.index, f"{name} and y", f"{name}.loc[y.index]")
     if min(positions := match_names(targets.columns, list(frame.columns))) >= 0:
         frame = frame.iloc[:, positions]
+    elif is_labelled(given) and max(positions) >= 0:
+        raise InputError(
+            f"{name} names the target {targets.columns[np.argmax(positions)]!r} but not "
+            f"{targets.columns[np.argmin(positions)]!r}. Give a column for each target or, to "
+            "apply one to them all, its .to_numpy()."
+        )
     is_valid, wanted = _RULES[name]
     if name == "censored" and any(column.dtype.kind == "b" for _, column in frame.items()):
         raise InputError(
             f"censored is true or false, which does not say on which side. Give {wanted}."
         )
-    columns = [as_numbers(one.set_axis(targets.index).rename(name)) for _, one in frame.items()]
+    with located(name):
+        columns = [as_numbers(one.set_axis(targets.index)) for _, one in frame.items()]
     values = np.where(targets.isna(), _plain(name), np.column_stack(columns))
     if len(wrong := np.argwhere(~is_valid(values))):
         row, column = wrong[0]
         shown = "a gap" if np.isnan(values[row, column]) else f"{values[row, column]:g}"
         raise InputError(f"{name}, row {targets.index[row]}: {shown} is not {wanted}.")
+    if name == "sample_weight" and not (values * targets.notna()).any().all():
+        raise InputError("sample_weight is zero for every value of a target.")
     return values

@@ -24,12 +24,17 @@ def skewness(values: np.ndarray) -> float:
     return float(np.mean(((values - values.mean()) / (spread(values) or 1.0)) ** 3))
 
 
-def is_wild(values: np.ndarray) -> np.ndarray:
-    """The few values so far from the rest that they would decide the standard deviation."""
+def tame_range(values: np.ndarray) -> tuple[float, float]:
     known = np.sort(values[~np.isnan(values)])
     if len(known) < _LEAST_BULK:
-        return np.zeros(len(values), bool)
+        return -np.inf, np.inf
     trimmed = max(1, len(known) // 10)
     low, high = known[trimmed], known[-1 - trimmed]
     margin = _WILD_WIDTHS * (high - low) or np.inf
-    return (values < low - margin) | (values > high + margin)
+    return low - margin, high + margin
+
+
+def is_wild(values: np.ndarray) -> np.ndarray:
+    """The few values so far from the rest that they would decide the standard deviation."""
+    low, high = tame_range(values)
+    return (values < low) | (values > high)

@@ -1,6 +1,7 @@
 """Training data: checked, cleared of rows with no target, and encoded."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from pbnn._data.frames import as_array, as_frame, check_same_order, dimensions, is_labelled
 from pbnn._data.inputs import InputEncoder, Scaling, as_inputs, take_rows
 from pbnn._data.qualifiers import NONE, Qualifiers
-from pbnn._data.summaries import is_wild
+from pbnn._data.summaries import is_wild, tame_range
 from pbnn._data.target_values import typed_targets
 from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, listing, warn
@@ -37,6 +38,7 @@ class TrainingData:
         if is_labelled(X) and is_labelled(y):
             _check_pairing(inputs, frame)
         frame = typed_targets(frame, settings.kind, settings.is_ordered)
+        _require_every_target(frame)
         qualifiers = Qualifiers.read(frame, **given)
         # In a frame NaN marks a gap. In a bare array it is as likely to be a sum gone wrong.
         if not (is_labelled(X) or is_labelled(y) or as_array(y, "y").dtype == object):
@@ -54,6 +56,28 @@ class TrainingData:
         data._warn_of_wild_cells(getattr(inputs, "index", frame.index), scaling, settings)
         return data
 
+    @cached_property
+    def _familiar_range(self) -> np.ndarray:
+        """(2, features): what the fit saw of each, or would not have called wild."""
+        columns = self.features.T
+        low, high = np.array([tame_range(values) for values in columns]).T
+        return np.array([np.minimum(low, columns.min(1)), np.maximum(high, columns.max(1))])
+
+    def warn_of_unfamiliar(self, features: np.ndarray, index: pd.Index | None) -> None:
+        """Of new rows. A linear path or a log link carries one wild input to an absurd answer."""
+        found = []
+        for column, span in zip(self.inputs.used, self.inputs.spans, strict=True):
+            if column.kind == "number":
+                judged, (low, high) = features[:, span.start], self._familiar_range[:, span.start]
+                rows = np.flatnonzero((judged < low) | (judged > high))
+                labels = rows if index is None else index[rows]
+                found += _cells(column.name, labels, column.values(features[rows, span]))
+        if found:
+            warn(
+                f"{counted(len(found), 'cell')} far outside what the fit saw: {_named(found)}. "
+                "Predictions there are guesswork. Make a code for a missing value into a gap."
+            )
+
     def _warn_of_wild_cells(
         self, index: pd.Index, scaling: Scaling, settings: TargetSettings
     ) -> None:
@@ -61,8 +85,8 @@ class TrainingData:
         remedies: dict[str, None] = {}  # a set that keeps its order
 
         def look(name: str, values: np.ndarray, judged: np.ndarray, remedy: str) -> None:
-            for row in np.flatnonzero(is_wild(judged)):
-                found.append(f"{name!r}, row {index[row]} ({values[row]:g})")
+            if len(rows := np.flatnonzero(is_wild(judged))):
+                found.extend(_cells(name, index[rows], values[rows]))
                 remedies[remedy] = None
 
         squashed = "Robust scaling limits their pull."
@@ -76,10 +100,9 @@ class TrainingData:
             for name, values, judged in zip(self.targets.names, *columns, strict=True):
                 look(name, values, judged, "If a target is right, use StudentT() or a transform.")
         if found:
-            more = f" and {len(found) - _MOST_NAMED_CELLS} more" * (len(found) > _MOST_NAMED_CELLS)
             warn(
                 f"{counted(len(found), 'cell')} far from the rest of the column: "
-                f"{'; '.join(found[:_MOST_NAMED_CELLS])}{more}. Make a mistake, or a code for a "
+                f"{_named(found)}. Make a mistake, or a code for a "
                 f"missing value, into a gap. {' '.join(remedies)}"
             )
 
@@ -114,6 +137,15 @@ class TrainingData:
         return self.inputs.decode(self.features, index), y.iloc[:, 0] if self.targets.flat else y
 
 
+def _cells(name: str, rows: Any, values: np.ndarray) -> list[str]:
+    return [f"{name!r}, row {row} ({value:g})" for row, value in zip(rows, values, strict=True)]
+
+
+def _named(cells: list[str]) -> str:
+    more = len(cells) - _MOST_NAMED_CELLS
+    return "; ".join(cells[:_MOST_NAMED_CELLS]) + f" and {more:,} more" * (more > 0)
+
+
 def _refuse_gaps(frame: pd.DataFrame) -> None:
     gaps = frame.isna().to_numpy().any(axis=1)
     if gaps.any() and not gaps.all():
@@ -132,7 +164,6 @@ def _counted_cells(
     frame: pd.DataFrame, weights: np.ndarray | None, is_cellwise: bool
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The rows that have a target with some weight, and their positions."""
-    _require_every_target(frame)
     gaps = frame.isna().to_numpy()
     is_empty = gaps.all(axis=1) if is_cellwise else gaps.any(axis=1)
     if gaps.any():
@@ -143,9 +174,9 @@ def _counted_cells(
             outcomes.append(f"{counted(count, 'cell')} not measured, in rows whose others are used")
         warn(f"Target {listing(frame.columns[gaps.any(axis=0)])}: {'; '.join(outcomes)}.")
     if weights is not None:
-        if not (weights * ~gaps).any(axis=0).all():
-            raise InputError("sample_weight is zero for every value of a target.")
         is_empty = is_empty | ~(weights * ~gaps).any(axis=1)
+        if is_cellwise and frame.shape[1] > 1:
+            frame = frame.mask(weights == 0)
     rows = np.flatnonzero(~is_empty)
     _require_every_target(frame.iloc[rows])
     return frame.iloc[rows], rows

@@ -103,7 +103,9 @@ class Posterior(Summarised):
         if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
             X = X.to_frame().T
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-        return Predictive(Rowwise(self._predictor, self._bound.inputs.encode(X), index))
+        features = self._bound.inputs.encode(X)
+        self._fit.training.warn_of_unfamiliar(features, index)
+        return Predictive(Rowwise(self._predictor, features, index))
 
     def _inputs(self, X: Any, functions: int) -> torch.Tensor:
         x = torch.from_numpy(self._bound.inputs.encode(X))

@@ -18,6 +18,7 @@ from pbnn._workflow.units import warn_of_units
 from pbnn.inference import NUTS
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
+from pbnn.models.qualifiers import warn_of_repeats
 from pbnn.models.scales import Precisions
 
 DEFAULT_METHOD = NUTS()
@@ -83,6 +84,7 @@ def fit_encoded(
 ) -> Posterior:
     bound, data = model._bind(training, device)
     warn_of_units(model, bound, data)
+    warn_of_repeats(model.likelihood, data)
     result = method._fit(bound, data, seed, monitor)
     if result.log_evidence is not None:
         change_of_units = float(training.log_jacobian.sum())

@@ -76,13 +76,14 @@ class BNN(Settings):
                 raise InputError(f"transform is for real targets, not for {self.likelihood!r}.")
 
     @classmethod
-    def for_data(cls, X: Any, y: Any) -> "BNN":
+    def for_data(cls, X: Any, y: Any, *, sample_weight: Any = None) -> "BNN":
         """A model that suits these training rows. Its repr shows what was chosen.
 
         The target's type, range, skewness and length decide the likelihood and any transform.
-        Numbers never become classes: for that, make them text or a categorical.
+        Numbers never become classes: for that, make them text or a categorical. If the fit will
+        have a `sample_weight`, give it here too.
         """
-        return cls(**choice.choose(X, y).settings)
+        return cls(**choice.choose(X, y, sample_weight).settings)
 
     @torch_defaults()
     def to_pyro(self, X: Any, y: Any) -> Program:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from pbnn._data import summaries
 from pbnn._data.frames import as_frame, as_numbers, as_text, dimensions, is_plain_number
-from pbnn._data.target_values import has_order
+from pbnn._data.qualifiers import Qualifiers
+from pbnn._data.target_values import has_order, typed_targets
 from pbnn._data.transforms import Power
 from pbnn._errors import InputError, counted
 from pbnn.models.likelihoods import (
@@ -24,6 +25,7 @@ from pbnn.models.mlp import MLP
 FOR_NUMBERS, FOR_CLASSES = MLP([16, 16], skip=True), MLP([16, 16])
 LEAST_SKEWNESS = 0.5
 FEWEST_ROWS = 100  # from which to learn how the noise varies
+MOST_TIED = 0.1  # the share of a target that one value may hold
 
 
 class Choice(NamedTuple):
@@ -31,20 +33,27 @@ class Choice(NamedTuple):
     reasons: list[str]
 
 
-def choose(X: Any, y: Any, simple_noise: bool = False, counts: bool = True) -> Choice:
+def choose(
+    X: Any, y: Any, sample_weight: Any = None, simple_noise: bool = False, counts: bool = True
+) -> Choice:
     """With `simple_noise`, real targets get `Gaussian()`. Without `counts`, counts are real."""
     if dimensions(X, "X") > 2:
         raise InputError("for_data is for tables. For images and the like, use a torch module.")
     targets = as_frame(y, "y")
     if (rows := len(as_frame(X, "X"))) != len(targets):
         raise InputError(f"X has {counted(rows, 'row')}, but y has {len(targets):,}.")
-    columns = [_typed(column) for _, column in targets.items()]
-    if all(map(is_plain_number, columns)):
-        values = [as_numbers(column.dropna()) for column in columns]
-        network, (settings, reasons) = FOR_NUMBERS, _for_numbers(values, simple_noise, counts)
+    typed = [_typed(column).set_axis(targets.index) for _, column in targets.items()]
+    targets = pd.concat(typed, axis=1, keys=targets.columns)
+    weights = Qualifiers.read(targets, sample_weight=sample_weight).sample_weight
+    weights = np.ones(targets.shape) if weights is None else weights
+    if targets.shape[1] == 1 and not is_plain_number(targets.iloc[:, 0]):
+        network, choice = FOR_CLASSES, _for_classes(targets.iloc[weights[:, 0] > 0, 0])
     else:
-        network, (settings, reasons) = FOR_CLASSES, _for_classes(columns[0])
-    return Choice(settings | {"network": network, "standardize": "robust"}, reasons)
+        cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
+        columns = [values[~np.isnan(values)] for values in cells.T]
+        has_repeats = bool((weights > 1).any())
+        network, choice = FOR_NUMBERS, _for_numbers(columns, has_repeats, simple_noise, counts)
+    return Choice(choice.settings | {"network": network, "standardize": "robust"}, choice.reasons)
 
 
 def _typed(column: pd.Series) -> pd.Series:
@@ -76,10 +85,17 @@ def _are_counts(values: np.ndarray) -> bool:
 def _is_skewed(values: np.ndarray) -> bool:
     """Judged without its wild values, or one of those would pass for a long tail."""
     tame = values[~summaries.is_wild(values)]
-    return values.min() >= 0 and summaries.skewness(tame) > LEAST_SKEWNESS
+    has_tail = len(np.unique(tame)) > 2 and summaries.skewness(tame) > LEAST_SKEWNESS
+    return values.min() >= 0 and has_tail
 
 
-def _for_numbers(columns: list[np.ndarray], simple_noise: bool, counts: bool) -> Choice:
+def _has_ties(values: np.ndarray) -> bool:
+    return np.unique(values, return_counts=True)[1].max() > max(2, MOST_TIED * len(values))
+
+
+def _for_numbers(
+    columns: list[np.ndarray], has_repeats: bool, simple_noise: bool, counts: bool
+) -> Choice:
     if counts and all(_are_counts(values) and _is_skewed(values) for values in columns):
         reason = "holds counts: whole numbers from zero, with a long tail"
         return Choice({"likelihood": NegativeBinomial()}, [reason])
@@ -88,15 +104,17 @@ def _for_numbers(columns: list[np.ndarray], simple_noise: bool, counts: bool) ->
         transform, reasons = "power", ["is never negative and has a long tail"]
         columns = [Power.learn(values, None).forward(values) for values in columns]
     likelihood: Any = Gaussian()
+    # A heavy-tailed noise collapses onto ties, and a varying one onto ties or repeated rows.
     if simple_noise:
-        reasons.append("holds measurements")
+        reason = "holds measurements"
+    elif any(map(_has_ties, columns)):
+        reason = "often has the same value"
     elif any(summaries.is_wild(values).any() for values in columns):
-        likelihood, reasons = StudentT(), [*reasons, "has values far from the rest"]
+        likelihood, reason = StudentT(), "has values far from the rest"
+    elif has_repeats:
+        reason = "has weights over one, which hide how its noise varies"
     elif min(map(len, columns)) < FEWEST_ROWS:
-        reasons.append("has too few rows to show how its noise varies")
+        reason = "has too few rows to show how its noise varies"
     else:
-        likelihood, reasons = (
-            Heteroscedastic(),
-            [*reasons, "has enough rows to show how its noise varies"],
-        )
-    return Choice({"likelihood": likelihood, "transform": transform}, reasons)
+        likelihood, reason = Heteroscedastic(), "has enough rows to show how its noise varies"
+    return Choice({"likelihood": likelihood, "transform": transform}, [*reasons, reason])

@@ -4,9 +4,17 @@ from dataclasses import replace
 
 import torch
 
-from pbnn._errors import InputError
+from pbnn._errors import InputError, warn
 from pbnn.models.likelihoods import Likelihood
 from pbnn.models.observations import Observations
+
+
+def warn_of_repeats(likelihood: Likelihood, data: Observations) -> None:
+    if likelihood.predicts_noise and (data.cell_weights > 1).any():
+        warn(
+            f"A weight over one is a row repeated exactly, and the noise of {likelihood!r} can "
+            "collapse onto it. Use Gaussian(), or give sample_weight to BNN.for_data too."
+        )
 
 
 def check_qualifiers(likelihood: Likelihood, data: Observations) -> None:

@@ -15,11 +15,12 @@ _BINS = 10
 _MOST_BARS = 400
 
 
-def _with_targets(predictive: Predictive, y: Any) -> tuple[Predictive, pd.DataFrame]:
-    """The predictions and the targets, at the rows that have one."""
+def _with_targets(predictive: Predictive, y: Any, target: Any) -> tuple[Predictive, pd.DataFrame]:
+    """The predictions and the targets, at the rows that have the one to be plotted."""
     check_kind(predictive, Predictive)
     observed = predictive.observed(y)
-    known = observed.notna().all(axis=1).to_numpy()
+    position = 0 if classes_of(observed) else chosen_target(observed, target)[0]
+    known = observed.iloc[:, position].notna().to_numpy()
     if known.all():
         return predictive, observed
     if not known.any():
@@ -44,7 +45,7 @@ def predicted_vs_observed(
     ax: Axes | None = None,
 ) -> Axes:
     """Each row's predictive mean and interval against its target."""
-    predictive, observed = _with_targets(predictive, y)
+    predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("predicted_vs_observed", observed)
     position, label = chosen_target(observed, target)
     rows = slice(None, None, 1 + len(observed) // _MOST_BARS)
@@ -63,6 +64,7 @@ def predicted_vs_observed(
 
 def _pit_values(predictive: Predictive, observed: pd.DataFrame, target: Any) -> np.ndarray:
     position, _ = chosen_target(observed, target)
+    observed = observed.fillna(1.0)  # gaps in the other targets, whose values are not used
     below, upto = (
         predictive.cdf(values).reshape(observed.shape)[:, position]
         for values in (np.nextafter(observed, -np.inf), observed)
@@ -77,7 +79,7 @@ def pit(predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None =
     A calibrated fit keeps about nine bars in ten inside the grey band. A U means intervals that
     are too narrow, and a hump intervals that are too wide.
     """
-    predictive, observed = _with_targets(predictive, y)
+    predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("pit", observed)
     values, ax = _pit_values(predictive, observed, target), axes(ax)
     ax.axhspan(*stats.binom.interval(0.9, len(values), 1 / _BINS), color="0.88", zorder=0)
@@ -93,7 +95,7 @@ def reliability(
 
     The grey bars hold 90% of what a calibrated fit would show on this many rows.
     """
-    predictive, observed = _with_targets(predictive, y)
+    predictive, observed = _with_targets(predictive, y, target)
     if classes_of(observed):
         probs = predictive.probs
         is_right = probs.argmax(1) == observed.iloc[:, 0].cat.codes.to_numpy()

@@ -28,7 +28,7 @@ def table(run, monkeypatch):
         ("--target price --likelihood gaussian --transform log", pbnn.Gaussian(), "log", False),
         ("--target price --transform none", pbnn.Heteroscedastic(), None, True),
         ("--target visits", pbnn.NegativeBinomial(), None, True),
-        ("--target visits --y-std y_std", pbnn.Heteroscedastic(), "power", True),
+        ("--target visits --y-std y_std", pbnn.Gaussian(), "power", True),
         ("--target grade --order low,mid,high", pbnn.Ordinal(["low", "mid", "high"]), None, False),
     ],
 )
@@ -63,6 +63,9 @@ def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, tabl
     [
         ("--target price --sample-weight a", "sample_weight, row 3: -0.535669 is not a weight"),
         ("--target price --y-std error", "no column 'error'"),
+        ("--target price --y-std price", "both --target and --y-std"),
+        ("--target price --sample-weight a --ignore a", "both --sample-weight and --ignore"),
+        ("--target price --censored grade", "censored: Column 'grade'"),
         ("--target a --transform log", "row 3: -0.535669"),
         ("--target grade --transform log", "transform is for real targets"),
         ("--target grade --likelihood ordinal", "--order"),

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pbnn
+from pbnn.sklearn import BNNRegressor
 from tests.cases import METHODS, data, every_method, quiet_fit
 
 RNG = np.random.default_rng(0)
@@ -25,8 +26,12 @@ LEVELS = pd.Categorical.from_codes(RNG.integers(3, size=300), ["low", "mid", "hi
         (np.exp(NORMAL + 8).round(), pbnn.Heteroscedastic(), "power"),
         (np.append(100 + NORMAL, 1e6), pbnn.StudentT(), None),
         (RNG.poisson(np.exp(NORMAL)), pbnn.NegativeBinomial(), None),
-        (RNG.integers(5, size=300), pbnn.Heteroscedastic(), None),
-        (1 * (NORMAL > 1), pbnn.Heteroscedastic(), "power"),
+        (RNG.integers(5, size=300), pbnn.Gaussian(), None),
+        (1 * (NORMAL > 1), pbnn.Gaussian(), None),
+        (NORMAL.clip(min=0), pbnn.Gaussian(), "power"),
+        (NORMAL.clip(max=1), pbnn.Gaussian(), None),
+        (pd.DataFrame({"a": NORMAL > 0, "b": NORMAL}), pbnn.Gaussian(), None),
+        (pd.Series(NORMAL, range(600, 0, -2)).astype(str), pbnn.Heteroscedastic(), None),
         (NORMAL > 0, pbnn.Bernoulli(), None),
         (np.asarray(LEVELS), pbnn.Categorical(), None),
         (pd.Series(LEVELS), pbnn.Ordinal(), None),
@@ -39,6 +44,27 @@ def test_the_rules(y, likelihood, transform):
     assert (chosen.likelihood, chosen.transform) == (likelihood, transform)
     assert eval(repr(chosen), dict(vars(pbnn.models))) == chosen
     assert len(chosen.to_pyro(np.arange(len(y)), y).observations) == len(y)
+
+
+def test_the_choice_heeds_the_weights():
+    x, y, weights = np.arange(300), np.exp(NORMAL), np.ones(300)
+    plain = pbnn.BNN.for_data(x, y)
+    y[0], weights[0] = -999, 0
+    assert pbnn.BNN.for_data(x, y, sample_weight=weights) == plain != pbnn.BNN.for_data(x, y)
+    assert pbnn.BNN.for_data(x, y, sample_weight=2 * weights).likelihood == pbnn.Gaussian()
+    with pytest.warns(pbnn.InputWarning, match="weight over one"):
+        pbnn.fit(plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, progress=False)
+
+
+@pytest.mark.parametrize("standardize", [True, "robust"])
+def test_a_wild_input_at_prediction_is_named(standardize):
+    X, y = smooth(60, 0)
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), standardize=standardize), X, y, pbnn.Laplace())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        posterior.predict(5 * X)
+    with pytest.warns(pbnn.InputWarning, match=r"1 cell far outside .*'x1', row 1 \(-999\)"):
+        posterior.predict([[0, 0], [0, -999]])
 
 
 def smooth(rows, seed):
@@ -104,3 +130,10 @@ def test_the_linear_path_carries_a_trend_on_and_counts_as_relevance(method):
     assert posterior.predict([[12.0, 0, 0]]).mean[0] == pytest.approx(36, rel=0.15)
     assert posterior.relevance().idxmin() == "x2"
     assert posterior.relevance()["x0"] > 3 * posterior.relevance()["x2"]
+
+
+def test_the_automatic_regressor_takes_truth_values_as_numbers():
+    X, y = smooth(30, 0)
+    estimator = BNNRegressor("auto", pbnn.Laplace(), hidden=[]).fit(X, pd.Series(y > 0))
+    assert estimator.posterior_.model.likelihood == pbnn.Gaussian()
+    assert estimator.predict(X).shape == (30,)

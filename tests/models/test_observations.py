@@ -268,3 +268,35 @@ def test_weights_in_another_order_than_y_are_refused():
     y = pd.Series(y, 100 + np.arange(48))
     with pytest.raises(pbnn.InputError, match=r"sample_weight.loc\[y.index\]"):
         pbnn.fit(model(), X, y, sample_weight=y[::-1])
+
+
+def two_targets():
+    X, y = data()
+    return X, pd.DataFrame({"p": np.exp(y / 9), "r": np.exp(X[:, 0])})
+
+
+@pytest.mark.parametrize("names", [["r"], ["r", "other"]], ids=str)
+@pytest.mark.parametrize("argument", ["sample_weight", "y_std", "censored"])
+def test_what_is_named_for_one_target_does_not_go_to_another(argument, names):
+    X, Y = two_targets()
+    with pytest.raises(pbnn.InputError, match="names the target 'r' but not 'p'"):
+        pbnn.fit(model(), X, Y, **{argument: pd.DataFrame(1, Y.index, names)})
+
+
+def test_a_cell_of_no_weight_is_a_gap():
+    X, Y = two_targets()
+    bnn, weights = pbnn.BNN(pbnn.MLP(()), transform="log"), np.ones(Y.shape)
+    Y.iloc[3, 0], weights[3, 0] = -1, 0
+    weighted = quiet_fit(bnn, X, Y, pbnn.Laplace(), sample_weight=weights)
+    with_gap = quiet_fit(bnn, X, Y.mask(Y < 0), pbnn.Laplace())
+    assert weighted.log_evidence == pytest.approx(with_gap.log_evidence)
+
+
+def test_plots_use_every_row_that_has_their_target():
+    X, Y = two_targets()
+    predictive = quiet_fit(pbnn.BNN(pbnn.MLP(())), X, Y, pbnn.Laplace()).predict(X)
+    Y.iloc[:20, 0] = Y.iloc[20:, 1] = np.nan
+    for target, rows in [("p", 28), ("r", 20)]:
+        with pytest.warns(pbnn.InputWarning, match=f"{48 - rows} rows with no target"):
+            bars = pbnn.plot.pit(predictive, Y, target=target).containers[0]
+        assert bars.datavalues.sum() == rows
