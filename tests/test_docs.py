@@ -72,6 +72,7 @@ def test_notebook_runs_from_a_clean_kernel(path):
     assert pictures(notebook) == stored > 0
 
 
+@pytest.mark.slow
 def test_accuracy_tables_are_those_of_the_recorded_results():
     code = "import uci, pandas; r = pandas.read_csv(uci.RESULTS)\n"
     code += "for column in [*uci.TABLES, 'verdict']: print(uci.markdown(r, column), end='@')"

@@ -79,6 +79,7 @@ def test_bad_values_are_named(run, table, options, message):
 
 
 @pytest.mark.parametrize("target", ["price", "visits"])
+@pytest.mark.slow
 def test_a_test_target_outside_the_chosen_support_is_a_warning(run, table, target):
     run("fit data.csv --inference hmc --hidden 2 -o f --target", target)
     table.assign(**{target: table[target] - 10.5}).to_csv("test.csv", index=False)

@@ -37,6 +37,7 @@ def test_laplace_guide_finds_the_exact_posterior_of_a_linear_model():
     np.testing.assert_allclose(guide.median()["bias_1"], truth.mean[-1], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_laplace_guide_learns_the_scales_that_the_evidence_prefers():
     X, y = linear_data()
     bnn = pbnn.BNN(pbnn.MLP(()), prior=pbnn.Prior(groups="layer"))
@@ -48,6 +49,7 @@ def test_laplace_guide_learns_the_scales_that_the_evidence_prefers():
 
 
 @pytest.mark.parametrize("make", [AutoNetworkLaplace, AutoDropout])
+@pytest.mark.slow
 def test_a_network_is_learnt_in_a_plain_loop(make):
     (X, y), (X_new, y_new) = data(rows=100), data(rows=100, seed=1)
     program = model().to_pyro(X, y)
@@ -61,6 +63,7 @@ def test_a_network_is_learnt_in_a_plain_loop(make):
 
 @pytest.mark.parametrize("parallel", [False, True])
 @pytest.mark.parametrize("method", ["laplace", "dropout", "svi"])
+@pytest.mark.slow
 def test_pyros_predictive_agrees_with_predict_on_a_linear_model(method, parallel):
     (X, y), X_new = data(), 3 + data(rows=4, seed=1)[0]  # far from the training rows' mean
     settings = {

@@ -55,6 +55,7 @@ def test_predictions_and_exported_draws_keep_the_modes_accuracy_on_iris():
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.slow
 def test_gradient_is_near_zero_under_the_returned_scales(likelihood):
     posterior = fitted("laplace", likelihood)
     weights = {

@@ -20,6 +20,7 @@ def kernel_of(model):
 
 @pytest.mark.parametrize("hidden", [[100], [100, 30]])
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, "relu"])
+@pytest.mark.slow
 def test_kernel_is_the_covariance_of_wide_networks(activation, hidden):
     prior = pbnn.Prior(weight=1.5, bias=0.4, scales={"weight_1[x1]": 0.6, "bias_2": 0.2})
     model = pbnn.BNN(pbnn.MLP(hidden, activation=activation), prior=prior, standardize=False)

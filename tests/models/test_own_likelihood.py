@@ -51,6 +51,7 @@ def fitted(method):
 
 
 @pytest.mark.parametrize("method", ["laplace", "nuts"])
+@pytest.mark.slow
 def test_gamma_recovers_its_truth(method):
     x = np.array([-1.5, 0.0, 1.5])
     f = fitted(method).sample_functions(x, 120)
@@ -61,6 +62,7 @@ def test_gamma_recovers_its_truth(method):
     np.testing.assert_allclose(f.std(0)[1], expected, rtol=0.35)
 
 
+@pytest.mark.slow
 def test_gamma_recovers_a_curve_with_hidden_units():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 400)

@@ -20,6 +20,7 @@ def saved(tmp_path):
     return tmp_path / "fit.pbnn"
 
 
+@pytest.mark.slow
 def test_archives_of_every_version_load_in_a_new_process_without_pickle():
     output = run_python(
         """

@@ -128,6 +128,7 @@ def test_default_nuts_does_not_fail_on_the_toy(bnn):
     assert pbnn.fit(bnn, *datasets.toy()).diagnostics().verdict != "failed"
 
 
+@pytest.mark.slow
 def test_default_nuts_does_not_fail_on_concrete_and_predicts_well():
     train, test = (
         pbnn.read_table(shared_file(f"concrete-{part}.csv")) for part in ("train", "test")

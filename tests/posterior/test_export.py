@@ -119,6 +119,7 @@ def test_names_reach_the_coordinates():
     assert list(coords["row"].values[:3]) == [0, 2, 3]
 
 
+@pytest.mark.slow
 def test_psis_loo_matches_brute_force():
     X, y = linear_data(40)
     exact = []

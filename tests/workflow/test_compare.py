@@ -12,6 +12,7 @@ def fits(likelihood="gaussian"):
     return {method: fitted(method, likelihood) for method in ("laplace", "dropout", "nuts")}
 
 
+@pytest.mark.slow
 def test_held_out_table_has_paired_errors_and_distances_from_the_sampler():
     X, y = data(rows=100, seed=1)
     table = pbnn.compare(fits(), X, y)
