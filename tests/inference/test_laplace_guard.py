@@ -81,3 +81,13 @@ def test_a_predicted_noise_does_not_collapse_onto_the_residuals():
     y = X[:, 0] + np.sin(2 * X[:, 1]) + 0.5 * np.exp(0.5 * X[:, 2]) * rng.normal(size=1150)
     posterior = laplace(pbnn.MLP([12]), pbnn.Heteroscedastic(), X[:150], y[:150])
     assert 0.82 < posterior.predict(X[150:]).score(y[150:])["coverage"] < 0.97
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_guard_leaves_the_doubt_in_a_gap(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.choice([-1, 1], 80) * rng.uniform(1, 3, 80)
+    y = np.sin(2 * x) + 0.3 * x + 0.15 * rng.standard_normal(80)
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP([20])), x, y, pbnn.Laplace())
+    in_gap, *at_data = posterior.predict([0.0, -2.0, 2.0]).epistemic_std
+    assert in_gap > 2 * max(at_data)

@@ -18,12 +18,11 @@ class Bounds(NamedTuple):
     """Each holds one value an output."""
 
     centre: Tensor  # the mean and the variance for one who knew nothing of the inputs
-    spread: Tensor
-    ceiling: Tensor  # the most variance that a prediction may have
+    spread: Tensor  # and so the most variance that a prediction may have
     gain: Tensor  # on the mean; above one, it sharpens classes that a strong prior has blurred
 
     def applied(self, likelihood: Likelihood, outputs: OutputMixture) -> OutputMixture:
-        """Each covariance V becomes (V⁻¹ + diag(ceiling)⁻¹)⁻¹."""
+        """Each covariance V becomes (V⁻¹ + diag(spread)⁻¹)⁻¹."""
         assert outputs.covariance is not None
         damping = self.damping(outputs.covariance)
         covariance = damping @ outputs.covariance @ damping.mT
@@ -37,7 +36,7 @@ class Bounds(NamedTuple):
 
     def damping(self, covariance: Tensor) -> Tensor:
         """D, such that D V Dᵀ is the bounded covariance."""
-        scale = self.ceiling.sqrt()
+        scale = self.spread.sqrt()
         values, vectors = torch.linalg.eigh((covariance / scale / scale[:, None]).nan_to_num())
         root = (vectors * (1 + values.clamp(min=0)).rsqrt()[..., None, :]) @ vectors.mT
         return scale[:, None] * root / scale

@@ -26,7 +26,8 @@ from pbnn.models.outputs import OutputMixture
 
 
 class Width(NamedTuple):
-    ceiling: float  # on each output's variance, as a share of its whole spread
+    """Nothing here narrows the doubt about a function: held-out rows cannot speak for the gaps."""
+
     noise: float = 1.0  # a factor on the variance of a learnt noise
     temperature: float = 1.0  # by which the logits of classes are divided
 
@@ -35,9 +36,7 @@ class Width(NamedTuple):
         return replace(mode, bounds=bounds, beta=self.widened(model, mode.beta))
 
     def bounds(self, centre: Tensor, spread: Tensor) -> Bounds:
-        return Bounds(
-            centre, spread, self.ceiling * spread, torch.ones_like(spread) / self.temperature
-        )
+        return Bounds(centre, spread, torch.ones_like(spread) / self.temperature)
 
     def widened(self, model: BoundModel, beta: Tensor) -> Tensor:
         return beta.where(~model.noise.learned.to(beta.device), beta / self.noise)
@@ -102,8 +101,8 @@ class _Trial:
         return self
 
     def _score(self, predictions: list[_Prediction]) -> float:
-        scores = self._scores(predictions, [Width(one) for one in tuning.CEILINGS])
-        return float(scores.sum(1).max()) / sum(rows.total_weight for _, rows in self._folds)
+        total = float(self._scores(predictions, [Width()]).sum())
+        return total / sum(rows.total_weight for _, rows in self._folds)
 
     def _converged(self) -> list[Mode]:
         modes = []
@@ -140,12 +139,12 @@ class _Trial:
         converges = self._score(at_modes) > self.best - tuning.MOST_LOST
         factors = tuning.NOISE_FACTORS if self._model.likelihood.has_conjugate_noise else [1.0]
         temperatures = tuning.TEMPERATURES if self._model.targets.kind == "class" else [1.0]
-        widths = [Width(*values) for values in product(tuning.CEILINGS, factors, temperatures)]
+        widths = [Width(*values) for values in product(factors, temperatures)]
         scores = self._scores(at_modes if converges else self._predictions, widths)
         losses = scores[scores.sum(1).argmax()] - scores
         is_near = losses.mean(1) <= tuning.NEAR_ERRORS * losses.std(1) / losses.shape[1] ** 0.5
         near = [one for one, kept in zip(widths, is_near, strict=True) if kept]
-        width = max(near, key=lambda one: (one.temperature, one.ceiling, one.noise))
+        width = max(near, key=lambda one: (one.temperature, one.noise))
         return Choice(self._updates.start, self._best_round, converges, width)
 
 

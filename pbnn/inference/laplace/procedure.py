@@ -59,7 +59,7 @@ def tune(
             return Tuned(updates.point, HALTED, choice.width)
         return Tuned(converged(updates.point, tuning.GUARDED_FINAL_ROUNDS), GUARDED, choice.width)
     updates = evidence.maximise(partial(search_on, data), starts, rounds)
-    width = Width(tuning.CEILINGS[0]) if is_guarded and not is_exact else None
+    width = Width() if is_guarded and not is_exact else None
     return Tuned(
         converged(updates.point), "settled" if updates.is_settled else "still moving", width
     )

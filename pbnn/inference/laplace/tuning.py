@@ -36,7 +36,6 @@ PATIENCE, LEAST_GAIN = 7, 0.001  # rounds that may pass without gaining this man
 ROUNDS_AN_EFFORT = 3  # after which its searches lengthen, so that early rounds are gentle
 GUARDED_FINAL_ROUNDS = 5  # of the search for the mode, which is tried on the folds too
 MOST_LOST = 0.005  # nats a row that going on to the mode may cost
-CEILINGS = (1.0, 1 / 4, 1 / 16, 1 / 64, 1 / 256)  # on an output's variance, over its spread
 NOISE_FACTORS = (1.0, 1.2, 1.5, 2.0, 3.0)  # on its variance
 TEMPERATURES = (1.0, 0.8, 0.65, 0.5)
 NEAR_ERRORS = 0.5  # standard errors from the best score, within which the widest is taken
