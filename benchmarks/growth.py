@@ -1,27 +1,19 @@
 """How the cost of one step grows with the rows."""
 
-import numpy as np
 import torch
+from leapfrog import compiled_step
 from scale import table
 from timing import microseconds, peak_gigabytes
 
 import pbnn
 from pbnn._progress import Monitor
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.inference.mcmc.chain import ChainSettings
-from pbnn.inference.mcmc.compiled_engine import Sampler
 
 START = torch.Generator().manual_seed(0)
 
 
 def sampler_step(rows: int) -> float:
-    program, rng = pbnn.BNN().to_pyro(*table(rows)), np.random.default_rng(0)
-    start, plan = (
-        program.model.network.initial(START),
-        ChainSettings(1, 0, 0.8, steps=pbnn.HMC().steps),
-    )
-    sampler = Sampler(program.model, program.observations, plan, start, np.zeros(1, np.uint8))
-    return microseconds(lambda: sampler.step(rng, 1e-5, draw_scales=False)[0].steps)
+    return compiled_step(*table(rows), pbnn.BNN())
 
 
 def laplace_round(rows: int) -> float:

@@ -16,8 +16,9 @@ from timing import isolated, microseconds, print_table
 from uci_sets import DATA_HELP, SETS, load_split
 
 import pbnn
-from pbnn.inference.mcmc.chain import ChainSettings
-from pbnn.inference.mcmc.compiled_engine import Sampler
+from pbnn._progress import Monitor
+from pbnn.inference.mcmc.chain import ChainState
+from pbnn.inference.mcmc.compiled_engine import CompiledEngine
 
 UNITS, NOISE, DEPTH = 50, 0.3, 7
 STEP = 1e-5  # so small that every tree reaches its full depth
@@ -26,15 +27,10 @@ MODEL = pbnn.BNN(pbnn.MLP([UNITS]), pbnn.Gaussian(NOISE), pbnn.Prior(weight=1.0,
 
 def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> float:
     program, rng = model.to_pyro(X, y), np.random.default_rng(0)
-    start = program.model.network.initial(torch.Generator().manual_seed(0))
-    sampler = Sampler(
-        program.model,
-        program.observations,
-        ChainSettings(1, 0, 0.8, max_depth=DEPTH),
-        start,
-        np.zeros(1, np.uint8),
-    )
-    return microseconds(lambda: sampler.step(rng, STEP, draw_scales=True)[0].steps)
+    bound, data = program.model, program.observations
+    start = ChainState.first(bound, data, 0, 0, 2**DEPTH - 1)
+    sampler = CompiledEngine(bound, data, True, 0.8).sampler(start, len(data), Monitor())
+    return microseconds(lambda: sampler.step(rng, STEP, draws_scales=True).n_steps)
 
 
 def pyro_step(X: np.ndarray, y: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from timing import isolated, peak_gigabytes, print_table
 
 import pbnn
@@ -17,10 +18,16 @@ def table(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + abs(X[:, 3]) + 0.3 * rng.normal(size=rows)
 
 
-def long_table(method: pbnn.Laplace | pbnn.Dropout) -> str:
-    posterior, (X, y) = pbnn.fit(pbnn.BNN(), *table(200_000), method), table(2_000, seed=1)
+def long_table(method: pbnn.Method, rows: int = 200_000, model: pbnn.BNN | None = None) -> str:
+    posterior, (X, y) = pbnn.fit(model or pbnn.BNN(), *table(rows), method), table(2_000, seed=1)
     error = posterior.predict(X).score(y)["rmse"]
     return f"{posterior.diagnostics().verdict}, test RMSE {error:.3f} (the noise is 0.3)"
+
+
+def module() -> str:
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(20, 23), torch.nn.Tanh(), torch.nn.Linear(23, 1))
+    return long_table(pbnn.SGHMC(), 1_000, pbnn.BNN(network))
 
 
 def wide_classifier() -> str:
@@ -44,6 +51,8 @@ def many_predictions() -> str:
 CASES: dict[str, tuple[str, Callable[[], str]]] = {
     "laplace": ("Laplace, 200,000 rows × 20 columns", lambda: long_table(pbnn.Laplace())),
     "dropout": ("Dropout, 200,000 rows × 20 columns", lambda: long_table(pbnn.Dropout())),
+    "sghmc": ("SGHMC, 1,000,000 rows × 20 columns", lambda: long_table(pbnn.SGHMC(), 1_000_000)),
+    "module": ("SGHMC, a torch module of 507 weights, 1,000 rows", module),
     "classifier": ("Laplace, 784-100-10 classifier, 10,000 rows", wide_classifier),
     "predict": ("Mean and sd of 1,000,000 rows from 1,000 draws", many_predictions),
 }

@@ -27,6 +27,7 @@ RESULTS = ROOT / "benchmarks" / "uci.csv"
 METHODS = {
     "nuts": (pbnn.NUTS(), "tanh"),
     "hmc": (pbnn.HMC(), "tanh"),
+    "sghmc": (pbnn.SGHMC(), "tanh"),
     "laplace": (pbnn.Laplace(), "tanh"),
     "gp": (pbnn.GPLimit(), "erf"),
     "dropout": (pbnn.Dropout(), "relu"),
@@ -34,7 +35,7 @@ METHODS = {
 }
 ROWS = [*METHODS, "recipe"]
 MOST_SPLITS = {"hmc": 5, "svi": 1}
-LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows
+LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows, and long for SGHMC
 TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "cpu_seconds": ".1f"}
 
 
@@ -102,6 +103,7 @@ def main() -> None:
         for row in arguments.methods
         if number < min(SETS[name][1], MOST_SPLITS.get(row, 20))
         if (row, name, number) not in done and not (row == "gp" and name in LARGE)
+        if row != "sghmc" or name in LARGE
     ]
     torch.set_num_threads(1)
     with joblib.parallel_config(n_jobs=1):

@@ -17,8 +17,8 @@ def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     return int(value)
 
 
-def whole_or_auto(name: str, value: Any) -> int | str:
-    return value if value == "auto" else whole(f'{name} (if not "auto")', value)
+def whole_or_auto(name: str, value: Any, least: int = 1, most: int | None = None) -> int | str:
+    return value if value == "auto" else whole(f'{name} (if not "auto")', value, least, most)
 
 
 def between(name: str, value: Any, low: float, high: float = math.inf) -> float:

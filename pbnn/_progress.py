@@ -1,5 +1,6 @@
 """The progress bar, and the flag that stops worker threads after Ctrl-C."""
 
+import logging
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ from rich.console import Console
 from pbnn import _checks
 
 _QUIET_SECONDS = 1.0  # work shorter than this shows no bar
+LOG = logging.getLogger("pbnn")  # which takes the messages where there is no bar
 
 
 class Stopped(Exception):
@@ -41,6 +43,13 @@ class Monitor:
             if self._bar is not None:
                 self._bar.reset(self._bar.task_ids[0], description=label, total=total)
 
+    def expect(self, more: float) -> None:
+        """Lengthen the bar, if less than this much of it is left."""
+        with self._lock:
+            self._total = max(self._total, self._done + more)
+            if self._bar is not None:
+                self._bar.update(self._bar.task_ids[0], total=self._total)
+
     def advance(self, amount: float = 1) -> None:
         self.check()
         if self._console is None:
@@ -58,8 +67,14 @@ class Monitor:
         if self.stop_flag[0]:
             raise Stopped
 
+    @property
+    def is_heard(self) -> bool:
+        return self._console is not None or LOG.isEnabledFor(logging.INFO)
+
     def say(self, message: str) -> None:
-        if self._console is not None:
+        if self._console is None:
+            LOG.info(message)
+        else:
             self._console.print(message, markup=False, highlight=False, soft_wrap=True)
 
     def close(self) -> None:

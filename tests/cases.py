@@ -4,14 +4,18 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import pbnn
+from pbnn._progress import Monitor
+from pbnn.inference.mcmc.chain import ChainState
 from pbnn.models.program import Program
 
 ROOT = Path(__file__).parent.parent
@@ -20,6 +24,7 @@ METHODS = {
     "laplace": pbnn.Laplace(),
     "nuts": pbnn.NUTS(draws=150, warmup=100, chains=2, max_depth=6),
     "hmc": pbnn.HMC(draws=150, warmup=100, chains=2, steps=30),
+    "sghmc": pbnn.SGHMC(draws=150, warmup=100, chains=2),
     "dropout": pbnn.Dropout(rate=0.02, steps=300, draws=200, lr=0.03),
     "svi": pbnn.SVI(steps=150, draws=120, lr=0.04),
     "gp": pbnn.GPLimit(),
@@ -28,6 +33,7 @@ METHODS = {
 BRIEF = METHODS | {
     "nuts": pbnn.NUTS(draws=20, warmup=20, chains=2, max_depth=4),
     "hmc": pbnn.HMC(draws=20, warmup=20, chains=2, steps=10),
+    "sghmc": pbnn.SGHMC(draws=8, warmup=4, chains=2, batch_size=20),
     "svi": pbnn.SVI(steps=12, draws=10),
 }
 LIKELIHOODS = {
@@ -47,6 +53,7 @@ PAIRS = [
     for method in METHODS
     for likelihood in LIKELIHOODS
     if not (method == "gp" and likelihood in ("student-t", "heteroscedastic"))
+    if method != "sghmc" or likelihood in _QUICK  # on so few rows it runs HMC's own code
 ]
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -83,6 +90,17 @@ def qualified(likelihood, rows=48):
 def program_for(bnn, X, y, **given):
     with warnings.catch_warnings(action="ignore", category=pbnn.InputWarning):
         return Program(*bnn._bind(bnn._encode(X, y, **given)))
+
+
+def compiled_sampler(program, length, has_trees=False, **position):
+    """The compiled engine's chain, with the rows in their own order."""
+    from pbnn.inference.mcmc.compiled_engine import CompiledEngine
+
+    net, rows = program.model, program.observations
+    engine = CompiledEngine(net, rows, has_trees, 0.8)
+    vars(engine)["order"] = torch.arange(len(rows))
+    state = replace(ChainState.first(net, rows, 0, 0, length), **position)
+    return engine.sampler(state, len(rows), Monitor())
 
 
 def model(likelihood="gaussian"):

@@ -46,8 +46,8 @@ def test_toml_examples_load(tmp_path):
 def test_reference_names_everything_public_with_todays_defaults():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     assert [name for name in pbnn.__all__ if name not in reference] == []
-    calls = re.findall(r"`((?:NUTS|HMC|Laplace|Dropout|SVI)\(.*?\))`", reference)
-    assert len(calls) == 5
+    calls = re.findall(r"`((?:NUTS|HMC|SGHMC|Laplace|Dropout|SVI)\(.*?\))`", reference)
+    assert len(calls) == 6
     for call in calls:
         method = eval("pbnn." + call.replace("*, ", "").replace("guide=AutoNormal, ", ""))
         assert method == type(method)()

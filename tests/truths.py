@@ -39,8 +39,12 @@ class LinearPosterior(NamedTuple):
 def linear_regression(X, y, weight=WEIGHT, bias=BIAS, noise=NOISE):
     A, prior = design(X), np.diag([weight**2] * X.shape[1] + [bias**2])
     covariance = np.linalg.inv(A.T @ A / noise**2 + np.linalg.inv(prior))
-    marginal = stats.multivariate_normal(cov=A @ prior @ A.T + noise**2 * np.eye(len(y)))
-    return LinearPosterior(covariance @ A.T @ y / noise**2, covariance, marginal.logpdf(y))
+    mean, zeros = covariance @ A.T @ y / noise**2, np.zeros(len(prior))
+    # Bayes's rule at the mean: likelihood times prior, over the posterior.
+    log_evidence = stats.norm.logpdf(y, A @ mean, noise).sum()
+    log_evidence += stats.multivariate_normal.logpdf(mean, zeros, prior)
+    log_evidence -= stats.multivariate_normal.logpdf(zeros, zeros, covariance)
+    return LinearPosterior(mean, covariance, log_evidence)
 
 
 def z_scores(draws, expected, batches=40):

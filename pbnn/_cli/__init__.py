@@ -1,5 +1,6 @@
 """The command line. Commands import what they need as they run, so that --help is instant."""
 
+import logging
 import os
 import sys
 import warnings
@@ -18,6 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             note(f"warning: {message}")
         shown.add(str(message))
 
+    messages, log = logging.StreamHandler(), logging.getLogger("pbnn")  # where no bar shows them
+    log.setLevel(logging.INFO)
+    log.addHandler(messages)
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
@@ -31,3 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except BrokenPipeError:  # as under `| head`; Python would complain again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
+        finally:
+            log.removeHandler(messages)
+            log.setLevel(logging.NOTSET)

@@ -1,6 +1,7 @@
 """The commands."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_METHODS = "laplace, nuts, hmc, dropout, svi, gp, or a file as in inference/."
+_METHODS = "laplace, nuts, hmc, sghmc, dropout, svi, gp, or a file as in inference/."
 
 
 def _show_version(is_asked: bool) -> None:
@@ -34,6 +35,22 @@ def _verdict(posterior: "pbnn.Posterior") -> "pbnn.Diagnostics":
     """Without the warning, for a command that prints it."""
     with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
         return posterior.diagnostics()
+
+
+def _save(work: Callable[[], "pbnn.Posterior"], output: Path) -> None:
+    """After Ctrl-C, whatever has been drawn is saved."""
+    from pbnn._results.result import Interrupted
+
+    try:
+        posterior = work()
+    except Interrupted as interruption:
+        interruption.kept.save(output)
+        result(f"{interruption.kept}\n\n{_verdict(interruption.kept)}")
+        note(f"Interrupted. Saved the draws so far to {output}; `pbnn extend` goes on from there.")
+        raise typer.Exit(130) from None
+    posterior.save(output)
+    result(f"{posterior}\n\n{_verdict(posterior)}")
+    note(f"Saved {output}.")
 
 
 @app.callback()
@@ -65,6 +82,8 @@ def fit(
         Path, Option("--output", "-o", metavar="FIT.pbnn", help="Where to save the fit.")
     ],
     inference: Annotated[str, Option(metavar="NAME|FILE.toml", help=_METHODS)] = "nuts",
+    draws: o.Draws = None,
+    chains: o.Chains = None,
     model: o.Model = None,
     hidden: o.Hidden = None,
     likelihood: o.Likelihood = None,
@@ -93,13 +112,26 @@ def fit(
     )
     from pbnn._cli import choices
 
-    method = choices.method(inference)
+    method = choices.methods([inference], draws, chains)[inference]
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
     chosen = choices.model(rows, wanted, [method])
-    posterior = pbnn.fit(chosen, rows.X, rows.y, method, seed=seed, **rows.given)
-    posterior.save(output)
-    result(f"{posterior}\n\n{_verdict(posterior)}")
-    note(f"Saved {output}.")
+    _save(lambda: pbnn.fit(chosen, rows.X, rows.y, method, seed=seed, **rows.given), output)
+
+
+@app.command()
+def extend(
+    fit: o.Fit,
+    draws: Annotated[int, Option(metavar="N", help="How many more, for each chain.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FIT.pbnn", help="By default, the fit is replaced."),
+    ] = None,
+) -> None:
+    """Let the chains of a sampler's fit go on."""
+    _checks.whole("--draws", draws)
+    posterior = pbnn.load(fit)
+    check_output(output or fit, [])
+    _save(lambda: posterior.extend(draws), output or fit)
 
 
 @app.command()
@@ -149,6 +181,8 @@ def compare(
         ),
     ] = None,
     folds: Annotated[int, Option(metavar="K", help="Each method is fitted this many times.")] = 5,
+    draws: o.Draws = None,
+    chains: o.Chains = None,
     model: o.Model = None,
     hidden: o.Hidden = None,
     likelihood: o.Likelihood = None,
@@ -175,7 +209,7 @@ def compare(
     rows = tables.training_table(
         data, target, reading, sample_weight=sample_weight, y_std=y_std, censored=censored
     )
-    methods = {name: choices.method(name) for name in inference or ["laplace", "dropout", "nuts"]}
+    methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
     chosen = choices.model(rows, wanted, methods.values())
     table(

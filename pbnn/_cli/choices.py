@@ -27,12 +27,27 @@ from pbnn.models.likelihoods.built_in import LIKELIHOODS
 _FEW_VALUES = 10  # a numeric target with no more than this may be class codes
 
 
-def method(name: str) -> Method:
+def _method(name: str) -> Method:
     if name.lower() in METHODS:
         return METHODS[name.lower()]()
     if name.lower().endswith(".toml") or Path(name).is_file():
         return read_method(name)
     raise InputError(f"--inference {name!r} is no method or TOML file. {suggestion(name, METHODS)}")
+
+
+def methods(names: Iterable[str], draws: int | None, chains: int | None) -> dict[str, Method]:
+    """Options win over a file, in each method that has such a setting."""
+    found: dict[str, Any] = {name: _method(name) for name in names}
+    for setting, value in {"draws": draws, "chains": chains}.items():
+        if value is None:
+            continue
+        changed = {setting: _checks.whole(f"--{setting}", value)}
+        if not (takers := [name for name in found if hasattr(found[name], setting)]):
+            raise InputError(
+                f"--{setting} does not apply to {listing(found)}. It is for a sampler."
+            )
+        found |= {name: replace(found[name], **changed) for name in takers}
+    return found
 
 
 class ModelOptions(NamedTuple):

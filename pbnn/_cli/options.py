@@ -52,6 +52,13 @@ Censored = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(metavar="COL", help="A column to leave out. May repeat.")
 ]
+Draws = Annotated[
+    int | None,
+    Option(metavar="N", help="From each chain. By default a sampler stops when it has enough."),
+]
+Chains = Annotated[
+    int | None, Option(metavar="N", help="A sampler's chains. By default 4, or more if need be.")
+]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 
 Decimal = Annotated[str | None, _reading(metavar="MARK", help="The decimal mark: . or ,")]

@@ -57,19 +57,19 @@ class TrainingData:
         return data
 
     @cached_property
-    def _familiar_range(self) -> np.ndarray:
-        """(2, features): what the fit saw of each, or would not have called wild."""
-        columns = self.features.T
-        low, high = np.array([tame_range(values) for values in columns]).T
-        return np.array([np.minimum(low, columns.min(1)), np.maximum(high, columns.max(1))])
+    def _seen_range(self) -> np.ndarray:
+        """(2, features): what the fit saw of each."""
+        return np.array([self.features.min(0), self.features.max(0)])
 
     def warn_of_unfamiliar(self, features: np.ndarray, index: pd.Index | None) -> None:
         """Of new rows. A linear path or a log link carries one wild input to an absurd answer."""
         found = []
         for column, span in zip(self.inputs.used, self.inputs.spans, strict=True):
             if column.kind == "number":
-                judged, (low, high) = features[:, span.start], self._familiar_range[:, span.start]
-                rows = np.flatnonzero((judged < low) | (judged > high))
+                judged, (low, high) = features[:, span.start], self._seen_range[:, span.start]
+                if (is_new := (judged < low) | (judged > high)).any():  # only then is it sorted
+                    low, high = tame_range(self.features[:, span.start])
+                rows = np.flatnonzero(is_new & ((judged < low) | (judged > high)))
                 labels = rows if index is None else index[rows]
                 found += _cells(column.name, labels, column.values(features[rows, span]))
         if found:

@@ -95,6 +95,28 @@ def build_density(
     )
 
 
+def on_first_blocks(density: Density, blocks: int) -> Density:
+    """It shares those blocks' rows, and has scratch space of its own."""
+
+    def own(array: np.ndarray) -> np.ndarray:
+        copy = aligned_zeros(*array.shape)
+        copy[:] = array
+        return copy
+
+    return density._replace(
+        likelihood=density.likelihood._replace(beta=density.likelihood.beta.copy()),
+        rows=min(density.rows, blocks * BLOCK),
+        precision=density.precision.copy(),
+        f=own(density.f[:blocks]),
+        x=density.x[:blocks],
+        skip_x=density.skip_x[:blocks],
+        y=density.y[:blocks],
+        weights=own(density.weights),
+        units=own(density.units),
+        sums=own(density.sums),
+    )
+
+
 @reordered
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     result = 0.0
@@ -114,12 +136,20 @@ def potential_energy(density: Density, position: np.ndarray, gradient: np.ndarra
     for index in range(len(position)):
         density.weights[index] = position[index]
         gradient[index] = density.precision[index] * position[index]
-    cost = 0.5 * dot(gradient, position)
-    blocks = len(density.x)
-    for block in range(blocks):
+    prior = 0.5 * dot(gradient, position)
+    return prior + add_likelihood(density, np.int64(0), len(density.x), gradient)
+
+
+@compiled
+def add_likelihood(
+    density: Density, start: int | np.int64, stop: int, gradient: np.ndarray
+) -> float:
+    """The negative log-likelihood of these blocks at `density.weights`; adds its gradient."""
+    cost = 0.0
+    for block in range(start, stop):
         forward(density, block)
         cost += _backward(density, block)
-        if block % 128 == 127 or block == blocks - 1:  # before float32 sums grow coarse
+        if block % 128 == 127 or block == stop - 1:  # before float32 sums grow coarse
             _flush(density, gradient)
     return cost
 

@@ -1,7 +1,7 @@
-"""HMC and NUTS transitions. They see only a density and a diagonal mass matrix.
+"""HMC and NUTS transitions, for any energy and mass.
 
-A point is three rows: position, momentum and gradient. Momenta are standard normal, and the
-square root of the inverse mass turns them into velocities.
+A point is three rows: position, momentum and force, the last two in coordinates where the mass
+is one.
 """
 
 import math
@@ -9,22 +9,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.density import Density, dot, potential_energy
+from pbnn._numba.density import dot
+from pbnn._numba.hamiltonian import EVERY_ROW, Hamiltonian, kinetic, potential
 from pbnn._numba.jit import compiled
+from pbnn._numba.metric import to_velocity
 
-POSITION, MOMENTUM, GRADIENT = range(3)
+POSITION, MOMENTUM, FORCE = range(3)
 DIVERGENT_ERROR = 1000.0
 
 
+class Path(NamedTuple):
+    step: float
+    steps: int  # HMC's; zero for NUTS
+    max_depth: int
+    allowance: float  # the unit of HMC's energy error. Above one, the move is approximate
+
+
 class Workspace(NamedTuple):
-    """One chain's scratch space. Every last axis runs over the weights."""
+    """One chain's scratch space."""
 
     position: np.ndarray  # where the transition starts, and then where it ends
-    inverse_mass_root: np.ndarray
+    velocity: np.ndarray
     ends: np.ndarray  # the trajectory's two end points
     candidate: np.ndarray
     momentum_sums: np.ndarray  # of the whole tree, and of the subtree being built
     checkpoints: np.ndarray  # per open subtree: its first momentum, and the sum before it
+    uniforms: np.ndarray
     stop: np.ndarray
 
 
@@ -38,10 +48,9 @@ class TransitionStats(NamedTuple):
 
 def build_workspace(size: int, max_depth: int, stop: np.ndarray) -> Workspace:
     shapes = [(), (), (2, 3), (), (2,), (max_depth + 1, 2)]
-    position, inverse_mass_root, ends, candidate, sums, checkpoints = (
-        np.zeros((*s, size)) for s in shapes
-    )
-    return Workspace(position, inverse_mass_root, ends, candidate, sums, checkpoints, stop)
+    position, velocity, ends, candidate, sums, checkpoints = (np.zeros((*s, size)) for s in shapes)
+    uniforms = np.zeros(2 * max_depth + 2**max_depth + 1)
+    return Workspace(position, velocity, ends, candidate, sums, checkpoints, uniforms, stop)
 
 
 @compiled
@@ -52,52 +61,56 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @compiled
 def _leapfrog(
-    density: Density, point: np.ndarray, inverse_mass_root: np.ndarray, step: float
+    system: Hamiltonian, point: np.ndarray, velocity: np.ndarray, step: float, batch: int | np.int64
 ) -> float:
     """Move the point in place, and return its total energy."""
-    position, momentum, gradient = point[POSITION], point[MOMENTUM], point[GRADIENT]
-    for index in range(len(inverse_mass_root)):
-        momentum[index] -= 0.5 * step * inverse_mass_root[index] * gradient[index]
-        position[index] += step * inverse_mass_root[index] * momentum[index]
-    potential = potential_energy(density, position, gradient)
-    for index in range(len(inverse_mass_root)):
-        momentum[index] -= 0.5 * step * inverse_mass_root[index] * gradient[index]
-    return potential + 0.5 * dot(momentum, momentum)
+    position, momentum, force = point[POSITION], point[MOMENTUM], point[FORCE]
+    for index in range(len(position)):
+        momentum[index] -= 0.5 * step * force[index]
+    to_velocity(system.metric, momentum, velocity)
+    for index in range(len(position)):
+        position[index] += step * velocity[index]
+    energy = potential(system, position, force, batch)
+    for index in range(len(position)):
+        momentum[index] -= 0.5 * step * force[index]
+    return energy + kinetic(momentum)
 
 
 @compiled
-def _launch(density: Density, workspace: Workspace) -> float:
+def _launch(system: Hamiltonian, workspace: Workspace) -> float:
     """Put both ends at the position, given the first end's fresh momentum."""
     point = workspace.ends[0]
     copy(workspace.position, point[POSITION])
-    potential = potential_energy(density, point[POSITION], point[GRADIENT])
+    energy = potential(system, point[POSITION], point[FORCE], np.int64(EVERY_ROW))
     for part in range(3):
         copy(point[part], workspace.ends[1, part])
-    return potential + 0.5 * dot(point[MOMENTUM], point[MOMENTUM])
+    return energy + kinetic(point[MOMENTUM])
 
 
 @compiled
-def hmc(
-    density: Density, workspace: Workspace, step: float, steps: int, uniforms: np.ndarray
-) -> TransitionStats:
-    start = end = _launch(density, workspace)
-    for taken in range(1, steps + 1):
-        end = _leapfrog(density, workspace.ends[0], workspace.inverse_mass_root, step)
-        if not end - start < DIVERGENT_ERROR or workspace.stop[0]:  # NaN diverges too
-            return TransitionStats(0.0, taken, 0, True, start)
-    acceptance = math.exp(min(0.0, start - end))
-    is_accepted = uniforms[0] < acceptance
+def hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+    """With minibatches, each step but the last takes the next one in turn."""
+    start = end = _launch(system, workspace)
+    batches = max(1, len(system.batch_gradients) - 1)
+    first = int(workspace.uniforms[1] * batches)
+    for taken in range(1, path.steps + 1):
+        batch = (first + taken) % batches if taken < path.steps else EVERY_ROW
+        end = _leapfrog(system, workspace.ends[0], workspace.velocity, path.step, batch)
+        is_known = batches == 1 or batch == EVERY_ROW
+        if (is_known and not end - start < DIVERGENT_ERROR * path.allowance) or workspace.stop[0]:
+            return TransitionStats(0.0, taken, 0, True, start)  # NaN diverges too
+    acceptance = math.exp(min(0.0, (start - end) / path.allowance))
+    is_accepted = workspace.uniforms[0] < acceptance
     if is_accepted:
         copy(workspace.ends[0, POSITION], workspace.position)
-    return TransitionStats(acceptance, steps, 0, False, end if is_accepted else start)
+    return TransitionStats(acceptance, path.steps, 0, False, end if is_accepted else start)
 
 
 @compiled
-def nuts(
-    density: Density, workspace: Workspace, step: float, max_depth: int, uniforms: np.ndarray
-) -> TransitionStats:
-    """Multinomial NUTS without recursion. `uniforms` holds 2 × max_depth + 2^max_depth values."""
-    start = chosen = _launch(density, workspace)
+def nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+    """Multinomial NUTS without recursion."""
+    start = chosen = _launch(system, workspace)
+    uniforms, max_depth = workspace.uniforms, path.max_depth
     tree_sum, subtree_sum = workspace.momentum_sums[0], workspace.momentum_sums[1]
     copy(workspace.ends[0, MOMENTUM], tree_sum)
     tree_weight, accepted, steps, depth = 0.0, 0.0, 0, 0
@@ -107,9 +120,8 @@ def nuts(
         point, weight, candidate_energy = workspace.ends[side], -math.inf, start
         subtree_sum[:] = 0.0
         for leaf in range(1 << depth):
-            current = _leapfrog(
-                density, point, workspace.inverse_mass_root, step if side else -step
-            )
+            step = path.step if side else -path.step
+            current = _leapfrog(system, point, workspace.velocity, step, np.int64(EVERY_ROW))
             steps += 1
             has_diverged = not current - start < DIVERGENT_ERROR or workspace.stop[0] > 0
             if has_diverged:

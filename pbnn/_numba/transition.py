@@ -1,66 +1,71 @@
-"""One iteration of a chain: the scales by Gibbs and rescaling moves, then the weights."""
+"""One iteration of a chain: the scales given the weights, and then both together."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pbnn._numba import gibbs
-from pbnn._numba.density import Density, likelihood_normaliser, potential_energy
-from pbnn._numba.jit import entry_point
-from pbnn._numba.metric import Metric, follow_noise, rotate_back, rotate_into_axes
-from pbnn._numba.rescaling import RESCALING_UNIFORMS, rescale
-from pbnn._numba.trajectories import GRADIENT, MOMENTUM, Workspace, copy, hmc, nuts
+from pbnn._numba.density import forward, likelihood_cost, likelihood_normaliser
+from pbnn._numba.hamiltonian import Hamiltonian, release, tether
+from pbnn._numba.jit import compiled, entry_point
+from pbnn._numba.metric import follow_noise
+from pbnn._numba.trajectories import MOMENTUM, Path, Workspace, copy, hmc, nuts
+
+_FRESH_TETHERS = 0.1
 
 
 class State(NamedTuple):
     weights: np.ndarray
-    groups: gibbs.Groups
     prior: gibbs.Scales
     noise: gibbs.Scales
-    uniforms: np.ndarray  # the trajectory's random numbers, and then the rescaling moves'
-
-
-def uniforms_for(max_depth: int) -> np.ndarray:
-    return np.zeros(2 * max_depth + 2**max_depth + RESCALING_UNIFORMS)
+    offsets: np.ndarray  # of each log scale from its tether, in slacks
 
 
 @entry_point
 def transition(
-    density: Density,
-    unrotated: Density,
-    metric: Metric,
+    system: Hamiltonian,
     workspace: Workspace,
     state: State,
     rng: np.random.Generator,
-    step: float,
-    steps: int,
-    max_depth: int,
-    draw_scales: bool,
+    path: Path,
+    draws_scales: bool,
 ) -> tuple[tuple[float, int, int, bool, float], float]:
-    """HMC if `steps`, else NUTS. Returns the `TransitionStats` and the new potential energy."""
+    """Returns the `TransitionStats`, and the negative log-likelihood less a constant."""
+    density, size, alpha = system.density, len(state.weights), state.prior.value
     copy(state.noise.value, density.likelihood.beta)
-    if draw_scales:
-        gibbs.draw_prior_precisions(state.prior, state.groups, state.weights, rng)
+    if draws_scales:
+        _run_network(system, state.weights)
+        gibbs.draw_prior_precisions(state.prior, system.groups, state.weights, rng)
         gibbs.draw_noise_precisions(state.noise, density, rng)
-    follow_noise(metric, state.noise.value)
-    for index in range(len(state.weights)):
-        alpha = state.prior.value[state.groups.members[index]]
-        density.precision[index] = alpha * state.groups.multiplier[index]
-        workspace.ends[0, MOMENTUM, index] = rng.standard_normal()
-    for index in range(len(state.uniforms)):
-        state.uniforms[index] = rng.random()
-    if draw_scales:
-        uniforms = state.uniforms[-RESCALING_UNIFORMS:]
-        members, scratch = state.groups.members, workspace.candidate
-        rescale(unrotated, state.prior, members, state.weights, scratch, uniforms)
+    follow_noise(system.metric, state.noise.value)
+    momentum, offsets = workspace.ends[0, MOMENTUM], state.offsets
+    for group in range(len(alpha)):
+        # Moved across its scale, a tether draws it on in the direction that it last took.
+        offsets[group] = -offsets[group]
+        if rng.random() < _FRESH_TETHERS:
+            offsets[group] = math.copysign(rng.standard_gamma(0.25) ** 0.25, rng.random() - 0.5)
+    tether(system, state.weights, alpha, offsets, workspace.position, not draws_scales)
+    for index in range(len(momentum)):
+        is_free = index < size or system.slack[index - size] > 0
+        momentum[index] = rng.standard_normal() if is_free else 0.0
+    for index in range(len(workspace.uniforms)):
+        workspace.uniforms[index] = rng.random()
 
-    rotate_into_axes(density, metric, workspace, state.weights)
-    if steps:
-        stats = hmc(density, workspace, step, steps, state.uniforms)
-    else:
-        stats = nuts(density, workspace, step, max_depth, state.uniforms)
-    rotate_back(density, metric, workspace, state.weights)
-    # This also leaves the outputs in density.f, where the next draw of the noise reads them.
-    potential = potential_energy(density, workspace.position, workspace.ends[0, GRADIENT])
-    potential += likelihood_normaliser(density)
-    return (stats.acceptance, stats.steps, stats.depth, stats.diverged, stats.energy), potential
+    stats = hmc(system, workspace, path) if path.steps else nuts(system, workspace, path)
+    release(system, workspace.position, state.weights, alpha, offsets)
+    _run_network(system, state.weights)
+    energy = stats.energy + likelihood_normaliser(density)
+    found = stats.acceptance, stats.steps, stats.depth, stats.diverged, energy
+    return found, likelihood_cost(density)
+
+
+@compiled
+def _run_network(system: Hamiltonian, weights: np.ndarray) -> None:
+    """Bring `density.f` to these weights, unless it is there."""
+    density, has_moved = system.density, False
+    for index in range(len(weights)):
+        has_moved |= density.weights[index] != np.float32(weights[index])
+        density.weights[index] = weights[index]
+    for block in range(len(density.x) if has_moved else 0):
+        forward(density, block)

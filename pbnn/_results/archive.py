@@ -49,6 +49,7 @@ def write(path: FilePath, fit: Fit) -> None:
     arrays |= {f"qualifiers/{name}": value for name, value in training.qualifiers.arrays().items()}
     arrays |= {f"belief/{name}": value.numpy() for name, value in belief.tensors().items()}
     arrays |= {f"stats/{name}": value for name, value in result.stats.items()}
+    arrays |= {f"state/{name}": value for name, value in result.state.items()}
     arrays |= {f"probe/{name}": value.numpy() for name, value in probed.items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     header = json.dumps(
@@ -123,6 +124,7 @@ def _restore(
         belief.restore(bound, data, under("belief/", tensors)),
         stored["log_evidence"],
         stored["diagnostics"] and Diagnostics(**stored["diagnostics"]),
-        {name: value.numpy() for name, value in under("stats/", tensors).items()},
+        under("stats/", arrays),
+        state=under("state/", arrays),
     )
     return Fit(model, training, dict(stored["method"]), result)

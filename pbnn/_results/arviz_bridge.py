@@ -67,10 +67,6 @@ def mixing(draws: np.ndarray) -> Mixing:
     return Mixing(_statistic("rhat", draws), bulk, tail)
 
 
-def mean_errors(draws: np.ndarray) -> np.ndarray:
-    return _statistic("mcse", draws, method="mean")
-
-
 def leave_one_out(log_likelihood: np.ndarray, relative_ess: float) -> LeaveOneOut:
     """PSIS-LOO of each row in (chains, draws, rows)."""
     arviz, _ = load()

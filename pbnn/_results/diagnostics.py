@@ -15,6 +15,8 @@ _LABELS = {
     "disagreement": "chains' disagreement / predictive sd",
     "disagreement_away": "the same, away from the data",
     "mcse_share": "Monte Carlo error / predictive sd",
+    "drift": "drift / predictive sd",
+    "nested_rhat": "nested R-hat, between kinds of start",
     "min_ebfmi": "least E-BFMI",
     "gamma": "well-determined weights (gamma)",
     "distance_to_mode": "distance to the mode, in sd",

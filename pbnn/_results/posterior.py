@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ import torch
 
 from pbnn import _checks
 from pbnn._display import Summarised
-from pbnn._errors import ConvergenceWarning, counted, warn
+from pbnn._errors import ConvergenceWarning, InputError, counted, warn
 from pbnn._files import FilePath
 from pbnn._isolation import CPU, torch_defaults
+from pbnn._progress import monitored
 from pbnn._results import archive, convergence, export, moments, outside, relevance
 from pbnn._results.diagnostics import Diagnostics
-from pbnn._results.draws import Draws
 from pbnn._results.predictive import Predictive
-from pbnn._results.result import Fit
+from pbnn._results.result import Fit, Result, keeping
 from pbnn._results.rowwise import Rowwise
 from pbnn.models.bnn import BNN, check_model
 from pbnn.models.observations import Observations
@@ -107,6 +107,31 @@ class Posterior(Summarised):
         self._fit.training.warn_of_unfamiliar(features, index)
         return Predictive(Rowwise(self._predictor, features, index))
 
+    @torch_defaults()
+    def extend(self, draws: int, *, progress: bool | Literal["auto"] = "auto") -> "Posterior":
+        """A new fit: the same chains, with this many more draws each. It is for the samplers.
+
+        With explicit settings, the draws are those of a run that was as long from the start.
+        """
+        draws, fit, model = _checks.whole("draws", draws), self._fit, self._predictor.model
+        if fit.sampler is None:
+            raise InputError(
+                f"Only the chains of NUTS, HMC or SGHMC can be extended, and this fit's method is "
+                f"{fit.method['method']!r}. Fit again, with more draws or steps."
+            )
+
+        def posterior_of(result: Result) -> Posterior:
+            method = dict(fit.method)
+            if method["draws"] != "auto":
+                method["draws"] = result.stats["lp"].shape[1]
+            return Posterior(replace(fit, method=method, result=result))
+
+        with monitored(progress) as monitor, keeping(posterior_of):
+            data = self._observations.to(model.device)
+            extended = posterior_of(fit.sampler._extend(fit.result, model, data, draws, monitor))
+        extended.diagnostics()
+        return extended
+
     def _inputs(self, X: Any, functions: int) -> torch.Tensor:
         x = torch.from_numpy(self._bound.inputs.encode(X))
         values = functions * len(x) * self._bound.network.width
@@ -155,9 +180,7 @@ class Posterior(Summarised):
         result = self._fit.result
         if result.diagnostics is not None:
             return result.diagnostics
-        assert isinstance(self._belief, Draws)
-        max_depth = self._fit.method.get("max_depth")
-        return convergence.diagnose(self._belief, self._observations, result.stats, max_depth)
+        return convergence.diagnose(result, self._observations, self._fit.method)
 
     def diagnostics(self) -> Diagnostics:
         """Whether the fit can be trusted. A verdict of "failed" raises `ConvergenceWarning`."""
@@ -177,7 +200,8 @@ class Posterior(Summarised):
     @torch_defaults()
     def save(self, path: FilePath) -> None:
         """Write one file, training data included, that `pbnn.load` reads."""
-        archive.write(path, self._fit)
+        judged = replace(self._fit.result, diagnostics=self._diagnostics)  # so loading is quick
+        archive.write(path, replace(self._fit, result=judged))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.
@@ -186,13 +210,16 @@ class Posterior(Summarised):
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         training, method = self._fit.training, dict(self._fit.method)
         name, inputs = method.pop("method"), training.inputs
-        settings = ", ".join(f"{key}={value}" for key, value in method.items())
+        settings = ", ".join(f"{key}={value}" for key, value in method.items() if value != "auto")
         columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
         facts = {
             "model": repr(self.model),
             "method": name + (f" ({settings})" if settings else ""),
             "data": f"{counted(len(training.rows), 'row')}, {columns}",
         }
+        if self._belief.has_chains:
+            chains, draws = self._belief.export_shape(None)
+            facts["draws"] = f"{counted(chains, 'chain')} of {draws:,}"
         if self.log_evidence is not None:
             facts["log evidence"] = f"{self.log_evidence:,.2f}"
         facts["verdict"] = self._diagnostics.verdict

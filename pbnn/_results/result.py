@@ -1,15 +1,19 @@
 """What a method hands back, and the whole record of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from pbnn._data.training import TrainingData
+from pbnn._progress import Monitor
 from pbnn._results.belief import Belief
 from pbnn._results.diagnostics import Diagnostics
 from pbnn.models import BNN
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,33 @@ class Result:
     diagnostics: Diagnostics | None = None  # for Markov chains, found from the draws on request
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) each
     guide: Any = None  # one that the belief cannot rebuild
+    state: dict[str, np.ndarray] = field(default_factory=dict)  # what each chain needs to go on
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C while chains were sampling. `kept` is their `Result`, and later their `Posterior`."""
+
+    def __init__(self, kept: Any) -> None:
+        super().__init__()
+        self.kept = kept
+
+
+@contextmanager
+def keeping(convert: Callable[[Any], Any]) -> Iterator[None]:
+    """Convert what an interruption inside has kept."""
+    try:
+        yield
+    except Interrupted as interruption:
+        interruption.kept = convert(interruption.kept)
+        raise
+
+
+class Extensible(Protocol):
+    """A sampler's settings."""
+
+    def _extend(
+        self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
+    ) -> Result: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +60,4 @@ class Fit:
     training: TrainingData
     method: Mapping[str, Any]
     result: Result
+    sampler: Extensible | None = None

@@ -13,9 +13,10 @@ from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
 from pbnn._results.draws import Draws
-from pbnn._results.result import Fit, Result
+from pbnn._results.result import Fit, Result, keeping
 from pbnn._workflow.units import warn_of_units
 from pbnn.inference import NUTS
+from pbnn.inference.mcmc.method import sampler_of
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
 from pbnn.models.qualifiers import warn_of_repeats
@@ -54,8 +55,8 @@ def fit(
     Args:
         X: an array, a list, a tensor, or a pandas or Polars frame, with one row a case.
         y: the targets, likewise: one column or several.
-        method: `Laplace()`, `NUTS()`, `HMC()`, `Dropout()`, `SVI()`, `GPLimit()`, or a
-            `Method` of your own.
+        method: `Laplace()`, `NUTS()`, `HMC()`, `SGHMC()`, `Dropout()`, `SVI()`, `GPLimit()`,
+            or a `Method` of your own.
         sample_weight: how many rows each one counts as. Like the next two, it is one value for
             all, one a row, or one for each cell of y.
         y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
@@ -85,11 +86,16 @@ def fit_encoded(
     bound, data = model._bind(training, device)
     warn_of_units(model, bound, data)
     warn_of_repeats(model.likelihood, data)
-    result = method._fit(bound, data, seed, monitor)
-    if result.log_evidence is not None:
-        change_of_units = float(training.log_jacobian.sum())
-        result = replace(result, log_evidence=result.log_evidence + change_of_units)
-    return Posterior(Fit(model, training, method._to_dict(), result))
+
+    def posterior_of(result: Result) -> Posterior:
+        if result.log_evidence is not None:
+            change_of_units = float(training.log_jacobian.sum())
+            result = replace(result, log_evidence=result.log_evidence + change_of_units)
+        settings = method._to_dict()
+        return Posterior(Fit(model, training, settings, result, sampler_of(settings, result)))
+
+    with keeping(posterior_of):
+        return posterior_of(method._fit(bound, data, seed, monitor))
 
 
 @torch_defaults()

@@ -1,12 +1,14 @@
 """A saved fit, read back."""
 
+from dataclasses import replace
+
 from torch import nn
 
-import pbnn.inference  # noqa: F401 (each method's belief enters `BELIEFS` as it is imported)
 from pbnn._files import FilePath
 from pbnn._isolation import torch_defaults
 from pbnn._results import Posterior, archive
-from pbnn._results.belief import BELIEFS
+from pbnn._results.belief import BELIEFS  # which importing `inference` fills
+from pbnn.inference.mcmc.method import sampler_of
 from pbnn.models.likelihoods import Likelihood
 
 
@@ -20,4 +22,5 @@ def load(
         network: the module, if the fit used one. It is checked to be the same.
         likelihood: likewise, if the fit used a likelihood of your own.
     """
-    return Posterior(archive.read(path, BELIEFS, network, likelihood))
+    fit = archive.read(path, BELIEFS, network, likelihood)
+    return Posterior(replace(fit, sampler=sampler_of(fit.method, fit.result)))

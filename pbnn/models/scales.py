@@ -56,9 +56,9 @@ class Precisions:
         position = (self.learned.cumsum(0) - 1).clamp(min=0)
         return torch.where(self.learned, learnt[..., position], self.value)
 
-    def starting_at(self, scale: float | Tensor) -> Tensor:
+    def starting_at(self, scale: float | Tensor, tail: float = _IMPLAUSIBLE) -> Tensor:
         """The learnt precisions at this scale, or as near to it as their hyperprior allows."""
-        tails = [[_IMPLAUSIBLE], [1 - _IMPLAUSIBLE]]
+        tails = [[tail], [1 - tail]]
         bounds = self.value.new_tensor(special.gammaincinv(self.shape.cpu().numpy(), tails))
         wanted = (torch.ones_like(self.value) / scale**2).clamp(*(bounds / self.rate))
         return torch.where(self.learned, wanted, self.value)

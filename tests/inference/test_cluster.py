@@ -47,6 +47,14 @@ def test_chains_equal_the_local_ones(client, engine):
     np.testing.assert_array_equal(on_cluster(client, sample), sample())
 
 
+def test_the_stopping_rule_chooses_as_it_does_locally(client):
+    def sample():
+        method = pbnn.HMC(steps=10, tolerance=0.02, max_draws=300)
+        return quiet_fit(model(), *data(), method)._belief.weights
+
+    np.testing.assert_array_equal(on_cluster(client, sample), sample())
+
+
 def test_modes_and_folds_equal_the_local_ones(client):
     X, y = data()
 

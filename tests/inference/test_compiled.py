@@ -9,19 +9,26 @@ from scipy import special, stats
 
 import pbnn
 from pbnn._numba import functions, real_costs, simd
-from pbnn._numba.trajectories import GRADIENT
+from pbnn._numba.trajectories import FORCE
 from pbnn._progress import Monitor
-from pbnn.inference.mcmc.chain import ChainSettings
-from pbnn.inference.mcmc.compiled_engine import Sampler, _doublings
+from pbnn.inference.mcmc.compiled_engine import CompiledEngine
 from pbnn.models.compiled import CompiledObjective
-from tests.cases import LIKELIHOODS, bound, data, fitted, model, program_for, qualified
+from tests.cases import (
+    LIKELIHOODS,
+    bound,
+    compiled_sampler,
+    data,
+    fitted,
+    model,
+    program_for,
+    qualified,
+)
 
 PRIORS = [
     pbnn.Prior(groups="shared", fan_in=False),
     pbnn.Prior(groups="layer", bias=0.7),
     pbnn.Prior(groups="ard"),
 ]
-NEVER = np.zeros(1, np.uint8)
 
 
 def pyro_log_joint(program, weights, alpha, beta):
@@ -30,29 +37,35 @@ def pyro_log_joint(program, weights, alpha, beta):
 
 
 def compiled_energy(program, weights, alpha, beta):
-    """A step of length zero evaluates the density where the chain stands, rotated axes and all."""
-    sampler = Sampler(
-        program.model,
-        program.observations,
-        ChainSettings(1, 0, 0.8, steps=1),
-        weights.detach(),
-        NEVER,
-    )
-    sampler.state.prior.value[:], sampler.state.noise.value[:] = alpha, beta
-    _, potential = sampler.step(np.random.default_rng(0), 0.0, draw_scales=False)
-    np.testing.assert_allclose(sampler.weights(), weights.detach(), atol=1e-10)
-    gradient, axes = sampler.workspace.ends[0, GRADIENT].copy(), sampler.metric.axes
-    if sampler._skip_axes is not None:
-        sampler._rotate_skip(gradient, sampler._skip_axes.T)
-    if len(axes):
-        first = gradient[: program.model.network.layers[0].index.numel()].reshape(-1, len(axes))
-        first[:] = first @ np.linalg.inv(axes)
-    return potential, gradient[np.argsort(sampler.order)]
+    """A step of length zero evaluates the density where the chain stands, tethers and all.
+
+    Returns the negative log-likelihood, and the gradient in the weights and in the log scales.
+    """
+    position = {"weights": weights.detach().numpy(), "alpha": alpha.numpy(), "beta": beta.numpy()}
+    sampler = compiled_sampler(program, 1, **position)
+    system, size = sampler.system, len(weights)
+    sampler.state.offsets[:] = 0.5
+    sampler.state.prior.learned[:] = sampler.state.noise.learned[:] = False  # so none is drawn
+    cost = -sampler.step(np.random.default_rng(0), 0.0, draws_scales=True).lp
+    np.testing.assert_allclose(sampler.position()[0], weights.detach(), atol=1e-10)
+    root = system.metric.root
+    gradient = sampler.workspace.ends[0, FORCE] / np.where(root > 0, root, 1)
+    for axes in (system.metric.first, system.metric.skip):
+        if inputs := len(axes.matrix) and len(axes.spreads):
+            matrix = axes.matrix.reshape(len(axes.matrix), inputs, -1).swapaxes(0, 1)
+            part = gradient[axes.at :][: axes.units * inputs].reshape(-1, inputs)
+            part[:] = np.linalg.solve(
+                matrix.reshape(inputs, -1)[:, :inputs].astype(float), part.T
+            ).T
+    in_weights = gradient[:size] / system.stretch[system.groups.members]
+    with np.errstate(invalid="ignore"):
+        tether = 4 * np.log(system.stretch) ** 3 / system.slack**4
+    return cost, in_weights[np.argsort(sampler.order)], gradient[size:] - tether
 
 
 def assert_same_density(program):
-    generator = torch.Generator().manual_seed(0)
-    prior, noise = program.model.prior.precisions, program.model.noise
+    generator, net = torch.Generator().manual_seed(0), program.model
+    prior, noise = net.prior.precisions, net.noise
 
     def drawn(scales):
         return scales.starting_at(0.5 + torch.rand(len(scales), generator=generator).double())
@@ -60,12 +73,21 @@ def assert_same_density(program):
     alpha, values = drawn(prior), []
     for _ in range(2):
         beta = drawn(noise)
-        weights = program.model.network.initial(generator).requires_grad_()
-        log_joint = pyro_log_joint(program, weights, alpha, beta)
-        (expected,) = torch.autograd.grad(-log_joint, weights)
-        potential, gradient = compiled_energy(program, weights, alpha, beta)
-        np.testing.assert_allclose(gradient, expected, atol=2e-5 * expected.abs().max().item())
-        values.append(potential + (log_joint - noise.log_prob(beta)).item())
+        weights = net.network.initial(generator).requires_grad_()
+        log_stretch = torch.zeros_like(alpha).requires_grad_()
+        stretched = weights * log_stretch[net.prior.group].exp(), alpha * (-2 * log_stretch).exp()
+        log_joint = pyro_log_joint(program, *stretched, beta)
+        log_jacobian = log_stretch[net.prior.group].sum() - 2 * log_stretch.sum()
+        expected = torch.autograd.grad(-log_joint - log_jacobian, (weights, log_stretch))
+        cost, *gradients = compiled_energy(program, weights, alpha, beta)
+        for found, truth, kept in zip(
+            gradients, expected, (..., prior.learned.numpy()), strict=True
+        ):
+            np.testing.assert_allclose(
+                found[kept], truth[kept], atol=2e-5 * truth.abs().max().item()
+            )
+        log_prior = noise.log_prob(beta) + net.prior.log_prob(weights, alpha)
+        values.append(cost + (log_joint - log_prior).item())
     assert values[0] == pytest.approx(
         values[1], abs=1e-5 * len(program.observations)
     )  # one constant apart
@@ -101,6 +123,7 @@ def test_tail_probabilities(df):
     [
         (13_000, 2, 1, pbnn.Gaussian()),
         (40, 150, 1, pbnn.Gaussian()),
+        (300, 150, 1, pbnn.Gaussian()),
         (40, 9, 6, pbnn.Gaussian(shared=True)),
         (40, 1, 3, pbnn.Heteroscedastic()),
         (1, 3, 2, pbnn.StudentT()),
@@ -176,9 +199,9 @@ def test_inputs_too_large_for_float32_are_predicted_in_float64(monkeypatch):
 
 
 def test_warm_up_starts_on_rows_that_show_a_rare_column():
-    X, _ = data(rows=3200)
-    shuffle, found = torch.arange(3200), []
+    (X, y), found = data(rows=3200), []
+    order = CompiledEngine(*bound(model(), X, y), True, 0.8).order
     for first in (0, 500, 3000):
-        X[:, 1] = np.arange(3200) == first
-        found.append(_doublings(torch.from_numpy(X), 3, shuffle))
+        X[:, 1] = np.arange(3200) == int(order[first])
+        found.append(CompiledEngine(*bound(model(), X, y), True, 0.8).doublings)
     assert found == [3, 2, 0]

@@ -9,13 +9,11 @@ from scipy import special
 
 import pbnn
 from pbnn._numba.density import blocked
-from pbnn.inference.mcmc.chain import ChainSettings
-from pbnn.inference.mcmc.compiled_engine import Sampler
 from pbnn.models.compiled import target_table
-from tests.cases import LIKELIHOODS, data, program_for
+from tests.cases import LIKELIHOODS, compiled_sampler, data, program_for
 from tests.truths import MOST_Z, z_scores
 
-SAMPLERS = {"nuts": ChainSettings(1, 0, 0.8, max_depth=5), "hmc": ChainSettings(1, 0, 0.8, steps=6)}
+SAMPLERS = {"nuts": (31, True), "hmc": (6, False)}
 ROWS, SHAPE = 8, 4
 SMALL = pbnn.MLP([3])
 
@@ -46,22 +44,21 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
     inexact = {} if limit is None else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
     program = program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
     net, rows = program.model, program.observations
-    start, never = net.network.initial(torch.Generator()), np.zeros(1, np.uint8)
-    chain = Sampler(net, rows, SAMPLERS[sampler], start, never)
-    state, density = chain.state, chain.density
+    chain = compiled_sampler(program, *SAMPLERS[sampler])
+    state, density, groups = chain.state, chain.system.density, chain.system.groups
     if damage:
         damage(chain)
-    chain.step(rng, 0.1, draw_scales=False)
+    chain.step(rng, 0.1, draws_scales=False)
     given = net.likelihood.given(torch.from_numpy(state.noise.value))  # a view, so it follows
     weights, precisions = [], []
     for _ in range(iterations):
         f = torch.from_numpy(density.f.reshape(given.outputs, -1)[:, :ROWS].T.astype(float))
         density.y[:] = blocked(target_table(net, observed(given, rows, f, rng, limit)))
-        chain.step(rng, rng.uniform(0.3, 0.9), draw_scales=True)
+        chain.step(rng, rng.uniform(0.3, 0.9), draws_scales=True)
         weights.append(state.weights.copy())
         precisions.append(np.concatenate([state.prior.value, state.noise.value]))
     precisions = np.array(precisions)
-    z = weights * np.sqrt(precisions[:, state.groups.members] * state.groups.multiplier)
+    z = weights * np.sqrt(precisions[:, groups.members] * groups.multiplier)
     records = np.column_stack([np.log(precisions), precisions, z, z**2, np.mean(z**2, axis=1)])
     rate, groups, size = SHAPE * scale**2, precisions.shape[1], z.shape[1]
     expected = [special.digamma(SHAPE) - np.log(rate)] * groups + [SHAPE / rate] * groups
@@ -100,8 +97,12 @@ def test_with_a_linear_path_other_scales_known_errors_and_censoring(likelihood, 
     assert geweke_z_scores(likelihood, "nuts", network, limit).max() < MOST_Z
 
 
-def test_a_slightly_wrong_draw_of_the_noise_is_noticed():
+@pytest.mark.parametrize("move", ["the noise's draw", "the scales' trajectory"])
+def test_a_slightly_wrong_move_is_noticed(move):
     def miscount(chain):
-        chain.state.noise.shape[:] += 0.5
+        if "noise" in move:
+            chain.state.noise.shape[:] += 0.5
+        else:
+            chain.system.tethers.shape[:] += 2
 
     assert geweke_z_scores("gaussian", "hmc", SMALL, None, miscount, 8_000).max() > MOST_Z

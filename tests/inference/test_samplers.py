@@ -110,9 +110,3 @@ def test_draws_use_every_row_though_warm_up_does_not(warmup):
     errors = posterior._belief.weights[:, 100:].flatten(0, 1).numpy() - truth.mean
     assert_mean(errors, 0.0)
     assert_mean(errors**2, truth.covariance.diagonal())
-
-
-@pytest.mark.parametrize(("rows", "draws"), [(50, 500), (2_000, 250), (12_000, 100)])
-def test_automatic_draws_fall_with_the_work(rows, draws):
-    method = pbnn.HMC(warmup=0, steps=1, chains=1)
-    assert quiet_fit(pbnn.BNN(), *data(rows=rows), method)._belief.shape == (1, draws)

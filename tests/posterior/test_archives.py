@@ -36,7 +36,8 @@ print(json.dumps({name: fits[name].predict(X).to_frame().to_dict("list") for nam
         ARCHIVES,
     )
     found = json.loads(output)
-    assert {f"v1-{method}" for method in METHODS} | {"v2-laplace", "v2-nuts"} <= set(found)
+    first = {f"v1-{method}" for method in METHODS if method != "sghmc"}
+    assert first | {"v2-laplace", "v2-nuts"} <= set(found)
     for name, columns in found.items():
         pd.testing.assert_frame_equal(
             pd.DataFrame(columns),

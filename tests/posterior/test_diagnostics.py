@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pytest
@@ -70,6 +72,37 @@ def test_chains_with_different_functions_fail(copies):
     assert_fails(adopted(copies), "predict different things.*Raise warmup")
 
 
+def shifted(copies, shifts):
+    """As many chains as shifts, each of which predicts that much more."""
+    draws = {name: values[np.arange(len(shifts)) % 4, :100] for name, values in copies.items()}
+    draws["bias_2"] += np.reshape(shifts, (len(shifts), -1, 1))
+    return adopted(draws)
+
+
+def test_disagreement_is_excused_only_where_the_pooled_error_is_small(copies):
+    assert_fails(shifted(copies, [-0.2, 0.2] * 2), r"predict different things.*pool \d+ chains")
+    found = shifted(copies, [-0.2, 0.2] * 8).diagnostics()
+    assert found.verdict == "usable" and found.details["disagreement"] > 0.5
+    leverage = (0.33**2 + 0.2**2) / 0.3**2 - 1
+    expected = 0.2 / np.sqrt(15) / np.hypot(0.33, 0.2) * np.sqrt((1 + leverage) / (1 - leverage))
+    assert found.details["mcse_share"] == pytest.approx(expected, rel=0.1)
+    assert f"error is {found.details['mcse_share']:.0%}" in found.advice
+
+
+def test_disagreement_that_follows_the_start_is_not_excused(copies):
+    posterior = shifted(copies, [-0.2, 0.2] * 8)
+    fit, rows, verdicts = posterior._fit, posterior.to_pyro().observations, []
+    for starts in (np.arange(16) % 2, np.arange(16) // 8):
+        result = replace(fit.result, state={"start": starts})
+        verdicts.append(convergence.diagnose(result, rows, fit.method))
+    assert verdicts[0].verdict == "failed" and "how they started" in verdicts[0].advice
+    assert verdicts[1].verdict == "usable" and verdicts[1].details["nested_rhat"] < 1.01
+
+
+def test_chains_that_drift_together_fail(copies):
+    assert_fails(shifted(copies, [np.linspace(0, 0.4, 100)] * 16), "still drifting.*Raise warmup")
+
+
 @pytest.mark.slow
 def test_a_stuck_chain_fails(copies):
     for values in copies.values():
@@ -112,12 +145,12 @@ def test_a_divergent_run_fails():
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"
-    stats = {name: values.copy() for name, values in posterior._fit.result.stats.items()}
-    rows = posterior.to_pyro().observations
+    fit, rows = posterior._fit, posterior.to_pyro().observations
+    stats = fit.result.stats
     stats["diverging"][0, 0] = True
-    assert convergence.diagnose(posterior._belief, rows, stats, 8).verdict == "usable"
+    assert convergence.diagnose(fit.result, rows, fit.method).verdict == "usable"
     stats["acceptance_rate"][1] = 0.0
-    assert "Chain 1 is stuck" in convergence.diagnose(posterior._belief, rows, stats, 8).advice
+    assert "Chain 1 is stuck" in convergence.diagnose(fit.result, rows, fit.method).advice
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-from scipy import optimize
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -68,6 +67,8 @@ class Evidence:
             "maxcor": 30,
         }
         first = self._best_start()[learned].cpu().numpy()
+        from scipy import optimize  # slow to import, and predictions do without it
+
         with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
             found = optimize.minimize(
                 objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options

@@ -1,55 +1,106 @@
-"""What both engines are given, and what both return."""
+"""Where a chain stands, and what it leaves behind."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from pbnn import _checks
 from pbnn.inference.mcmc import tuning
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
 
-
-def starting_precisions(model: BoundModel, data: Observations) -> tuple[Tensor, Tensor]:
-    alpha = model.starting_prior(*tuning.STARTING_SCALES)
-    return alpha, model.starting_noise(data, tuning.STARTING_NOISE)
+POSITION = ("weights", "alpha", "beta")
+SMOOTH = len(tuning.STARTING_SCALES) - 1
 
 
-@dataclass(frozen=True)
-class ChainSettings:
-    draws: int
-    warmup: int
-    target_accept: float
-    steps: int = 0  # HMC's
-    max_depth: int = 0  # NUTS's
+def check_storable(model: BoundModel, chains: int, draws: int) -> None:
+    _checks.storable(
+        f"{chains} chains of {draws:,} draws of {model.network.size:,} weights",
+        chains * draws * model.network.size,
+        "Take fewer draws, or use Laplace or Dropout, which suit large networks.",
+    )
 
-    def step_jitter(self, rng: np.random.Generator) -> float:
-        return rng.uniform(*tuning.STEP_JITTER) if self.steps else 1.0
+
+@dataclass(frozen=True, eq=False)
+class ChainState:
+    """All that decides a chain's next draws, so that it goes on alike after any pause."""
+
+    weights: np.ndarray
+    alpha: np.ndarray
+    beta: np.ndarray
+    seed: int
+    length: int  # the most leapfrog steps in a trajectory
+    start: int = 0  # its place in `STARTING_SCALES`
+    iteration: int = 0  # counting warm-up
+    step: float = 0.0  # zero until an engine has chosen one
+    adapted: Mapping[str, np.ndarray] = field(default_factory=dict)  # the engine's own
+
+    @classmethod
+    def first(
+        cls,
+        model: BoundModel,
+        data: Observations,
+        index: int,
+        seed: int,
+        length: int,
+        start: int = 0,
+    ) -> Self:
+        network, prior = model.network, model.prior
+        weights = network.initial(torch.Generator().manual_seed(seed), index)
+        alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0)
+        stack = getattr(network, "stack", network.layers)  # which leaves out a linear path
+        if start == SMOOTH and len(stack) > 1:
+            output = prior.group[stack[-1].weight.start]
+            alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]
+        beta = model.starting_noise(data, tuning.STARTING_NOISE)
+        return cls(weights.numpy(), alpha.cpu().numpy(), beta.cpu().numpy(), seed, length, start)
+
+    def reseed(self, rng: np.random.Generator, ahead: int) -> None:
+        """Each iteration has random numbers of its own. Numba takes a new generator slowly."""
+        rng.bit_generator.state = np.random.PCG64((self.seed, self.iteration + ahead)).state
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
+    """Consecutive iterations, and the state after them."""
+
     weights: np.ndarray
     alpha: np.ndarray
     beta: np.ndarray
     stats: dict[str, np.ndarray]  # under ArviZ's names
+    end: ChainState
 
     @classmethod
-    def empty(cls, model: BoundModel, settings: ChainSettings) -> Self:
+    def empty(cls, state: ChainState, draws: int, has_trees: bool) -> Self:
         kinds: dict[str, type] = {"diverging": bool, "n_steps": np.int64, "tree_depth": np.int64}
         kinds |= dict.fromkeys(("energy", "lp", "step_size", "acceptance_rate"), float)
-        if settings.steps:
+        if not has_trees:
             del kinds["tree_depth"]
-        sizes = (model.network.size, len(model.prior.precisions), len(model.noise))
-        weights, alpha, beta = (np.empty((settings.draws, size)) for size in sizes)
-        return cls(weights, alpha, beta, {n: np.zeros(settings.draws, k) for n, k in kinds.items()})
+        weights, alpha, beta = (np.empty((draws, len(getattr(state, name)))) for name in POSITION)
+        return cls(weights, alpha, beta, {n: np.zeros(draws, k) for n, k in kinds.items()}, state)
 
-    def record(
-        self, draw: int, acceptance: float, steps: int, depth: int, diverged: bool, size: float
-    ) -> None:
-        stats = self.stats
-        stats["acceptance_rate"][draw], stats["n_steps"][draw] = acceptance, steps
-        stats["diverging"][draw], stats["step_size"][draw] = diverged, size
-        if "tree_depth" in stats:
-            stats["tree_depth"][draw] = depth
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        weights, alpha, beta = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in POSITION
+        )
+        stats = {key: np.concatenate([part.stats[key] for part in parts]) for key in parts[0].stats}
+        return cls(weights, alpha, beta, stats, parts[-1].end)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def record(self, draw: int, position: Sequence[np.ndarray], **stats: float) -> None:
+        self.weights[draw], self.alpha[draw], self.beta[draw] = position
+        for name, values in self.stats.items():
+            values[draw] = stats[name]
+
+    def finished(self, step: float, adapted: Mapping[str, np.ndarray]) -> Self:
+        last = {name: getattr(self, name)[-1].copy() for name in POSITION}
+        iteration = self.end.iteration + len(self)
+        end = replace(self.end, iteration=iteration, step=step, adapted=adapted, **last)
+        return replace(self, end=end)

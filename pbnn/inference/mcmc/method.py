@@ -1,126 +1,194 @@
 """The samplers' settings, and the course of a fit."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
-
-import numpy as np
-import torch
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from pbnn import _checks
 from pbnn._progress import Monitor
 from pbnn._results import arviz_bridge
-from pbnn._results.draws import Draws
 from pbnn._results.result import Result
-from pbnn.inference.built_in import BuiltInMethod, runs_compiled
-from pbnn.inference.jobs import run_jobs, spawn_seeds
-from pbnn.inference.mcmc import pyro_engine, tuning
-from pbnn.inference.mcmc.chain import ChainSettings
+from pbnn.inference.built_in import METHODS, BuiltInMethod, runs_compiled
+from pbnn.inference.mcmc import extension, forecast, tuning
+from pbnn.inference.mcmc.engine import Engine
+from pbnn.inference.mcmc.pyro_engine import PyroEngine
+from pbnn.inference.mcmc.schedule import Count, Request, Schedule
+from pbnn.inference.mcmc.torch_engine import TorchEngine
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
 
 
-def _automatic_draws(rows: int, weights: int) -> int:
-    affordable = 50 * round(tuning.AUTO_WORK / 50 / (rows * weights))
-    return min(tuning.MOST_AUTO_DRAWS, max(tuning.FEWEST_AUTO_DRAWS, affordable))
+def _compiled_engine() -> type[Engine]:
+    from pbnn.inference.mcmc.compiled_engine import CompiledEngine  # Numba is slow to import
+
+    return CompiledEngine
 
 
-class _Sampler(BuiltInMethod):
-    draws: int | Literal["auto"]
-    warmup: int
-    chains: int
-    target_accept: float
-    engine: str
+class Sampler(BuiltInMethod):
+    draws: Count
+    warmup: Count
+    chains: Count
 
     def __post_init__(self) -> None:
         self._check("draws", _checks.whole_or_auto)
-        self._check("warmup", _checks.whole, 0)
-        self._check("chains", _checks.whole)
-        self._check("target_accept", _checks.between, 0.0, 1.0)
-        self._check("engine", _checks.one_of, ("auto", "compiled", "pyro"))
+        self._check("warmup", _checks.whole_or_auto, 0)
+        self._check("chains", _checks.whole_or_auto)
 
     @abstractmethod
-    def _chain_settings(self, draws: int) -> ChainSettings: ...
+    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine: ...
+
+    @abstractmethod
+    def _request(self, engine: Engine) -> Request: ...
 
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
-        size = model.network.size
-        draws = _automatic_draws(len(data), size) if self.draws == "auto" else self.draws
-        _checks.storable(
-            f"{self.chains} chains of {draws:,} draws of {size:,} weights",
-            self.chains * draws * size,
-            "Take fewer draws, or use Laplace or Dropout, which suit large networks.",
-        )
+        engine = self._engine(model, data, monitor)
+        schedule = Schedule(self._request(engine), engine, seed, monitor)
         arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
-        is_compiled, run_chain = runs_compiled(self.engine, model), pyro_engine.run_chain
-        if is_compiled:
-            from pbnn.inference.mcmc import compiled_engine  # Numba is slow to import
+        engine.prepare(monitor)
+        forecast.announce(schedule.run, schedule.most_work, schedule.is_open_ended)
+        monitor.begin(type(self).__name__, schedule.chains * (schedule.warmup + schedule.draws))
+        with schedule.run.interruptible():
+            schedule.follow()
+        return schedule.run.result()
 
-            compiled_engine.prepare(model, data, monitor)
-            run_chain = compiled_engine.run_chain
-        elif self.engine == "auto":
+    def _extend(
+        self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
+    ) -> Result:
+        engine = self._engine(model, data, monitor)
+        length = self._request(engine).first_length
+        return extension.extend(result, engine, length, draws, type(self).__name__, monitor)
+
+
+def sampler_of(settings: Mapping[str, Any], result: Result) -> Sampler | None:
+    """The sampler whose own chains these are, if any: a user's subclass may have run others."""
+    if "step_size" not in result.stats:
+        return None
+    kind = METHODS[settings["method"]]
+    sampler = kind(**{one.name: settings[one.name] for one in fields(kind) if one.name in settings})
+    return sampler if isinstance(sampler, Sampler) else None
+
+
+class _ExactSampler(Sampler):
+    target_accept: float
+    tolerance: float
+    max_draws: Count
+    engine: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("target_accept", _checks.between, 0.0, 1.0)
+        self._check("tolerance", _checks.between, 0.0, 1.0)
+        self._check("max_draws", _checks.whole_or_auto)
+        self._check("engine", _checks.one_of, ("auto", "compiled", "pyro"))
+
+    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine:
+        is_compiled = runs_compiled(self.engine, model)
+        if not is_compiled and self.engine == "auto":
             monitor.say(f"Sampling with Pyro's slower engine, since {compiled.obstacle(model)}.")
+        kind = _compiled_engine() if is_compiled else PyroEngine
+        return kind(model, data, isinstance(self, NUTS), self.target_accept)
 
-        monitor.begin(type(self).__name__, self.chains * (self.warmup + draws))
-        jobs = [
-            partial(run_chain, model, data, self._chain_settings(draws), index, chain_seed, monitor)
-            for index, chain_seed in enumerate(spawn_seeds(seed, self.chains))
-        ]
-        chains = run_jobs(jobs, monitor, threads=is_compiled)
-        weights, alpha, beta = (
-            torch.from_numpy(np.stack([getattr(chain, name) for chain in chains])).to(model.device)
-            for name in ("weights", "alpha", "beta")
-        )
-        stats = {name: np.stack([one.stats[name] for one in chains]) for name in chains[0].stats}
-        return Result(Draws(model, weights, alpha, beta), stats=stats)
+    def _with_length(self, length: Count, usual: int) -> Request:
+        counts = self.draws, self.warmup, self.chains
+        return Request(*counts, length, usual, self.tolerance, self.max_draws)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class NUTS(_Sampler):
-    """The No-U-Turn sampler, which chooses the length of each trajectory.
+class NUTS(_ExactSampler):
+    """The No-U-Turn sampler. By default it runs until its prediction is good enough.
 
     Args:
-        draws: kept from each chain. "auto" is 500, falling to 100 as rows × weights grows.
-        warmup: iterations before those, which adapt the step size and are discarded.
-        chains: independent chains, each from its own starting weights.
-        max_depth: a trajectory has fewer than 2^max_depth leapfrog steps.
+        draws: kept from each chain. "auto" samples until the error is under `tolerance`.
+        warmup: iterations before those, which tune the sampler and are discarded. "auto" goes on
+            until the chains stop drifting; with a number of `draws` it is 150.
+        chains: independent chains, from starts that differ. "auto" adds chains where they
+            disagree; with a number of `draws` it is 4.
+        max_depth: a trajectory has fewer than 2^max_depth leapfrog steps. "auto" is chosen in
+            warm-up.
         target_accept: the mean acceptance probability that warm-up aims for.
+        tolerance: the pooled prediction's Monte Carlo error, as a share of the predictive
+            standard deviation, at which `draws="auto"` stops.
+        max_draws: a chain's draws, at which it stops in any case. "auto" limits the work instead,
+            and allows more for a smaller `tolerance`.
         engine: "compiled", for an `MLP` with a built-in likelihood on the CPU; "pyro"; or "auto"
             for the first that applies.
     """
 
     _name = "nuts"
-    draws: int | Literal["auto"] = "auto"
-    warmup: int = 150
-    chains: int = 4
-    max_depth: int = 8
+    draws: Count = "auto"
+    warmup: Count = "auto"
+    chains: Count = "auto"
+    max_depth: Count = "auto"
     target_accept: float = 0.85
+    tolerance: float = tuning.TOLERANCE
+    max_draws: Count = "auto"
     engine: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("max_depth", _checks.whole, 1, 15)
+        self._check("max_depth", _checks.whole_or_auto, 1, 15)
 
-    def _chain_settings(self, draws: int) -> ChainSettings:
-        return ChainSettings(draws, self.warmup, self.target_accept, max_depth=self.max_depth)
+    def _request(self, engine: Engine) -> Request:
+        length: Count = "auto" if self.max_depth == "auto" else 2**self.max_depth - 1
+        return self._with_length(length, tuning.NUTS_LENGTH)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class HMC(_Sampler):
+class HMC(_ExactSampler):
     """Hamiltonian Monte Carlo with `steps` leapfrog steps a trajectory; otherwise as `NUTS`."""
 
     _name = "hmc"
-    draws: int | Literal["auto"] = "auto"
-    warmup: int = 150
-    chains: int = 4
-    steps: int = 150
+    draws: Count = "auto"
+    warmup: Count = "auto"
+    chains: Count = "auto"
+    steps: Count = "auto"
     target_accept: float = 0.8
+    tolerance: float = tuning.TOLERANCE
+    max_draws: Count = "auto"
     engine: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("steps", _checks.whole)
+        self._check("steps", _checks.whole_or_auto)
 
-    def _chain_settings(self, draws: int) -> ChainSettings:
-        return ChainSettings(draws, self.warmup, self.target_accept, steps=self.steps)
+    def _request(self, engine: Engine) -> Request:
+        return self._with_length(self.steps, tuning.HMC_LENGTH)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SGHMC(Sampler):
+    """Stochastic-gradient HMC, for long tables and torch modules. Its draws are approximate.
+
+    Each leapfrog step sees one batch of rows. It tunes its own step and learns the scales.
+
+    Args:
+        draws: kept from each chain. Like `warmup` and `chains`, it is as in `NUTS`.
+        batch_size: the rows in a batch. "auto" is 1,000, or more on a very long table.
+    """
+
+    _name = "sghmc"
+    draws: Count = "auto"
+    warmup: Count = "auto"
+    chains: Count = "auto"
+    batch_size: Count = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("batch_size", _checks.whole_or_auto)
+
+    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine:
+        usual = max(tuning.BATCH_SIZE, len(data) // tuning.MOST_BATCHES)
+        size = usual if self.batch_size == "auto" else self.batch_size
+        batches, weights = len(data) // size, model.network.size
+        _checks.storable(
+            f"The gradients of {batches:,} batches", batches * weights, "Raise batch_size."
+        )
+        is_compiled = runs_compiled("auto", model, compiled.is_small_mlp(model.network))
+        kind = _compiled_engine() if is_compiled else TorchEngine
+        return kind(model, data, False, tuning.SGHMC_ACCEPT, size)
+
+    def _request(self, engine: Engine) -> Request:
+        usual = max(tuning.SGHMC_LENGTH, tuning.SGHMC_EPOCHS * engine.batches(len(engine.data)))
+        return Request(self.draws, self.warmup, self.chains, "auto", usual)

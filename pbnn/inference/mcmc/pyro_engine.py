@@ -1,17 +1,18 @@
 """The Pyro engine: Pyro's own kernels on the program, for any network and device."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from pyro.infer.autoguide import init_to_value
+from pyro.ops.integrator import potential_grad
 
-from pbnn._isolation import isolated_pyro, unvalidated
+from pbnn._isolation import isolated_pyro, seeded, unvalidated
 from pbnn._progress import Monitor
-from pbnn.inference.mcmc.chain import Chain, ChainSettings, starting_precisions
-from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.inference.mcmc.chain import POSITION, Chain, ChainState
+from pbnn.inference.mcmc.engine import Engine
 from pbnn.models.program import Program
 
 
@@ -49,59 +50,79 @@ class _NUTS(_Recording, pyro.infer.NUTS): ...
 
 class _HMC(_Recording, pyro.infer.HMC):
     # Pyro's `num_steps` argument fixes the trajectory's length instead; this shadows that.
-    num_steps = 0
+    num_steps = property(lambda self: self.fixed_steps)
 
 
-def _kernel(program: Program, settings: ChainSettings, start: dict[str, torch.Tensor]) -> Any:
-    shared = {
-        "model": program,
-        "step_size": 0.01,
-        "target_accept_prob": settings.target_accept,
-        "init_strategy": init_to_value(values=start),
-        "max_plate_nesting": 1,
-    }
-    if not settings.steps:
-        return _NUTS(max_tree_depth=settings.max_depth, **shared)
-    kernel = _HMC(**shared)
-    kernel.num_steps = settings.steps
-    return kernel
+@dataclass(frozen=True, eq=False)
+class PyroEngine(Engine):
+    adapts = ("inverse_mass",)
 
+    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+        return self.run(state, iterations, True, monitor).end if iterations else state
 
-def run_chain(
-    model: BoundModel,
-    data: Observations,
-    settings: ChainSettings,
-    index: int,
-    seed: int,
-    monitor: Monitor,
-) -> Chain:
-    rng = np.random.default_rng(seed)
-    weights = model.network.initial(torch.Generator().manual_seed(seed), index)
-    alpha, beta = starting_precisions(model, data)
-    kernel = _kernel(
-        Program(model, data), settings, model.site_values(weights.to(model.device), alpha, beta)
-    )
-    kernel.monitor, chain = monitor, Chain.empty(model, settings)
-    # Validation would turn a divergence, which the kernel handles, into an exception.
-    with isolated_pyro(seed, model.device), unvalidated(), torch.enable_grad():
-        kernel.setup(settings.warmup)
-        position = kernel.initial_params
-        for draw in range(-settings.warmup, settings.draws):
-            kernel.jitter = settings.step_jitter(rng)
-            kernel.evaluations, size = 0, kernel.step_size
-            potential, mean_before = float(kernel._potential_energy_last), kernel._mean_accept_prob
-            position = kernel.sample(position)
-            monitor.advance()
-            if draw < 0:
-                continue
-            values = {name: kernel.transforms[name].inv(u.detach()) for name, u in position.items()}
-            state = model.from_sites(values)
-            for store, value in zip((chain.weights, chain.alpha, chain.beta), state, strict=True):
-                store[draw] = value.cpu().numpy()
-            # Pyro keeps only the running mean of the acceptance probability.
-            acceptance = np.clip((draw + 1) * kernel._mean_accept_prob - draw * mean_before, 0, 1)
-            steps, diverged = kernel.evaluations, kernel._divergences[-1:] == [draw]
-            chain.record(draw, acceptance, steps, (steps + 1).bit_length() - 1, diverged, size)
-            chain.stats["energy"][draw] = potential + kernel.kinetic_energy
-            chain.stats["lp"][draw] = model.log_joint(data, *state).item()
-    return chain
+    def _sites(self, position: Any) -> dict[str, torch.Tensor]:
+        return self.model.site_values(
+            *(torch.tensor(one).to(self.model.device) for one in position)
+        )
+
+    def _kernel(self, state: ChainState, warmup: int, monitor: Monitor) -> Any:
+        """The mass adapts in a chain's first run of warm-up, and the step size in all of them."""
+        shared = {
+            "model": Program(self.model, self.data),
+            "step_size": state.step or 0.01,
+            "adapt_step_size": warmup > 0 or not state.step,
+            "adapt_mass_matrix": not state.adapted,
+            "target_accept_prob": self.target_accept,
+            "init_strategy": init_to_value(values=self._sites(getattr(state, n) for n in POSITION)),
+            "max_plate_nesting": 1,
+        }
+        depth = state.length.bit_length()
+        kernel = _NUTS(max_tree_depth=depth, **shared) if self.has_trees else _HMC(**shared)
+        kernel.monitor, kernel.fixed_steps = monitor, state.length
+        kernel.setup(warmup)
+        if state.adapted:
+            (sites,) = kernel.inverse_mass_matrix
+            inverse_mass = torch.tensor(state.adapted["inverse_mass"]).to(self.model.device)
+            kernel.mass_matrix_adapter.inverse_mass_matrix = {sites: inverse_mass}
+        return kernel
+
+    def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:
+        chain, rng = Chain.empty(state, iterations, self.has_trees), np.random.default_rng(0)
+        # Validation would turn a divergence, which the kernel handles, into an exception.
+        with isolated_pyro(state.seed, self.model.device), unvalidated(), torch.enable_grad():
+            kernel = self._kernel(state, iterations * tunes, monitor)
+            position = [getattr(state, name) for name in POSITION]
+            for draw in range(iterations):
+                state.reseed(rng, draw)
+                kernel.jitter = self.jitter(rng)
+                with seeded(int(rng.integers(2**63)), self.model.device):
+                    position, stats = self._transition(kernel, position)
+                monitor.advance()
+                chain.record(draw, position, **stats)
+        (inverse_mass,) = kernel.inverse_mass_matrix.values()
+        return chain.finished(
+            kernel._adapter.step_size, {"inverse_mass": inverse_mass.cpu().numpy()}
+        )
+
+    def _transition(self, kernel: Any, position: Any) -> tuple[list[np.ndarray], dict[str, Any]]:
+        """It starts from the stored draw alone, so that a pause changes no bit."""
+        start = {name: kernel.transforms[name](one) for name, one in self._sites(position).items()}
+        gradient, potential = potential_grad(kernel.potential_fn, start)
+        kernel._cache(start, potential, gradient)
+        kernel.evaluations, size = 0, kernel.step_size
+        # Pyro keeps only a running mean of the acceptance probability, and a list of divergences.
+        kernel._mean_accept_prob, kernel._divergences = 0.0, []
+        end = kernel.sample(start)
+        averaged = kernel._t - kernel._warmup_steps * (kernel._t > kernel._warmup_steps)
+        found = self.model.from_sites(
+            {name: kernel.transforms[name].inv(one.detach()) for name, one in end.items()}
+        )
+        return [one.cpu().numpy() for one in found], {
+            "acceptance_rate": min(1.0, averaged * kernel._mean_accept_prob),
+            "n_steps": kernel.evaluations,
+            "tree_depth": (kernel.evaluations + 1).bit_length() - 1,
+            "diverging": bool(kernel._divergences),
+            "step_size": size,
+            "energy": float(potential) + kernel.kinetic_energy,
+            "lp": self.model.log_joint(self.data, *found).item(),
+        }

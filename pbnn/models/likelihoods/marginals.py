@@ -1,15 +1,22 @@
 """Distribution functions, quantiles and CRPS of the mixtures that predictions are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import special
-from scipy.optimize import elementwise
+import torch
+from torch import Tensor
 
+from pbnn import _limits
 from pbnn._data import TargetEncoder
+from pbnn.models.likelihoods.standard import Normal, Student
 
 _CELLS = 40  # on each side of the target; the CRPS is then good to three or four digits
+_STEP, _LAST_ROUGH_STEP, _LAST_STEP = 0.25, 4.0, 9.0  # of the grid on which ∫ F (1 − F) is summed
+_CACHED_VALUES = 60_000  # a block this size stays in the processor's cache
+_MOST_ITERATIONS = 400  # of a quantile's search, enough to bisect any range of scales
 
 
 class Marginals(Protocol):
@@ -35,32 +42,83 @@ class LocationScaleMixture:
     weights: np.ndarray | None = None
     df: float | None = None
 
-    def _standard_cdf(self, z: np.ndarray) -> np.ndarray:
-        return special.ndtr(z) if self.df is None else special.stdtr(self.df, z)
+    @cached_property
+    def _standard(self) -> Normal:
+        return Normal() if self.df is None else Student(self.df)
+
+    @cached_property
+    def _by_cell(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The locations and inverse scales, (cells, components), and the components' weights."""
+        count = len(self.loc)
+        loc, scale = (torch.tensor(one).reshape(count, -1).T for one in (self.loc, self.scale))
+        weights = np.full(count, 1 / count) if self.weights is None else self.weights
+        return loc.contiguous(), scale.contiguous().reciprocal_(), torch.from_numpy(weights)
+
+    def _average(
+        self, of: Callable[[Tensor, Tensor], Tensor], value: np.ndarray, cells: Tensor | None = None
+    ) -> np.ndarray:
+        """Of a function of each component's z and inverse scale, at one value a cell."""
+        loc, gain, weights = self._by_cell
+        at, parts = torch.tensor(value).reshape(-1, 1), []
+        for block in _limits.chunks(len(at), len(weights), _CACHED_VALUES):
+            own = block if cells is None else cells[block]
+            gains = gain[own]
+            parts.append(of((at[block] - loc[own]).mul_(gains), gains) @ weights)
+        return torch.cat(parts, -1).unflatten(-1, value.shape).numpy()
 
     def cdf(self, value: np.ndarray) -> np.ndarray:
-        return average(self._standard_cdf((value - self.loc) / self.scale), self.weights)
+        return self._average(lambda z, _: self._standard.cdf(z), value).clip(max=1)
+
+    def _rough_cdfs(self, grid: np.ndarray) -> np.ndarray:
+        """At several values a cell, (values, rows, targets), in float32."""
+        loc, gain, weights = self._by_cell
+        at, found = torch.tensor(grid).reshape(len(grid), -1, 1), torch.empty(len(grid), len(loc))
+        for block in _limits.chunks(len(loc), len(weights), _CACHED_VALUES):
+            origin, gains, shares = at[0, block], gain[block].float(), weights.float()
+            first = ((origin - loc[block]) * gain[block]).float()
+            for index, offset in enumerate((at[:, block] - origin).float()):
+                found[index, block] = (
+                    self._standard.rough_cdf(first.addcmul(offset, gains)) @ shares
+                )
+        return found.double().view(grid.shape).numpy()
+
+    @cached_property
+    def _bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """A rough centre and scale, from a few of the components."""
+        few = slice(None, None, max(1, len(self.loc) // 31) | 1)
+        low, centre, high = np.quantile(self.loc[few], [0.16, 0.5, 0.84], axis=0)
+        return centre, np.hypot((high - low) / 2, np.median(self.scale[few], axis=0))
 
     def quantile(self, q: float) -> np.ndarray:
-        z = special.ndtri(q) if self.df is None else special.stdtrit(self.df, q)
+        """By Newton's steps on the log of the nearer tail, kept inside a shrinking bracket."""
+        standard, side, tail = self._standard, (1 if q <= 0.5 else -1), min(q, 1 - q)
+        z, (loc, gain, _), (centre, width) = (
+            side * standard.quantile(tail),
+            self._by_cell,
+            self._bulk,
+        )
         # The mixture's quantile lies among those of its components.
-        own = self.loc + z * self.scale
-        low, high = own.min(0), own.max(0)
-        if len(own) == 1:
-            return low
-        loc, scale = (part.reshape(len(own), -1).T.copy() for part in (self.loc, self.scale))
-        margin = 1e-6 * self.scale.min(0)
+        low, high = (end.numpy() for end in loc.addcdiv(loc.new_tensor(z), gain).aminmax(dim=1))
+        found, cells = (centre + z * width).ravel().clip(low, high), np.flatnonzero(low < high)
 
-        def excess(value: np.ndarray, cell: np.ndarray) -> np.ndarray:
-            index = cell.astype(int)
-            below = self._standard_cdf((value[..., None] - loc[index]) / scale[index])
-            return average(below, self.weights, -1) - q
+        def tail_and_density(z: Tensor, gain: Tensor) -> Tensor:
+            return torch.stack([standard.cdf(side * z), standard.pdf(z).mul_(gain)])
 
-        cells = np.arange(low.size).reshape(low.shape)
-        tolerances = {"xatol": 0.0, "xrtol": 1e-14, "fatol": 1e-10 * min(q, 1 - q)}
-        bracket = (low - margin, high + margin)
-        found = elementwise.find_root(excess, bracket, args=(cells,), tolerances=tolerances)
-        return np.where(np.isnan(found.x), (low + high) / 2, found.x)  # a bracket lost in rounding
+        for iteration in range(_MOST_ITERATIONS):
+            if not len(cells):
+                break
+            at = found[cells]
+            beyond, density = self._average(tail_and_density, at, torch.from_numpy(cells))
+            with np.errstate(all="ignore"):
+                excess = side * np.log(beyond / tail)
+                stepped = at - excess * beyond / density
+            low[cells], high[cells] = np.where(excess < 0, (at, high[cells]), (low[cells], at))
+            is_close, middle = np.abs(excess) < 1e-6, (low[cells] + high[cells]) / 2
+            is_inside = (low[cells] <= stepped) & (stepped <= high[cells])
+            is_slow = iteration > 8 and iteration % 2 == 1
+            found[cells] = np.where(is_inside & (is_close | (not is_slow)), stepped, middle)
+            cells = cells[~(is_close & is_inside) & (low[cells] < middle) & (middle < high[cells])]
+        return found.reshape(centre.shape)
 
     def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
         if targets.transforms:
@@ -69,34 +127,34 @@ class LocationScaleMixture:
 
     def _transformed_crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
         """∫ F² below y and ∫ (1 − F)² above it, by the midpoint rule on a sinh grid."""
-        first, low, high, last = map(self.quantile, (1e-4, 0.25, 0.75, 1 - 1e-4))
-        centre, width, at = (low + high) / 2, (high - low) / 2, targets.standardise(y)
-        at = at.clip(first, last)
+        first, last, (centre, width) = self.quantile(1e-4), self.quantile(1 - 1e-4), self._bulk
+        at = targets.standardise(y).clip(first, last)
         total = np.abs(y - targets.restore(at))  # out there the integrand is all but one
         shares = np.linspace(0, 1, 2 * _CELLS + 1)[:, None, None]
         for end, level in ((first, 0), (last, 1)):
             start, stop = (np.arcsinh((one - centre) / width) for one in (at, end))
             grid = centre + width * np.sinh(start + shares * (stop - start))
             lengths = np.abs(np.diff(targets.restore(grid[::2]), axis=0))
-            for middle, length in zip(grid[1::2], lengths, strict=True):
-                total += (self.cdf(middle) - level) ** 2 * length
+            total += ((self._rough_cdfs(grid[1::2]) - level) ** 2 * lengths).sum(0)
         return total
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
         """E|X − y| in closed form, less ∫ F (1 − F) by the trapezoid rule on a sinh grid."""
-        z = (y - self.loc) / self.scale
-        if self.df is None:
-            tail = np.sqrt(2 / np.pi) * np.exp(-z * z / 2)
-        else:
-            density = (1 + z * z / self.df) ** (-(self.df + 1) / 2)
-            density /= np.sqrt(self.df) * special.beta(0.5, self.df / 2)
-            tail = 2 * density * (self.df + z * z) / (self.df - 1)
-        distance = average(self.scale * (z * (2 * self._standard_cdf(z) - 1) + tail), self.weights)
+        standard, (centre, width) = self._standard, self._bulk
 
-        low, high = self.quantile(0.25), self.quantile(0.75)
-        centre, width = (low + high) / 2, (high - low) / 2
-        step, overlap = 0.2, np.zeros_like(distance)
-        for u in np.arange(-9, 9 + step, step):
-            share = self.cdf(centre + width * np.sinh(u))
-            overlap += share * (1 - share) * width * np.cosh(u) * step
-        return distance - overlap
+        def distance(z: Tensor, gain: Tensor) -> Tensor:
+            signs = standard.rough_cdf(z.clone()).mul_(2).sub_(1)
+            return signs.mul_(z).add_(standard.upper_moment(z), alpha=2).div_(gain)
+
+        overlap, steps = np.zeros_like(centre), np.arange(-10, 11)
+        while abs(steps).min() * _STEP <= _LAST_STEP:
+            u = _STEP * steps[:, None, None]
+            grid = centre + width * np.sinh(u)
+            is_far = abs(steps).min() * _STEP > _LAST_ROUGH_STEP  # where rounding would add up
+            shares = np.stack(list(map(self.cdf, grid))) if is_far else self._rough_cdfs(grid)
+            heights = shares * (1 - shares) * np.cosh(u)
+            overlap += heights.sum(0) * width * _STEP
+            if heights[[0, -1]].max() < 1e-5:
+                break
+            steps = np.concatenate([steps[0] - np.arange(2, 0, -1), steps[-1] + np.arange(1, 3)])
+        return self._average(distance, y) - overlap

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from pyro.distributions import Distribution
-from scipy.optimize import elementwise
 from torch import Tensor
 from torch.distributions import Independent
 
@@ -36,6 +35,8 @@ class SimulatedMarginals:
     def quantile(self, q: float) -> np.ndarray:
         if not self._has_cdf:
             return self._of_draws(lambda draws, _: np.quantile(draws, q, 0, method="inverted_cdf"))
+        from scipy.optimize import elementwise  # slow to import, and seldom needed
+
         near = [0.8 * q**1.2, 1 - 0.8 * (1 - q) ** 1.2]
         low, high = self._of_draws(lambda draws, _: np.quantile(draws, near, 0)).swapaxes(0, 1)
 

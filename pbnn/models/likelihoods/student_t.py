@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyro.distributions as dist
 import torch
-from scipy import stats
 from torch import Tensor
 
 from pbnn import _checks
 from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import NoisyLikelihood
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
+from pbnn.models.likelihoods.standard import Student
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.priors import Learned, Scale
 from pbnn.models.quadrature import log_mean_exp
@@ -83,7 +83,7 @@ class StudentT(NoisyLikelihood):
 
     def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
         steps = np.arange(-10, 10.1, 0.25)
-        weights = stats.t.pdf(np.sinh(steps), self.df) * np.cosh(steps)
+        weights = Student(self.df).pdf(torch.from_numpy(np.sinh(steps))).numpy() * np.cosh(steps)
         pairs = zip(np.sinh(steps), weights / weights.sum(), strict=True)
         return ((f + z * self._scale, weight) for z, weight in pairs)
 

@@ -1,0 +1,129 @@
+"""How far chains agree on what they predict, which both the verdict and the stopping rule read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbnn._results.draws import Draws
+
+_PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
+_MOST_LEVERAGE = 0.7
+
+
+def probe_rows(x: Tensor, outputs: int) -> Tensor:
+    """Some training rows, and then as many points between and beyond them."""
+    generator = torch.Generator().manual_seed(0)
+    count = min(len(x), max(12, _PROBE_VALUES // outputs))
+    near = x[torch.randperm(len(x), generator=generator)[:count]]
+    partners = x[torch.randint(len(x), (count,), generator=generator)]
+    along = 2 * torch.rand(count, generator=generator, dtype=x.dtype).to(x.device) - 0.5
+    return torch.cat([near, torch.lerp(near, partners, along.view(-1, *[1] * (x.ndim - 1)))])
+
+
+class Shares(NamedTuple):
+    """Of the predictive sd: a root mean square over the probes, for the worst target."""
+
+    near: float
+    away: float
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Arrays are (chains, draws, probes, outputs or targets)."""
+
+    f: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    is_class: bool
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, belief: Draws, probes: Tensor) -> Self:
+        likelihood, sample = belief.model.likelihood, belief.export()
+        f = likelihood.identified(sample.functions(probes))
+        parts = f, *likelihood.given(sample.beta[:, None]).moments(f)
+        f, mean, variance = (part.unflatten(0, belief.shape).cpu().numpy() for part in parts)
+        return cls(f, mean, variance, likelihood.target_kind == "class")
+
+    def _summary(self, draws: slice) -> np.ndarray:
+        """Each chain's predictive mean and noise: (chains, 2, probes, targets)."""
+        return np.stack([self.mean[:, draws].mean(1), self.variance[:, draws].mean(1) ** 0.5], 1)
+
+    @cached_property
+    def _halves(self) -> np.ndarray:
+        middle = (self.mean.shape[1] + 1) // 2
+        return np.stack([self._summary(slice(middle)), self._summary(slice(middle, None))])
+
+    @cached_property
+    def _total(self) -> np.ndarray:
+        return np.maximum(self.mean.var((0, 1), ddof=1) + self.variance.mean((0, 1)), 1e-300)
+
+    def _shares(self, squares: np.ndarray) -> Shares:
+        # Classes share one distribution, so their terms pool; separate targets must each agree.
+        squares, total = squares.sum(0), self._total
+        if self.is_class:
+            squares, total = squares.sum(-1, keepdims=True), total.sum(-1, keepdims=True) + 0.01
+        parts = np.split(squares / total, 2)
+        return Shares(*(float(np.sqrt(np.maximum(part.mean(0).max(), 0.0))) for part in parts))
+
+    @cached_property
+    def disagreement(self) -> Shares:
+        """Between half-chains, as in split R-hat, so that one that drifts disagrees with itself."""
+        return self._shares(self._halves.var((0, 1), ddof=1))
+
+    @cached_property
+    def _passing_error(self) -> Shares:
+        """The pooled prediction's error, if each chain's halves were independent."""
+        return self._shares(self._halves.var(0, ddof=1).mean(0) / 2 / len(self.mean))
+
+    @cached_property
+    def error(self) -> Shares:
+        """The pooled prediction's Monte Carlo error. Chains are independent however they mix."""
+        if (chains := len(self.mean)) == 1:
+            return self._passing_error
+        between = self._shares(self._halves.mean(0).var(0, ddof=1) / chains)
+        return Shares(*np.maximum(between, self._passing_error).tolist())
+
+    @property
+    def error_at_new_rows(self) -> float:
+        """A row's own target pins the fit there. Leaving it out would loosen it by its leverage."""
+        near = slice(len(self._total) // 2)
+        spread, noise = self.mean[:, :, near].var((0, 1)), self.variance[:, :, near].mean((0, 1))
+        if self.is_class:
+            spread, noise = spread.sum(-1), noise.sum(-1) + 0.01
+        leverage = np.minimum(spread / np.maximum(noise, 1e-300), _MOST_LEVERAGE).mean()
+        return self.error.near * float(np.sqrt((1 + leverage) / (1 - leverage)))
+
+    @property
+    def lasting_share(self) -> float:
+        """The part of the squared error that only more chains would remove."""
+        return 1 - (self._passing_error.near / max(self.error.near, 1e-300)) ** 2
+
+    @cached_property
+    def drift(self) -> float:
+        """How far the pooled prediction at the data moved between halves, beyond its own noise."""
+        change = self._halves[1] - self._halves[0]
+        noise = change.var(0, ddof=1) / len(change) if len(change) > 1 else 0.0
+        return self._shares(change.mean(0) ** 2 - noise).near
+
+    @property
+    def jump(self) -> float:
+        """One minus the correlation of successive draws, at the probes where they are slowest."""
+        jumps = np.square(np.diff(self.f, axis=1)).mean((0, 1)) / 2
+        return float(np.quantile(jumps / np.maximum(self.f.var((0, 1)), 1e-300), 0.1))
+
+    def nested_rhat(self, starts: np.ndarray) -> float | None:
+        """The median over the probes, between groups of chains that share a kind of start.
+
+        Margossian et al. (2024). It needs two groups of at least two chains.
+        """
+        groups = [self.f[starts == one] for one in np.unique(starts) if sum(starts == one) > 1]
+        if len(groups) < 2:
+            return None
+        between = np.var([group.mean((0, 1)) for group in groups], axis=0, ddof=1)
+        within = [group.mean(1).var(0, ddof=1) + group.var(1, ddof=1).mean(0) for group in groups]
+        return float(np.sqrt(1 + np.median(between / np.maximum(np.mean(within, 0), 1e-300))))

@@ -1,0 +1,168 @@
+"""What moves a chain. An engine keeps no chain's state, so any worker can run any part of one."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from pbnn._progress import Monitor
+from pbnn.inference.mcmc import tuning
+from pbnn.inference.mcmc.chain import Chain, ChainState
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+
+@dataclass(frozen=True, eq=False)
+class Engine(ABC):
+    model: BoundModel
+    data: Observations
+    has_trees: bool  # NUTS, as against trajectories of a fixed length
+    target_accept: float
+    batch_size: int | None = None  # SGHMC's
+
+    adapts: ClassVar[tuple[str, ...]]  # the keys of `ChainState.adapted`
+    is_compiled: ClassVar[bool] = False
+
+    def __getstate__(self) -> dict[str, Any]:  # a worker rebuilds what is cached
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    def prepare(self, monitor: Monitor) -> None:  # noqa: B027
+        """Work that the chains share, done in the main thread, where Ctrl-C can reach it."""
+
+    @abstractmethod
+    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+        """The first part of warm-up."""
+
+    @abstractmethod
+    def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain: ...
+
+    def complete(self, chains: Sequence[Chain]) -> None:  # noqa: B027
+        """Add to `lp` and `energy` whatever `run` leaves out."""
+
+    def batches(self, rows: int) -> int:
+        """Each step of a trajectory sees one of this many parts of the rows."""
+        return max(1, rows // self.batch_size) if self.batch_size else 1
+
+    def cost(self, steps: float) -> float:
+        """Of an iteration, in gradients over every row."""
+        return steps / self.batches(len(self.data)) + tuning.PASSES_AN_ITERATION
+
+    @property
+    def budget(self) -> float:
+        """The gradients over every row that `draws="auto"` may take."""
+        if not self.is_compiled:
+            return tuning.UNCOMPILED_BUDGET
+        work = (len(self.data) + tuning.OVERHEAD) * (self.model.network.size + tuning.OVERHEAD)
+        budget = tuning.BUDGET + max(tuning.LEAST_EXTRA, tuning.EXTRA_WORK / work)
+        return min(budget, tuning.SGHMC_WORK / work) if self.batch_size else budget
+
+    @property
+    def opening_share(self) -> float:
+        """The mean share of the rows that `open` uses."""
+        return float(np.mean(0.5 ** np.arange(1, self.doublings + 1))) if self.doublings else 1.0
+
+    @cached_property
+    def doublings(self) -> int:
+        """How often the sample of rows that `open` starts on must double to become the table."""
+        return 0
+
+    def jitter(self, rng: np.random.Generator) -> float:
+        return 1.0 if self.has_trees else rng.uniform(*tuning.STEP_JITTER)
+
+
+class Transition(NamedTuple):
+    """Under ArviZ's names."""
+
+    acceptance_rate: float
+    n_steps: int
+    tree_depth: int
+    diverging: bool
+    energy: float
+    lp: float
+
+
+class Sampler(Protocol):
+    """One chain in an engine's own arrays."""
+
+    def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition: ...
+    def position(self) -> Sequence[np.ndarray]: ...
+    def adapt(self, rng: np.random.Generator, memory: float) -> None: ...
+    def adapted(self) -> Mapping[str, np.ndarray]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class GibbsEngine(Engine):
+    """Draws of the scales in turn with trajectories. Warm-up starts on a sample of the rows."""
+
+    @abstractmethod
+    def sampler(self, state: ChainState, rows: int, monitor: Monitor) -> Sampler:
+        """On about the first `rows` of `self.order`."""
+
+    @cached_property
+    def order(self) -> torch.Tensor:
+        """Shuffled, so that any run of rows is a fair sample."""
+        return torch.from_numpy(np.random.default_rng(0).permutation(len(self.data)))
+
+    @cached_property
+    def doublings(self) -> int:
+        x, fewest = self.data.x, max(tuning.FEWEST_ROWS, self.model.network.size)
+        if (most := math.floor(math.log2(len(x) / fewest))) < 1:
+            return 0
+        needed = tuning.LEAST_VARIANCE * x.var(0, correction=0)
+        for count in range(most, 0, -1):
+            if (x[self.order[: len(x) >> count]].var(0) >= needed).all():
+                return count
+        return 0
+
+    def allowance(self, rows: int) -> float:
+        """The energy error that counts as one in the choice to accept a trajectory."""
+        noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_HEAT)
+        return max(1.0, tuning.HEAT_A_WEIGHT * noisiness * self.model.network.size)
+
+    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+        held = min(tuning.HELD_ITERATIONS, iterations // 3)
+        ends = np.linspace(held, iterations, max(1, self.doublings) + 1).astype(int)
+        for stage, count in enumerate(np.diff(ends, prepend=0).tolist()):
+            rows = len(self.data) >> (self.doublings - max(0, stage - 1))
+            if count:
+                sampler = self.sampler(state, rows, monitor)
+                state = self._iterate(sampler, state, count, count, stage > 0, monitor).end
+        return state
+
+    def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:
+        sampler = self.sampler(state, len(self.data), monitor)
+        # The mass settles in the first half, and the step size to it in the second.
+        adapting = (iterations + 1) // 2 if tunes else 0
+        return self._iterate(sampler, state, iterations, adapting, True, monitor)
+
+    def _iterate(
+        self,
+        sampler: Sampler,
+        state: ChainState,
+        iterations: int,
+        adapting: int,
+        draws_scales: bool,
+        monitor: Monitor,
+    ) -> Chain:
+        """If the mass adapts at all, so does the step size: by Robbins-Monro steps on its log."""
+        chain, rng = Chain.empty(state, iterations, self.has_trees), np.random.default_rng(0)
+        steps = [state.step or tuning.STARTING_STEP]
+        for draw in range(iterations):
+            state.reseed(rng, draw)
+            size = steps[-1] * self.jitter(rng)
+            found = sampler.step(rng, size, draws_scales and state.iteration + draw > 0)
+            monitor.advance()
+            chain.record(draw, sampler.position(), step_size=size, **found._asdict())
+            if draw < adapting:
+                sampler.adapt(rng, tuning.MASS_MEMORY if state.adapted or draw else 0.0)
+            if adapting:
+                excess = found.acceptance_rate * (not found.diverging) - self.target_accept
+                gain = tuning.STEP_GAIN / math.sqrt(state.iteration + draw + 4)
+                steps.append(steps[-1] * math.exp(gain * excess))
+        step = math.exp(np.log(steps[len(steps) // 3 :]).mean()) if adapting else steps[0]
+        return chain.finished(step, sampler.adapted())

@@ -1,0 +1,42 @@
+"""Before a long run: how long it will take, and what would be quicker."""
+
+import time
+from dataclasses import replace
+
+import joblib
+
+from pbnn._errors import counted
+from pbnn._progress import Monitor
+from pbnn.inference.mcmc import tuning
+from pbnn.inference.mcmc.run import Run
+
+_LONG_SECONDS = 60
+_TIMED_SECONDS = 0.05  # long enough that an iteration's fixed costs do not count
+_TINY_STEP = 1e-12  # with which a trajectory neither diverges nor turns
+
+
+def _seconds_a_gradient(run: Run) -> float:
+    engine, state, seconds = run.engine, replace(run.states[0], step=_TINY_STEP, length=7), 0.0
+    state = engine.run(replace(state, length=1), 1, False, Monitor()).end
+    while seconds < _TIMED_SECONDS and state.length < 4000:
+        state, began = replace(state, length=8 * state.length + 7), time.monotonic()
+        steps = engine.run(state, 1, False, Monitor()).stats["n_steps"][0]
+        seconds = time.monotonic() - began
+    return seconds / engine.cost(steps)
+
+
+def announce(run: Run, gradients: float, is_open_ended: bool) -> None:
+    engine = run.engine
+    if not run.monitor.is_heard:
+        return
+    workers = min(len(run.states), joblib.cpu_count()) if engine.is_compiled else 1
+    if (seconds := gradients * _seconds_a_gradient(run) / workers) < _LONG_SECONDS:
+        return
+    minutes = round(seconds / 60)
+    span = counted(minutes, "minute") if minutes < 120 else counted(round(minutes / 60), "hour")
+    suits_sghmc = not engine.is_compiled or len(engine.data) >= 10 * tuning.BATCH_SIZE
+    others = ["Laplace", "dropout"] + ["SGHMC"] * (suits_sghmc and engine.batch_size is None)
+    run.monitor.say(
+        f"Sampling will take {'up to ' * is_open_ended}about {span}. "
+        f"Quicker: {', '.join(reversed(others))}, or fewer draws."
+    )

@@ -1,0 +1,207 @@
+"""How long to warm up and to sample, and with how many chains. It reads draws, never the clock."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from pbnn import _limits
+from pbnn._progress import Monitor
+from pbnn._results.agreement import Agreement, probe_rows
+from pbnn.inference.jobs import spawn_seeds
+from pbnn.inference.mcmc import tuning
+from pbnn.inference.mcmc.chain import SMOOTH, Chain, ChainState, check_storable
+from pbnn.inference.mcmc.engine import Engine
+from pbnn.inference.mcmc.run import Run, as_draws
+
+Count = int | Literal["auto"]
+
+
+def _given(count: Count, otherwise: int) -> int:
+    return otherwise if count == "auto" else count
+
+
+@dataclass(frozen=True)
+class Request:
+    """A sampler's settings."""
+
+    draws: Count
+    warmup: Count
+    chains: Count
+    length: Count
+    usual_length: int
+    tolerance: float = tuning.TOLERANCE
+    max_draws: Count = "auto"
+
+    @property
+    def first_length(self) -> int:
+        return _given(self.length, self.usual_length)
+
+
+class Schedule:
+    """`chains`, `warmup` and `draws` are the least that it will take."""
+
+    def __init__(self, request: Request, engine: Engine, seed: int, monitor: Monitor) -> None:
+        self.request, self.engine, self.seed, self.monitor = request, engine, seed, monitor
+        self.is_open_ended = request.draws == "auto"
+        self.budget = engine.budget * max(1.0, tuning.TOLERANCE / request.tolerance) ** 2
+        is_cheap = self.is_open_ended and engine.budget >= tuning.CHEAP_BUDGET
+        self.chains = _given(request.chains, tuning.CHAINS * (2 if is_cheap else 1))
+        least = tuning.LEAST_WARMUP + tuning.WARMUP_A_DOUBLING * engine.doublings
+        self.warmup = _given(request.warmup, least if self.is_open_ended else tuning.WARMUP)
+        least = min(tuning.LEAST_DRAWS, _given(request.max_draws, tuning.LEAST_DRAWS))
+        self.draws = _given(request.draws, least)
+        check_storable(engine.model, self.chains, self.draws)
+
+        usual = request.usual_length
+        self._first_length = _given(request.length, 4 * usual + 3 if is_cheap else usual)
+        self._length = self._steps = self._first_length  # the most in a trajectory, and the mean
+        # An opening on a sample of the rows is the cheap part of warm-up, and so takes most of it.
+        self._window = self.warmup // 8
+        self._opening = self.warmup - self._window * (2 if engine.doublings else 5)
+        self._windows: list[tuple[int, int]] = []  # after the opening: iterations, and length
+        self._probes = probe_rows(engine.data.x, engine.model.network.width)
+        self._starts = tuning.CHEAP_STARTS if is_cheap else tuning.STARTS
+        self.run = self._started(range(self.chains))
+
+    @property
+    def most_work(self) -> float:
+        """In gradients over every row."""
+        iterations = self.warmup - (1 - self.engine.opening_share) * self._opening
+        iterations += _given(self.request.max_draws if self.is_open_ended else "auto", self.draws)
+        planned = self.chains * iterations * self._cost
+        return max(planned, self.budget) if self.is_open_ended else planned
+
+    @property
+    def _cost(self) -> float:
+        return self.engine.cost(min(self._steps, self._length))
+
+    def follow(self) -> None:
+        self.run.open(self._opening)
+        if self._window:
+            self._warm_up()
+        self.run.sample_to(self._first_draws() if self.is_open_ended else self.draws)
+        while self.is_open_ended and self.run.draws >= tuning.FEWEST_JUDGED and self._go_on():
+            pass
+
+    def _started(self, indices: Sequence[int]) -> Run:
+        model, data, starts = self.engine.model, self.engine.data, self._starts
+        seeds = spawn_seeds(self.seed, max(indices) + 1)
+        states = [
+            ChainState.first(model, data, i, seeds[i], self._first_length, starts[i % len(starts)])
+            for i in indices
+        ]
+        return Run(self.engine, states, self.monitor)
+
+    def _caught_up(self, indices: Sequence[int]) -> Run:
+        """New chains, taken through all that the others have been."""
+        run = self._started(indices)
+        self.monitor.expect(len(indices) * self.run.states[0].iteration)
+        run.open(self._opening)
+        for window in self._windows:
+            run.tune(*window)
+        run.sample_to(self.run.draws)
+        return run
+
+    def _watch(self, chains: list[Chain]) -> Agreement:
+        return Agreement.of(as_draws(self.engine.model, chains), self._probes)
+
+    # Warm-up
+
+    def _tune(self, iterations: int) -> list[Chain]:
+        self._windows.append((iterations, self._length))
+        chains = self.run.tune(iterations, self._length)
+        self._steps = round(np.mean([chain.stats["n_steps"] for chain in chains]))
+        return chains
+
+    def _warm_up(self) -> None:
+        latest = self._tune(self._window)
+        if self._window >= tuning.FEWEST_JUDGED:
+            self._shorten(self._drop_a_lagging_start(latest))
+        latest = self._tune(self.warmup - self._opening - self._window)
+        while self.is_open_ended and self.request.warmup == "auto":
+            found, done = self._watch(latest), self.run.states[0].iteration
+            is_drifting = found.drift > max(self.request.tolerance, 2 * found.error.near)
+            if not (is_drifting or self._is_rising(latest) or done < self._first_draws() / 2):
+                break
+            more = max(tuning.LEAST_WARMUP, done - self._opening) // 2
+            a_chain = self.run.spent / self.chains + more * self._cost
+            if self._chains_to_plan_for(found) * a_chain > tuning.WARMUP_SHARE * self.budget:
+                break
+            latest = self._tune(more)
+
+    @torch.no_grad()
+    def _drop_a_lagging_start(self, chains: list[Chain]) -> list[Chain]:
+        """Start afresh the chains from the smooth start, if it fits far worse. Returns the rest."""
+        model, rows = self.engine.model, self.engine.data
+        rows, draws = rows[:: 1 + len(rows) // tuning.JUDGED_ROWS], as_draws(model, chains)
+        last = zip(draws.weights[:, -1], draws.beta[:, -1], strict=True)
+        fits = np.array([float(model.log_likelihood(rows, *one)) for one in last]) / len(rows)
+        is_smooth = np.array([chain.end.start == SMOOTH for chain in chains])
+        if not is_smooth.any() or fits[~is_smooth].mean() - fits[is_smooth].max() < tuning.MOST_LAG:
+            return chains
+        self._starts = tuple(0 if start == SMOOTH else start for start in self._starts)
+        indices = np.flatnonzero(is_smooth).tolist()
+        fresh = self._caught_up(indices)
+        for index, state in zip(indices, fresh.states, strict=True):
+            self.run.states[index] = state
+        return [chain for chain in chains if chain.end.start != SMOOTH]
+
+    def _shorten(self, chains: list[Chain]) -> None:
+        """Where successive draws are nearly independent, and the work is worth saving."""
+        jump = self._watch(chains).jump if self.request.length == "auto" else 0.0
+        affordable = tuning.AMPLE_SHARE * self.budget / tuning.AMPLE_DRAWS * self.is_open_ended
+        for needed in tuning.JUMPS_TO_HALVE:
+            if jump > needed and self.engine.cost(self._length) > affordable:
+                self._length //= 2
+
+    def _is_rising(self, chains: list[Chain]) -> bool:
+        """Whether the chains are all still finding a better fit, which predictions barely show."""
+        halves = [np.array_split(chain.stats["lp"], 2) for chain in chains]
+        rises = [later.mean() - earlier.mean() for earlier, later in halves]
+        error = np.std(rises) / math.sqrt(max(1, len(rises) - 1))
+        return bool(np.mean(rises) > max(2 * error, tuning.LEAST_RISE * len(self.engine.data)))
+
+    def _chains_to_plan_for(self, found: Agreement) -> float:
+        wanted = (found.disagreement.near / tuning.ERROR_TO_PLAN_FOR) ** 2
+        affordable = self.budget / self._cost / tuning.ITERATIONS_TO_PLAN_FOR
+        return max(self.chains, min(wanted, affordable) // 2 * 2 * (self.request.chains == "auto"))
+
+    # Sampling
+
+    def _most_draws(self, chains: int) -> int:
+        storable = _limits.STORED_VALUES // (chains * self.engine.model.network.size)
+        return min(storable, _given(self.request.max_draws, storable // 4))
+
+    def _first_draws(self) -> int:
+        wanted = tuning.AMPLE_DRAWS * min(2.0, (tuning.TOLERANCE / self.request.tolerance) ** 2)
+        affordable = tuning.AMPLE_SHARE * self.budget / self._cost
+        ample = int(min(wanted, affordable) / self.chains) // 10 * 10
+        return max(self.draws, min(ample, self._most_draws(self.chains)))
+
+    def _go_on(self) -> bool:
+        """Add chains or draws, unless the error is small enough or more work would not pay."""
+        run, request = self.run, self.request
+        found, chains, draws = self._watch(run.chains), len(run.states), run.draws
+        excess = max(found.error_at_new_rows, found.error.away / tuning.AWAY_FACTOR)
+        excess /= request.tolerance
+        if not excess > 1:
+            return False
+        left = self.budget * min(1.0, excess / tuning.EXCESS_WORTH_THE_BUDGET) ** 2 - run.spent
+        growth, a_chain = min(1.0, max(0.25, excess**2 - 1)), run.spent / chains
+        # A new chain must warm up, so it pays only if that share of the error is there to stay.
+        if request.chains == "auto" and found.lasting_share > 1 - draws * self._cost / a_chain:
+            room = min(tuning.MOST_CHAINS, _limits.STORED_VALUES // 4 // run.chains[0].weights.size)
+            pairs = int(min(growth * chains + 1, left / a_chain + 0.5, room - chains)) // 2
+            if pairs > 0:
+                run.absorb(self._caught_up(range(chains, chains + 2 * pairs)))
+                return True
+        more = min(math.ceil(growth * draws), self._most_draws(chains) - draws)
+        if request.max_draws == "auto":
+            more = min(more, int(left / chains / self._cost))
+            more = more if more >= draws / 5 else 0
+        run.sample_to(draws + more)
+        return more > 0

@@ -1,0 +1,62 @@
+"""The standard normal and Student's t distributions, as fast as mixtures of thousands need."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+_TABULATED = 8_192  # values of Student's distribution function
+
+
+@dataclass(frozen=True)
+class Normal:
+    def cdf(self, z: Tensor) -> Tensor:
+        return (z * -math.sqrt(0.5)).erfc_().mul_(0.5)
+
+    def rough_cdf(self, z: Tensor) -> Tensor:
+        """Good to about 1e-7. It may overwrite z."""
+        return z.mul_(math.sqrt(0.5)).erf_().add_(1).mul_(0.5)
+
+    def pdf(self, z: Tensor) -> Tensor:
+        # The floor avoids subnormal numbers, which are slow.
+        return z.square().mul_(-0.5).clamp_(min=-600).exp_().div_(math.sqrt(2 * math.pi))
+
+    def quantile(self, q: float) -> float:
+        return float(special.ndtri(q))
+
+    def upper_moment(self, z: Tensor) -> Tensor:
+        """E[Z; Z > z]."""
+        return self.pdf(z)
+
+
+@dataclass(frozen=True)
+class Student(Normal):
+    df: float
+
+    def cdf(self, z: Tensor) -> Tensor:
+        return torch.from_numpy(special.stdtr(self.df, z.numpy()))
+
+    @cached_property
+    def _table(self) -> Tensor:
+        """At even steps of z/(1 + |z|)."""
+        u = np.linspace(-1, 1, _TABULATED + 1)
+        return self.cdf(torch.from_numpy(u / (1 - np.abs(u) + 1e-100)))
+
+    def rough_cdf(self, z: Tensor) -> Tensor:
+        place = z.clamp_(-1e6, 1e6).div_(z.abs().add_(1)).add_(1).mul_(_TABULATED / 2)
+        below, table = place.long().clamp_(0, _TABULATED - 1), self._table.to(z.dtype)
+        return table.diff().take(below).mul_(place.sub_(below)).add_(table.take(below))
+
+    def pdf(self, z: Tensor) -> Tensor:
+        log_peak = -0.5 * math.log(self.df) - special.betaln(0.5, self.df / 2)
+        return z.square().div_(self.df).log1p_().mul_(-(self.df + 1) / 2).add_(log_peak).exp_()
+
+    def quantile(self, q: float) -> float:
+        return float(special.stdtrit(self.df, q))
+
+    def upper_moment(self, z: Tensor) -> Tensor:
+        return self.pdf(z) * (self.df + z * z) / (self.df - 1)
