@@ -13,6 +13,7 @@ GP_JOINT_ROWS = 10_000  # training rows + new rows in one joint draw
 
 # Work is cut into chunks of about this many float64 values, which keeps memory flat in the rows.
 CHUNK_VALUES = 4_000_000
+CACHED_VALUES = 60_000  # a block this size stays in the processor's cache
 
 
 def chunks(rows: int, values_per_row: int, budget: int = CHUNK_VALUES) -> list[slice]:

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need as they run, so that --help is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -13,6 +15,7 @@ from pbnn._errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     shown: set[str] = set()
+    atexit.register(gc.freeze)  # or Python's last collection walks all of torch, for half a second
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pbnn import _limits
 from pbnn._data.transforms import Log
 from pbnn._errors import warn
 from pbnn.models.bound import BoundModel
@@ -48,7 +49,9 @@ def of_mixture(model: BoundModel, outputs: OutputMixture) -> tuple[Tensor, Tenso
         return model.targets.restore(mean), epistemic * square, aleatoric * square
     f, beta, weights = model.likelihood.marginal_points(outputs)
     shares = f.new_full([len(f)], 1 / len(f)) if weights is None else torch.from_numpy(weights)
-    means, variances = given_outputs(model, f, beta)
+    means, variances = (f.new_empty(*f.shape[:2], len(model.targets.names)) for _ in range(2))
+    for block in _limits.chunks(len(f), means[0].numel(), _limits.CACHED_VALUES):
+        means[block], variances[block] = given_outputs(model, f[block], beta[block])
     mean = torch.tensordot(shares, means, 1)
     return (
         mean,

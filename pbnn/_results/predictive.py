@@ -148,7 +148,7 @@ class Predictive(Summarised):
         """The probability that a new observation is at most y: one value a row, or one for all."""
         rows = self._numbers("cdf")
         y = np.full((len(self), len(self._targets.names)), y) if isinstance(y, Real) else y
-        return self._targets.shaped(rows.cdf(self._without_gaps(y), tails=True))
+        return self._targets.shaped(rows.cdf(self._without_gaps(y)))
 
     def quantile(self, q: Any) -> np.ndarray:
         """The q-quantile of a new observation. A list of q adds a first axis."""

@@ -14,6 +14,7 @@ from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
 from pbnn._results import moments
 from pbnn._results.belief import Belief
+from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.likelihoods.numerical import NORMAL_IQR
 from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
@@ -111,22 +112,31 @@ class Rowwise:
 
         return self.targets.restore(self.map(find).swapaxes(0, 1))
 
-    def cdf(self, values: np.ndarray, tails: bool = False, given: Qualifiers = NONE) -> np.ndarray:
-        y, data = self.targets.standardise(values), self._observations(values, given)
+    def _cdf(self, marginals: Marginals, values: np.ndarray) -> np.ndarray:
+        y = self.targets.standardise(values)
+        return np.where(np.isneginf(y), 0.0, marginals.cdf(y))
 
-        def compute(outputs: OutputMixture, rows: slice) -> np.ndarray:
-            return data[rows].with_errors(self.likelihood).marginals(outputs, tails).cdf(y[rows])
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        return self.map(
+            lambda outputs, rows: self._cdf(self.likelihood.marginals(outputs, True), values[rows])
+        )
 
-        return np.where(np.isneginf(y), 0.0, self.map(compute))
-
-    def crps(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
+    def placed(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
+        """The probabilities below each target and up to it, and its CRPS: (3, rows, targets)."""
         data = self._observations(observed, given)
+        has_zeros = any(one.reaches_zero for one in self.targets.transforms)
 
         def compute(outputs: OutputMixture, rows: slice) -> np.ndarray:
-            marginals = data[rows].with_errors(self.likelihood).marginals(outputs)
-            return marginals.crps(observed[rows], self.targets)
+            marginals, y = (
+                data[rows].with_errors(self.likelihood).marginals(outputs),
+                observed[rows],
+            )
+            below = upto = self._cdf(marginals, y)
+            if has_zeros or not self.likelihood.is_continuous:  # y itself may have a probability
+                below = self._cdf(marginals, np.nextafter(y, -np.inf))
+            return np.stack([below, upto, marginals.crps(y, self.targets)], axis=1)
 
-        return self.map(compute)
+        return self.map(compute).swapaxes(0, 1)
 
     @cached_property
     def probs(self) -> np.ndarray:

@@ -59,13 +59,10 @@ def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -
     """Over the cells that hold a value: a bound has no error to measure."""
     is_exact, mean = given.is_exact(observed), predictions.mean
     observed = np.where(is_exact, observed, mean)
-    below = upto = predictions.cdf(observed, given=given)
-    has_zeros = any(one.reaches_zero for one in predictions.targets.transforms)
-    if has_zeros or not predictions.likelihood.is_continuous:  # y itself may have a probability
-        below = predictions.cdf(np.nextafter(observed, -np.inf), given=given)
+    below, upto, crps = predictions.placed(observed, given)
     cells = {
         "squared_error": np.square(mean - observed),
-        "crps": predictions.crps(observed, given),
+        "crps": crps,
         "coverage": (upto >= (1 - LEVEL) / 2) & (below < (1 + LEVEL) / 2),
     }
     shares = is_exact / np.where(is_exact.any(1), is_exact.sum(1), np.nan)[:, None]

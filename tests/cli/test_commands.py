@@ -180,7 +180,7 @@ assert not {"torch", "pandas", "numpy"} & set(sys.modules)
 @pytest.mark.slow
 def test_penguins_need_no_preparation(run, monkeypatch, target, method):
     path = shared_file("penguins.csv")
-    monkeypatch.setattr("pbnn._cli.choices.method", METHODS.get)
+    monkeypatch.setattr("pbnn._cli.choices._method", METHODS.get)
     assert (
         run("fit", path, "--target", target, "--inference", method, "--hidden 5 -o fit.pbnn").code
         == 0

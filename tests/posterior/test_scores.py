@@ -96,3 +96,19 @@ def test_gaps_are_left_out_of_scores_and_refused_by_log_prob():
         posterior.predict(X).log_prob(gappy)
     with pytest.raises(pbnn.InputError, match="'huge' is not among the classes"):
         fitted("laplace", "categorical").predict(X[:2]).log_prob(["low", "huge"])
+
+
+@pytest.mark.parametrize("q", [1e-9, 0.05, 0.5, 0.999])
+@pytest.mark.parametrize("df", [None, 2.1, 4.0, 500.0])
+def test_quantiles_of_wild_mixtures_invert_scipys_distribution_function(df, q):
+    rng = np.random.default_rng(0)
+    loc = rng.normal(size=(7, 200, 1)) * 10 ** rng.uniform(-2, 3, (200, 1))
+    scale, weights = 10 ** rng.uniform(-2, 4, loc.shape), rng.dirichlet(np.ones(7))
+    mixture = LocationScaleMixture(loc, scale, weights, df)
+    parts, found = (
+        stats.norm(loc, scale) if df is None else stats.t(df, loc, scale),
+        mixture.quantile(q),
+    )
+    expected = np.tensordot(weights, parts.cdf(found), 1)
+    np.testing.assert_allclose(expected, q, rtol=1e-7)
+    np.testing.assert_allclose(mixture.cdf(found), expected, rtol=1e-7)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
+from pbnn import _limits
 from pbnn._data import TargetEncoder
 from pbnn.models.likelihoods.marginals import average
 
@@ -14,6 +15,21 @@ LARGEST_LOG_RATE = 34.0  # beyond it, floats no longer tell neighbouring counts 
 _TABULATED = 400  # counts, whose probabilities follow from each other far faster than by formula
 _STRIDES = 200  # in which the CRPS sums over larger ones
 _NEGLIGIBLE = 1e-13
+
+
+def _tabulate(rate: np.ndarray, shape: np.ndarray | None, weights: np.ndarray) -> list[np.ndarray]:
+    # The ratio of the masses at k + 1 and k is (start + step × k)/(k + 1).
+    step = None if shape is None else rate / (rate + shape)
+    ratio = rate if step is None else step * shape
+    mass = np.exp(-rate if shape is None else -shape * np.log1p(rate / shape))
+    table = [weights @ mass]
+    while len(table) < _TABULATED and table[-1].min() < 1 - _NEGLIGIBLE:
+        mass *= ratio
+        mass *= 1 / len(table)
+        if step is not None:
+            ratio += step
+        table.append(table[-1] + weights @ mass)
+    return table
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +56,17 @@ class CountMixture:
     @cached_property
     def _table(self) -> np.ndarray:
         """The distribution function at 0, 1, ..., until it reaches one or the table is full."""
-        rate, shape = self.rate, self.shape
-        # The ratio of the masses at k + 1 and k is (start + step × k)/(k + 1).
-        step = np.zeros(1) if shape is None else rate / (rate + shape)
-        ratio = rate.copy() if shape is None else step * shape
-        mass = np.exp(-rate if shape is None else -shape * np.log1p(rate / shape))
-        table = [average(mass, self.weights)]
-        while len(table) < _TABULATED and table[-1].min() < 1 - _NEGLIGIBLE:
-            mass *= ratio
-            mass /= len(table)
-            ratio += step
-            table.append(table[-1] + average(mass, self.weights))
-        return np.stack(table).clip(max=1)
+        count = len(self.rate)
+        rate, weights = self.rate.reshape(count, -1), self.weights
+        weights = np.full(count, 1 / count) if weights is None else weights
+        shape = None if self.shape is None else self.shape.reshape(count, -1)
+        table, longest = np.ones((_TABULATED, rate.shape[1])), 1
+        order = rate.max(0).argsort()  # so that the cells of a block end together
+        for block in _limits.chunks(len(order), count, _limits.CACHED_VALUES // 2):
+            cells = order[block]
+            part = _tabulate(rate[:, cells], None if shape is None else shape[:, cells], weights)
+            table[: len(part), cells], longest = part, max(longest, len(part))
+        return table[:longest].reshape(-1, *self.rate.shape[1:]).clip(max=1)
 
     def cdf(self, value: np.ndarray) -> np.ndarray:
         counts, table = np.floor(value), self._table

@@ -15,7 +15,6 @@ from pbnn.models.likelihoods.standard import Normal, Student
 
 _CELLS = 40  # on each side of the target; the CRPS is then good to three or four digits
 _STEP, _LAST_ROUGH_STEP, _LAST_STEP = 0.25, 4.0, 9.0  # of the grid on which ∫ F (1 − F) is summed
-_CACHED_VALUES = 60_000  # a block this size stays in the processor's cache
 _MOST_ITERATIONS = 400  # of a quantile's search, enough to bisect any range of scales
 
 
@@ -60,7 +59,7 @@ class LocationScaleMixture:
         """Of a function of each component's z and inverse scale, at one value a cell."""
         loc, gain, weights = self._by_cell
         at, parts = torch.tensor(value).reshape(-1, 1), []
-        for block in _limits.chunks(len(at), len(weights), _CACHED_VALUES):
+        for block in _limits.chunks(len(at), len(weights), _limits.CACHED_VALUES):
             own = block if cells is None else cells[block]
             gains = gain[own]
             parts.append(of((at[block] - loc[own]).mul_(gains), gains) @ weights)
@@ -73,7 +72,7 @@ class LocationScaleMixture:
         """At several values a cell, (values, rows, targets), in float32."""
         loc, gain, weights = self._by_cell
         at, found = torch.tensor(grid).reshape(len(grid), -1, 1), torch.empty(len(grid), len(loc))
-        for block in _limits.chunks(len(loc), len(weights), _CACHED_VALUES):
+        for block in _limits.chunks(len(loc), len(weights), _limits.CACHED_VALUES):
             origin, gains, shares = at[0, block], gain[block].float(), weights.float()
             first = ((origin - loc[block]) * gain[block]).float()
             for index, offset in enumerate((at[:, block] - origin).float()):

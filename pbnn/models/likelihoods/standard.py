@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 _TABULATED = 8_192  # values of Student's distribution function
+_LOG_RANGE = 30.0
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,25 @@ class Normal:
 class Student(Normal):
     df: float
 
+    @cached_property
+    def _cubics(self) -> Tensor:
+        """Hermite's, for the log of the tail between even steps of ln(1 + |z|): (4, steps)."""
+        z = np.expm1(np.linspace(0, _LOG_RANGE, _TABULATED + 1))
+        tail = special.stdtr(self.df, -z).clip(min=1e-300)
+        slope = -self.pdf(torch.from_numpy(z)).numpy() / tail * (1 + z) * _LOG_RANGE / _TABULATED
+        rise, first, second = np.diff(np.log(tail)), slope[:-1], slope[1:]
+        powers = first + second - 2 * rise, 3 * rise - 2 * first - second, first, np.log(tail[:-1])
+        return torch.from_numpy(np.stack(powers))
+
     def cdf(self, z: Tensor) -> Tensor:
-        return torch.from_numpy(special.stdtr(self.df, z.numpy()))
+        """Good to about ten digits, and several times faster than SciPy's."""
+        place = z.abs().log1p_().clamp_(max=_LOG_RANGE).mul_(_TABULATED / _LOG_RANGE)
+        below = place.long().clamp_(0, _TABULATED - 1)
+        place, log_tail = place.sub_(below), self._cubics[0].take(below)
+        for coefficients in self._cubics[1:]:
+            log_tail.mul_(place).add_(coefficients.take(below))
+        tail = log_tail.exp_()
+        return tail.where(z < 0, 1 - tail)
 
     @cached_property
     def _table(self) -> Tensor:
