@@ -10,7 +10,7 @@ from tests.cases import BRIEF, data, qualified
 
 @pytest.fixture
 def table(run, monkeypatch):
-    monkeypatch.setattr("pbnn._cli.choices.method", BRIEF.get)
+    monkeypatch.setattr("pbnn._cli.choices._method", BRIEF.get)
     (X, y, given), (_, counts) = qualified("gaussian", 120), data("negative-binomial", 120)
     columns = {"a": X[:, 0], "b": X[:, 1], "price": np.exp(y / 3), "visits": counts}
     table = pd.DataFrame(columns | given | {"grade": data("ordinal", 120)[1]})

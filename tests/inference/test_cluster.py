@@ -49,7 +49,7 @@ def test_chains_equal_the_local_ones(client, engine):
 
 def test_the_stopping_rule_chooses_as_it_does_locally(client):
     def sample():
-        method = pbnn.HMC(steps=10, tolerance=0.02, max_draws=300)
+        method = pbnn.HMC(steps=10, chains=2, tolerance=0.01, max_draws=100)
         return quiet_fit(model(), *data(), method)._belief.weights
 
     np.testing.assert_array_equal(on_cluster(client, sample), sample())

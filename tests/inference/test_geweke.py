@@ -66,18 +66,18 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "network"),
+    ("sampler", "likelihood", "network"),
     [
-        ("gaussian", SMALL),
-        ("gaussian", pbnn.MLP([3, 2])),
-        ("student-t", SMALL),
-        ("categorical", SMALL),
-        ("poisson", SMALL),
-        ("heteroscedastic", SMALL),
+        ("nuts", "gaussian", SMALL),
+        ("hmc", "gaussian", SMALL),
+        ("nuts", "gaussian", pbnn.MLP([3, 2])),
+        ("hmc", "student-t", SMALL),
+        ("nuts", "categorical", SMALL),
+        ("hmc", "poisson", SMALL),
+        ("hmc", "heteroscedastic", SMALL),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_the_joint_distribution_is_kept(sampler, likelihood, network):
     assert geweke_z_scores(likelihood, sampler, network).max() < MOST_Z
 

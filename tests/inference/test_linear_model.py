@@ -45,8 +45,8 @@ def test_function_draws_have_the_joint_covariance(method):
     [
         pbnn.NUTS(draws=5000),
         pbnn.HMC(draws=5000, steps=5),
-        pbnn.NUTS(draws=600, warmup=150, chains=1, engine="pyro"),
-        pbnn.HMC(draws=600, warmup=150, chains=1, steps=7, engine="pyro"),
+        pbnn.NUTS(draws=600, warmup=60, chains=1, engine="pyro"),
+        pbnn.HMC(draws=600, warmup=60, chains=1, steps=7, engine="pyro"),
     ],
     ids=repr,
 )

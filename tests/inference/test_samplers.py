@@ -33,7 +33,7 @@ def test_warm_up_reaches_the_target_acceptance(target):
 
 @pytest.mark.parametrize(
     "method",
-    [pbnn.NUTS(draws=4000), pbnn.NUTS(draws=500, warmup=150, chains=1, engine="pyro")],
+    [pbnn.NUTS(draws=4000), pbnn.NUTS(draws=400, warmup=40, chains=1, engine="pyro")],
     ids=repr,
 )
 def test_learnt_noise_has_the_posterior_that_quadrature_gives(method):

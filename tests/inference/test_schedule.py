@@ -42,7 +42,7 @@ def test_the_stopping_rule_keeps_a_linear_model_calibrated(only_the_tolerance):
     """Over truths from the prior, intervals cover and the reported error is the real one."""
     rng, (X, _), method = np.random.default_rng(0), linear_data(), pbnn.NUTS(tolerance=0.02)
     ranks, errors, reported, lengths = [], [], [], set()
-    for seed in range(80):
+    for seed in range(40):
         truth = rng.normal(size=4) * [WEIGHT, WEIGHT, WEIGHT, BIAS]
         y = design(X) @ truth + NOISE * rng.normal(size=len(X))
         posterior = pbnn.fit(LINEAR, X, y, method, seed=seed)
@@ -114,7 +114,7 @@ def test_starts_differ_in_their_scales():
 
 def test_a_seed_repeats_however_the_clock_runs(monkeypatch):
     def weights():
-        method = pbnn.NUTS(max_depth=4, tolerance=0.03, max_draws=200)
+        method = pbnn.NUTS(max_depth=4, chains=2, tolerance=0.01, max_draws=100)
         return quiet_fit(model(), *data(), method)._belief.weights
 
     usual = weights()

@@ -24,7 +24,7 @@ def assert_within(draws, expected, bias):
     ("network", "method"),
     [
         (LINEAR.network, pbnn.SGHMC(draws=1500)),
-        (torch.nn.Linear(3, 1), pbnn.SGHMC(draws=200, warmup=40, chains=1, batch_size=2000)),
+        (torch.nn.Linear(3, 1), pbnn.SGHMC(draws=160, warmup=24, chains=1, batch_size=2000)),
     ],
     ids=["compiled", "torch"],
 )

@@ -49,7 +49,7 @@ def test_saves_reloads_and_pickles(method, likelihood, tmp_path):
         assert (again.model, again.log_evidence) == (posterior.model, posterior.log_evidence)
         assert again.hyperparameters == posterior.hyperparameters
         assert repr(again) == repr(posterior) and again._diagnostics == posterior._diagnostics
-        assert (again.guide is None) == (method in ("nuts", "hmc", "gp"))
+        assert (again.guide is None) == (method in ("nuts", "hmc", "sghmc", "gp"))
     if again.guide is not None:
         program = again.model.to_pyro(*data(likelihood))
         # So many that even the least dropout rate is sure to drop a unit.
