@@ -37,8 +37,16 @@ class Run:
     def __init__(self, engine: Engine, states: list[ChainState], monitor: Monitor) -> None:
         self.engine, self.states, self.monitor = engine, states, monitor
         self.rounds: list[list[Chain]] = []  # of kept draws
-        self.spent = 0.0  # gradients over every row
         self._round = _FIRST_ROUND
+        # Whole numbers, so that where the rounds end cannot change the work by a rounding.
+        self._steps = self._iterations = 0
+        self._other_work = 0.0
+
+    @property
+    def spent(self) -> float:
+        """In gradients over every row."""
+        mean_steps = self._steps / max(1, self._iterations)
+        return self._other_work + self._iterations * self.engine.cost(mean_steps)
 
     @property
     def draws(self) -> int:
@@ -56,15 +64,14 @@ class Run:
     def _advance(self, iterations: int, tunes: bool) -> list[Chain]:
         chains = self._each(self.engine.run, iterations, tunes)
         self.states = [chain.end for chain in chains]
-        self.spent += sum(
-            iterations * self.engine.cost(one.stats["n_steps"].mean()) for one in chains
-        )
+        self._steps += sum(int(chain.stats["n_steps"].sum()) for chain in chains)
+        self._iterations += len(chains) * iterations
         return chains
 
     def open(self, iterations: int) -> None:
         self.states = self._each(self.engine.open, iterations)
         cost = self.engine.cost(self.states[0].length) * self.engine.opening_share
-        self.spent += len(self.states) * iterations * cost
+        self._other_work += len(self.states) * iterations * cost
 
     def tune(self, iterations: int, length: int) -> list[Chain]:
         """More warm-up. Any draws so far become part of it."""
@@ -81,7 +88,7 @@ class Run:
     def absorb(self, other: "Run") -> None:
         """Take on another run's chains, which have as many draws."""
         self.rounds = [self.chains + other.chains] if self.rounds else []
-        self.states, self.spent = self.states + other.states, self.spent + other.spent
+        self.states, self._other_work = self.states + other.states, self._other_work + other.spent
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
