@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pbnn._numba import sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
 from pbnn._numba.jit import compiled, entry_point, reordered
 from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
 from pbnn._numba.likelihoods import Likelihood, negative_log_likelihood, normaliser
 from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
 
-# The columns of `Density.layers`. INPUTS counts the constant one.
-INPUTS, OUTPUTS, WEIGHTS_AT, UNITS_AT, SUMS_AT, STRIDE = range(6)
+# The columns of `Density.layers`. INPUTS counts the constant one, and the SPARSE ones.
+INPUTS, OUTPUTS, WEIGHTS_AT, UNITS_AT, SUMS_AT, STRIDE, SPARSE = range(7)
 
 
 class Density(NamedTuple):
@@ -28,7 +29,9 @@ class Density(NamedTuple):
     rows: int
     depth: int  # the layers that feed each other
     layers: np.ndarray  # those, and then any linear path from the inputs to the outputs
-    x: np.ndarray  # (blocks, units × BLOCK), as are the next three
+    exceptions: sparse.Exceptions
+    sparse_layers: tuple[sparse.SparseLayer, sparse.SparseLayer]  # the first, and the linear path
+    x: np.ndarray  # the other inputs: (blocks, units × BLOCK), as are the next three
     skip_x: np.ndarray  # that path's own copy of the inputs; else empty
     y: np.ndarray
     f: np.ndarray  # the outputs at the weights last evaluated
@@ -62,13 +65,16 @@ def build_density(
     likelihood: Likelihood,
     x: np.ndarray,
     y: np.ndarray,
+    sparse_columns: int,
 ) -> Density:
-    """`widths` runs from the inputs to the outputs. x and y have one row a case."""
+    """`widths` runs from the inputs to the outputs. x has its sparse columns first."""
+    exceptions, x = sparse.find_exceptions(x[:, :sparse_columns]), x[:, sparse_columns:]
     layers, weights_at, units_at, sums_at = [], 0, 0, 0
     shapes = [(fan_in + 1, outputs) for fan_in, outputs in pairwise(widths)]
-    for inputs, outputs in shapes + [(widths[0], widths[-1])] * has_skip:
-        stride = padded_inputs(inputs, outputs)
-        layers.append((inputs, outputs, weights_at, units_at, sums_at, stride))
+    for index, (inputs, outputs) in enumerate(shapes + [(widths[0], widths[-1])] * has_skip):
+        leading = sparse_columns if index in (0, len(shapes)) else 0
+        stride = padded_inputs(inputs - leading, outputs)
+        layers.append((inputs, outputs, weights_at, units_at, sums_at, stride, leading))
         weights_at += outputs * inputs
         units_at += (outputs + 1) * BLOCK
         sums_at += (outputs + SPARE_UNITS) * stride * LANES
@@ -83,6 +89,8 @@ def build_density(
         rows=len(x),
         depth=len(shapes),
         layers=np.array(layers, dtype=np.int64),
+        exceptions=exceptions,
+        sparse_layers=_sparse_layers(layers),
         x=blocked(np.hstack([x, ones], dtype=np.float32), SPARE_UNITS),
         skip_x=blocked(x, SPARE_UNITS) if has_skip else aligned_zeros(0, 0),
         y=blocked(y),
@@ -93,6 +101,16 @@ def build_density(
         masks=aligned_zeros(0, 0),
         sums=aligned_zeros(sums_at),
     )
+
+
+def _sparse_layers(
+    layers: Sequence[Sequence[int]],
+) -> tuple[sparse.SparseLayer, sparse.SparseLayer]:
+    first, last = (
+        sparse.build_layer(one[WEIGHTS_AT], one[INPUTS], one[OUTPUTS], one[SPARSE])
+        for one in (layers[0], layers[-1])
+    )
+    return first, last
 
 
 def on_first_blocks(density: Density, blocks: int) -> Density:
@@ -107,6 +125,7 @@ def on_first_blocks(density: Density, blocks: int) -> Density:
         likelihood=density.likelihood._replace(beta=density.likelihood.beta.copy()),
         rows=min(density.rows, blocks * BLOCK),
         precision=density.precision.copy(),
+        sparse_layers=_sparse_layers(density.layers.tolist()),
         f=own(density.f[:blocks]),
         x=density.x[:blocks],
         skip_x=density.skip_x[:blocks],
@@ -145,6 +164,9 @@ def add_likelihood(
     density: Density, start: int | np.int64, stop: int, gradient: np.ndarray
 ) -> float:
     """The negative log-likelihood of these blocks at `density.weights`; adds its gradient."""
+    for index in range(len(density.layers)):
+        if density.layers[index, SPARSE]:
+            sparse.take_weights(_sparse(density, index), density.exceptions, density.weights)
     cost = 0.0
     for block in range(start, stop):
         forward(density, block)
@@ -178,33 +200,60 @@ def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> fl
 
 
 @compiled
+def _sparse(density: Density, index: int) -> sparse.SparseLayer:
+    return density.sparse_layers[1] if index else density.sparse_layers[0]
+
+
+@compiled
+def _weigh(
+    density: Density, index: int, block: int, source: np.ndarray, target: np.ndarray
+) -> None:
+    """One layer's weighted sums."""
+    layer, rows = density.layers[index], block_rows(density, block)
+    weights, inputs, outputs = density.weights[layer[WEIGHTS_AT] :], layer[INPUTS], layer[OUTPUTS]
+    dense = inputs - layer[SPARSE]
+    multiply(weights[layer[SPARSE] :], inputs, np.int64(1), source, dense, target, outputs, rows)
+    if layer[SPARSE]:
+        sparse.add_products(_sparse(density, index), density.exceptions, block, target)
+
+
+@compiled
+def _gather(
+    density: Density, index: int, block: int, source: np.ndarray, errors: np.ndarray
+) -> None:
+    """Add to the sums of one layer's gradient."""
+    layer, rows = density.layers[index], block_rows(density, block)
+    accumulate(density.sums[layer[SUMS_AT] :], layer[STRIDE], errors, layer[OUTPUTS], source, rows)
+    if layer[SPARSE]:
+        sparse.accumulate_errors(_sparse(density, index), density.exceptions, block, errors, rows)
+
+
+@compiled
 def forward(density: Density, block: int) -> None:
     """Fills the units' values, and the block's part of `density.f`."""
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
-    values, slopes, last, one = density.units[0], density.units[1], density.depth - 1, np.int64(1)
+    values, slopes, last = density.units[0], density.units[1], density.depth - 1
     source = density.x[block]
     for index in range(last + 1):
-        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
-        weights = density.weights[layers[index, WEIGHTS_AT] :]
+        outputs, at = layers[index, OUTPUTS], layers[index, UNITS_AT]
         target = density.f[block] if index == last else values[at:]
-        multiply(weights, inputs, one, source, inputs, target, outputs, rows)
+        _weigh(density, index, block, source, target)
         if index < last:
             activate(kind, target, slopes[at:], outputs, rows)
             if len(density.masks):
                 mask(target, density.masks[block][at:], outputs)
         source = target
     if len(density.skip_x):
-        inputs, outputs, scratch = layers[-1, INPUTS], layers[-1, OUTPUTS], density.units[2]
-        weights = density.weights[layers[-1, WEIGHTS_AT] :]
-        multiply(weights, inputs, one, density.skip_x[block], inputs, scratch, outputs, rows)
-        for start in range(0, outputs * BLOCK, BLOCK):
+        scratch = density.units[2]
+        _weigh(density, last + 1, block, density.skip_x[block], scratch)
+        for start in range(0, layers[last, OUTPUTS] * BLOCK, BLOCK):
             for at in range(start, start + rows, LANES):
                 store(source, at, load(source, at) + load(scratch, at))
 
 
 @compiled
 def _backward(density: Density, block: int) -> float:
-    """The block's negative log-likelihood. Its gradient is added to `density.sums`."""
+    """The block's negative log-likelihood. Its gradient is added to the sums."""
     layers, kind, rows = density.layers, density.activation, block_rows(density, block)
     values, slopes, scratch = density.units[0], density.units[1], density.units[2]
     last = density.depth - 1
@@ -213,14 +262,12 @@ def _backward(density: Density, block: int) -> float:
         density.likelihood, density.f[block], density.y[block], errors, rows
     )
     if len(density.skip_x):
-        sums, outputs = density.sums[layers[-1, SUMS_AT] :], layers[-1, OUTPUTS]
-        accumulate(sums, layers[-1, STRIDE], errors, outputs, density.skip_x[block], rows)
+        _gather(density, last + 1, block, density.skip_x[block], errors)
     for index in range(last, -1, -1):
         inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
         below = layers[index - 1, UNITS_AT]
         source = values[below:] if index else density.x[block]
-        sums = density.sums[layers[index, SUMS_AT] :]
-        accumulate(sums, layers[index, STRIDE], values[at:], outputs, source, rows)
+        _gather(density, index, block, source, values[at:])
         if index:
             weights = density.weights[layers[index, WEIGHTS_AT] :]
             gains, units = slopes[below:], inputs - 1
@@ -235,11 +282,13 @@ def _flush(density: Density, gradient: np.ndarray) -> None:
     """Move the lane-wise sums into the gradient, and clear them."""
     layers, sums = density.layers, density.sums
     for index in range(len(layers)):
-        inputs = layers[index, INPUTS]
+        inputs, leading = layers[index, INPUTS], layers[index, SPARSE]
+        if leading:
+            sparse.flush_sums(_sparse(density, index), density.exceptions, gradient)
         for o in range(layers[index, OUTPUTS]):
             line = layers[index, SUMS_AT] + o * layers[index, STRIDE] * LANES
-            row = gradient[layers[index, WEIGHTS_AT] + o * inputs :]
-            for i in range(inputs):
+            row = gradient[layers[index, WEIGHTS_AT] + o * inputs + leading :]
+            for i in range(inputs - leading):
                 row[i] += total(load(sums, line + i * LANES))
     for at in range(0, len(sums), LANES):
         store(sums, at, filled_like(load(sums, at), 0.0))

@@ -4,7 +4,7 @@ The kernels lay the weights out layer by layer, as [weight | bias]. Numba loads 
 imported only inside the functions that need it.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -48,9 +48,27 @@ def suits_compiling(model: BoundModel) -> bool:
     return is_small_mlp(model.network) and obstacle(model) is None
 
 
-def weight_order(network: Network) -> np.ndarray:
-    """For each weight of the kernels' layout, its place in the model's."""
-    return torch.cat([layer.index.flatten() for layer in network.layers]).numpy()
+class Layout(NamedTuple):
+    """For each input and each weight of the kernels, its place in the model."""
+
+    columns: np.ndarray | slice
+    weights: np.ndarray
+    sparse_columns: int  # which come first
+
+    @classmethod
+    def of(cls, network: Network, x: Tensor | None = None) -> Self:
+        """Given the rows, it sets apart the columns that nearly always have one value."""
+        from pbnn._numba.sparse import is_sparse
+
+        assert isinstance(network, MLPNetwork)
+        places = [layer.index.numpy().copy() for layer in network.layers]
+        columns: np.ndarray | slice = slice(None)
+        sparse = np.zeros(0, bool) if x is None else is_sparse(x.numpy())
+        if sparse.any():
+            columns = np.argsort(~sparse, kind="stable")
+            for place in (places[0], *places[len(network.stack) :]):
+                place[:, : len(sparse)] = place[:, columns]
+        return cls(columns, np.concatenate(places, axis=None), int(sparse.sum()))
 
 
 def target_table(model: BoundModel, data: Observations) -> np.ndarray:
@@ -64,11 +82,13 @@ def target_table(model: BoundModel, data: Observations) -> np.ndarray:
     return torch.cat(planes, dim=1).numpy()
 
 
-def density_of(model: BoundModel, data: Observations) -> "Density":
-    return _density(model, data.x.numpy(), target_table(model, data), data.is_exact)
+def density_of(model: BoundModel, data: Observations, layout: Layout) -> "Density":
+    return _density(model, layout, data.x, target_table(model, data), data.is_exact)
 
 
-def _density(model: BoundModel, x: np.ndarray, y: np.ndarray, is_exact: bool = True) -> "Density":
+def _density(
+    model: BoundModel, layout: Layout, x: Tensor, y: np.ndarray, is_exact: bool = True
+) -> "Density":
     from pbnn._numba.density import build_density
     from pbnn._numba.likelihoods import build_likelihood
 
@@ -77,7 +97,8 @@ def _density(model: BoundModel, x: np.ndarray, y: np.ndarray, is_exact: bool = T
     likelihood = build_likelihood(
         kernel.name, kernel.constants, len(model.noise), y.shape[1], is_exact
     )
-    return build_density(network.widths, bool(network.skip), network.activation, likelihood, x, y)
+    shape = network.widths, bool(network.skip), network.activation
+    return build_density(*shape, likelihood, x.numpy()[:, layout.columns], y, layout.sparse_columns)
 
 
 def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
@@ -85,8 +106,9 @@ def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
     from pbnn._numba.prediction import fill_outputs
 
     f = np.empty((len(weights), len(x), model.network.width))
-    density = _density(model, x.numpy(), np.zeros((len(x), 1)))
-    fill_outputs(density, weights.numpy().take(weight_order(model.network), axis=1), f)
+    layout = Layout.of(model.network)  # dense, so that no row's rounding depends on the others
+    density = _density(model, layout, x, np.zeros((len(x), 1)))
+    fill_outputs(density, weights.numpy().take(layout.weights, axis=1), f)
     return torch.from_numpy(f)
 
 
@@ -97,7 +119,8 @@ class CompiledObjective:
         from pbnn._numba import density, jit
 
         self._prior, self._monitor, self._evaluate = model.prior, monitor, density.evaluate
-        self._density, self._order = density_of(model, data), weight_order(model.network)
+        layout = Layout.of(model.network, data.x)
+        self._density, self._order = density_of(model, data, layout), layout.weights
         self._back = self._order.argsort()
         with jit.announced(monitor.say, "the gradient"):
             self(torch.zeros(model.network.size, dtype=torch.float64))

@@ -136,6 +136,18 @@ def test_density_at_unusual_shapes(rows, columns, targets, likelihood):
     assert_same_density(pbnn.BNN(pbnn.MLP([10]), likelihood).to_pyro(X, y))
 
 
+@pytest.mark.parametrize("hidden", [[], [11, 3]], ids=str)
+@pytest.mark.parametrize("dense_columns", [0, 2])
+def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, hidden):
+    rng = np.random.default_rng(0)
+    X = 3 + (rng.random((230, 52)) < 0.06) * rng.normal(size=(230, 52))
+    X[:, 1 : 1 + dense_columns] = rng.normal(size=(230, dense_columns))
+    bnn = pbnn.BNN(pbnn.MLP(hidden, skip=True), pbnn.Heteroscedastic())
+    program = bnn.to_pyro(X, rng.normal(size=230))
+    assert compiled_sampler(program, 1).engine.layout.sparse_columns == 52 - dense_columns
+    assert_same_density(program)
+
+
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_recorded_log_joint_is_the_pyro_programs(likelihood):
     posterior = fitted("nuts", likelihood)

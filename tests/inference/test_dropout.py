@@ -12,7 +12,7 @@ from pbnn.inference import AutoDropout, weight_decay
 from pbnn.inference.descent import diagnose_losses
 from pbnn.inference.dropout import compiled_engine, pyro_engine
 from pbnn.inference.weight_decay import Candidate
-from pbnn.models.compiled import weight_order
+from pbnn.models.compiled import Layout
 from tests.cases import LIKELIHOODS, bound, data, fitted, model, program_for, qualified, quiet_fit
 from tests.truths import assert_mean
 
@@ -98,7 +98,7 @@ def test_compiled_loss_has_the_torch_losss_value_and_gradient(activation, likeli
     X, y, given = (*data(likelihood, 150), {}) if is_plain else qualified(likelihood, 150)
     program = program_for(pbnn.BNN(network, LIKELIHOODS[likelihood]), X, y, **given)
     net, observations, offsets = program.model, program.observations, []
-    size, order = net.network.size, weight_order(net.network)
+    size, order = net.network.size, Layout.of(net.network).weights
     for seed in range(2):
         start = weight_decay.starting_point(net, observations, torch.Generator().manual_seed(seed))
         start[size:] += seed

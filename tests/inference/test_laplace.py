@@ -13,6 +13,7 @@ from pbnn._progress import Monitor
 from pbnn.inference import AutoNetworkLaplace
 from pbnn.inference.laplace.curvature import gauss_newton
 from pbnn.inference.laplace.search import ModeSearch, _quasi_newton
+from pbnn.inference.laplace.woodbury import RowCurvature
 from pbnn.models.observations import Observations
 from tests.cases import LIKELIHOODS, bound, data, fitted, model, quiet_fit
 from tests.truths import LINEAR, assert_mean, design, linear_data, linear_regression
@@ -94,6 +95,29 @@ def test_full_and_diagonal_curvature_equal_the_formula():
         assert covariance.log_det_precision() == pytest.approx(np.linalg.slogdet(expected)[1])
         found = covariance.output_covariance(net.network.linearise(weights, rows.x))
         np.testing.assert_allclose(found, J @ inverse @ J.swapaxes(1, 2), atol=1e-10)
+
+
+@pytest.mark.parametrize("likelihood", ["heteroscedastic", "categorical"])
+@pytest.mark.parametrize("has_other_weights", [False, True])
+def test_curvature_by_way_of_the_rows_equals_the_dense_one(has_other_weights, likelihood):
+    (X, y), bnn = data(likelihood), model(likelihood)
+    network = pbnn.MLP([16, 9], skip=True)
+    if has_other_weights:
+        last = torch.nn.Linear(9, 2 if likelihood == "heteroscedastic" else 3)
+        network = torch.nn.Sequential(torch.nn.Linear(2, 9), torch.nn.LayerNorm(9), last)
+    net, rows = bound(pbnn.BNN(network, bnn.likelihood), X, y)
+    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    scales = torch.linspace(0.5, 2, len(net.prior.precisions), dtype=torch.float64)
+    prior = net.prior.per_weight(net.prior.precisions.starting_at(scales))
+    dense = gauss_newton(net, rows, weights, beta, "full").scaled(3.0)
+    truth = torch.linalg.inv(dense.parts[-1][0] + prior.diag())
+    linear = net.network.linearise(weights, rows.x + 1)
+    for curvature in (dense, RowCurvature.at(net, rows, weights, beta).scaled(3.0)):
+        found, jacobian = curvature.covariance(prior), linear.jacobian()
+        torch.testing.assert_close(found.solve(weights), truth @ weights)
+        torch.testing.assert_close(found.variances(), truth.diagonal())
+        torch.testing.assert_close(found.output_covariance(linear), jacobian @ truth @ jacobian.mT)
+        assert found.log_det_precision() == pytest.approx(-truth.logdet().item())
 
 
 def test_kronecker_equals_full_for_one_layer_with_several_outputs():

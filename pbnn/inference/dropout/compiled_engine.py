@@ -15,7 +15,7 @@ from pbnn.inference.dropout import tuning
 from pbnn.inference.jobs import run_jobs
 from pbnn.inference.weight_decay import Candidate, Trained, starting_point
 from pbnn.models.bound import BoundModel
-from pbnn.models.compiled import density_of, target_table, weight_order
+from pbnn.models.compiled import Layout, density_of, target_table
 from pbnn.models.observations import Observations
 
 
@@ -23,8 +23,8 @@ def build(
     model: BoundModel, data: Observations, candidate: Candidate, rows: int, start: torch.Tensor
 ) -> tuple[Density, Trainer]:
     """`rows` is the size of a batch."""
-    order, noise = weight_order(model.network), model.noise
-    density = density_of(model, data[:rows])
+    layout, noise = Layout.of(model.network), model.noise
+    order, density = layout.weights, density_of(model, data[:rows], layout)
     density = density._replace(masks=aligned_zeros(len(density.x), density.units.shape[1]))
     density.precision[:] = candidate.weight_decay(model).numpy()[order] * rows / len(data)
     parameters = np.concatenate([start.numpy()[order], start.numpy()[len(order) :]])
@@ -70,7 +70,7 @@ def _train_one(
     share_of_progress: float,
     candidate: Candidate,
 ) -> Trained:
-    rows, order = schedule.rows(len(data)), weight_order(model.network)
+    rows, order = schedule.rows(len(data)), Layout.of(model.network).weights
     start = starting_point(model, data, torch.Generator().manual_seed(seed))
     density, trainer = build(model, data, candidate, rows, start)
     batches, masks = np.random.default_rng(seed).spawn(2)

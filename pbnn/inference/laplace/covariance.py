@@ -41,13 +41,13 @@ class Block(ABC):
     def index(self) -> Tensor:
         return self.index_of(self.network, self.part)
 
-    @abstractmethod
     def colour(self, z: Tensor) -> Tensor:
-        """C z."""
+        """C z. Like the next, only a fit's final covariance needs it."""
+        raise NotImplementedError
 
-    @abstractmethod
     def whiten(self, v: Tensor) -> Tensor:
         """C⁻¹ v."""
+        raise NotImplementedError
 
     @abstractmethod
     def solve(self, v: Tensor) -> Tensor:
@@ -62,6 +62,16 @@ class Block(ABC):
     @abstractmethod
     def output_covariance(self, linear: Linearisation) -> Tensor:
         """J Σ Jᵀ for each row."""
+
+
+def _inverse_of_lower(matrix: Tensor) -> Tensor:
+    """By bands of columns, which skips the zeros: torch has no triangular inverse."""
+    size, inverse = len(matrix), torch.zeros_like(matrix)
+    inverse.diagonal().fill_(1)
+    for start in range(0, size, band := max(96, size // 8)):
+        part = inverse[start:, start : start + band]
+        part[:] = solve_triangular(matrix[start:, start:], part, upper=False)
+    return inverse
 
 
 @dataclass(eq=False)
@@ -83,7 +93,7 @@ class Dense(Block):
         return self.colour(self._against(v, transposed=False))
 
     def variances(self) -> Tensor:
-        return torch.cholesky_inverse(self.cholesky).diagonal()
+        return _inverse_of_lower(self.cholesky).square_().sum(0)
 
     def log_det_precision(self) -> Tensor:
         return 2 * self.cholesky.diagonal().log().sum()
@@ -173,11 +183,11 @@ class Covariance:
 
     @property
     def values_per_row(self) -> int:
-        return self.blocks[0].network.jacobian_values(dense=self.dense is not None)
+        return self.blocks[0].network.jacobian_values(dense=self.blocks[0].part == ALL)
 
     def _blockwise(self, apply: Callable[[Block, Tensor], Tensor], vectors: Tensor) -> Tensor:
-        if self.dense:
-            return apply(self.dense, vectors)
+        if self.blocks[0].part == ALL:
+            return apply(self.blocks[0], vectors)
         result = torch.empty_like(vectors)
         for block in self.blocks:
             result[..., block.index] = apply(block, vectors[..., block.index])

@@ -21,6 +21,7 @@ from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.curvature import Curvature, gauss_newton
 from pbnn.inference.laplace.density import Density, Objective, PyroDensity, TorchDensity
 from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.woodbury import RowCurvature
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import CompiledObjective, suits_compiling
 from pbnn.models.observations import Observations
@@ -68,7 +69,11 @@ class ModeSearch:
     def gradient(self, mode: Mode) -> Tensor:
         return self._fitted.objective(mode.alpha, mode.beta)(mode.weights)[1]
 
-    def curvature(self, weights: Tensor, beta: Tensor) -> Curvature:
+    def curvature(self, weights: Tensor, beta: Tensor) -> Curvature | RowCurvature:
+        network = self.model.network
+        is_short = len(self.data) * network.width < tuning.MOST_ROWS_A_WEIGHT * network.size
+        if self.structure == "full" and is_short and not network.is_linear:
+            return RowCurvature.at(self.model, self.data, weights, beta)
         found = gauss_newton(self.model, self.sample, weights, beta, self.structure)
         return (
             found if self.sample is self.data else found.scaled(len(self.data) / len(self.sample))
@@ -91,7 +96,12 @@ class ModeSearch:
         return self._fitted.objective(alpha, beta)
 
     def improve(
-        self, weights: Tensor, alpha: Tensor, beta: Tensor, curvature: Curvature, effort: int = 1
+        self,
+        weights: Tensor,
+        alpha: Tensor,
+        beta: Tensor,
+        curvature: Curvature | RowCurvature,
+        effort: int = 1,
     ) -> tuple[Tensor, float]:
         """One round. Returns the new weights and how far the objective fell."""
         evaluate = self._fastest_objective(weights, alpha, beta)

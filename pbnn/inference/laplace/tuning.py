@@ -3,6 +3,7 @@
 # Curvature
 MOST_AUTO_DENSE = 2_500  # weights for which "auto" is "full"; above it, factorising dominates
 MOST_DENSE_OTHERS = 2_000  # a module's weights outside linear layers that "kron" keeps dense
+MOST_ROWS_A_WEIGHT = 0.9  # counting each output, below which the search factorises the rows' matrix
 
 # The search for a mode
 LBFGS_STEPS = 8  # a round; about as dear as the one curvature that a round computes

@@ -18,7 +18,7 @@ from pbnn._numba.transition import State, transition
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
-from pbnn.models.compiled import density_of, weight_order
+from pbnn.models.compiled import Layout, density_of
 from pbnn.models.observations import Observations
 from pbnn.models.scales import Precisions
 
@@ -31,12 +31,17 @@ class CompiledEngine(GibbsEngine):
     is_compiled = True
 
     @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.model.network, self.data.x)
+
+    @cached_property
     def density(self) -> Density:
-        return density_of(self.model, self.data[self.order])
+        return density_of(self.model, self.data[self.order], self.layout)
 
     @cached_property
     def moments(self) -> Moments:
-        return input_moments(self.data.x.numpy(), len(self.density.skip_x) > 0)
+        x = self.data.x.numpy()[:, self.layout.columns]
+        return input_moments(x, len(self.density.skip_x) > 0)
 
     @cached_property
     def noise_terms(self) -> np.ndarray:
@@ -85,7 +90,7 @@ class CompiledSampler:
         self, engine: CompiledEngine, state: ChainState, blocks: int, stop: np.ndarray
     ) -> None:
         self.engine, prior, count = engine, engine.model.prior, len(state.alpha)
-        self.order = order = weight_order(engine.model.network)
+        self.order = order = engine.layout.weights
         density, members = on_first_blocks(engine.density, blocks), prior.group.numpy()[order]
         batches = min(engine.batches(density.rows), len(density.x))
         metric = build_metric(density, engine.moments, engine.noise_terms, count)
