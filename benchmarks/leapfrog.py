@@ -29,7 +29,7 @@ def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> floa
     program, rng = model.to_pyro(X, y), np.random.default_rng(0)
     bound, data = program.model, program.observations
     start = ChainState.first(bound, data, 0, 0, 2**DEPTH - 1)
-    sampler = CompiledEngine(bound, data, True, 0.8).sampler(start, len(data), Monitor())
+    sampler = CompiledEngine(bound, data, True, 0.8).stepper(start, len(data), Monitor())
     return microseconds(lambda: sampler.step(rng, STEP, draws_scales=True).n_steps)
 
 

@@ -100,7 +100,7 @@ def compiled_sampler(program, length, has_trees=False, **position):
     engine = CompiledEngine(net, rows, has_trees, 0.8)
     vars(engine)["order"] = torch.arange(len(rows))
     state = replace(ChainState.first(net, rows, 0, 0, length), **position)
-    return engine.sampler(state, len(rows), Monitor())
+    return engine.stepper(state, len(rows), Monitor())
 
 
 def model(likelihood="gaussian"):

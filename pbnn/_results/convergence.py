@@ -73,9 +73,10 @@ def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> D
     moving = (belief.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
     if "acceptance_rate" in stats:  # rounding moves the weights even if no trajectory does
         moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
-    verdict, advice = _judge(figures | details, moving, draws)
-    if method["method"] == "sghmc":
-        advice = advice.replace("target_accept", "batch_size") + " SGHMC's draws are approximate."
+    is_exact = method["method"] != "sghmc"
+    gentler = "target_accept" if is_exact else "batch_size"
+    verdict, advice = _judge(figures | details, moving, draws, gentler)
+    advice += "" if is_exact else " SGHMC's draws are approximate."
     return Diagnostics(verdict, advice, details=details, **figures)  # type: ignore[arg-type]
 
 
@@ -86,43 +87,48 @@ def _too_short(draws: int) -> str:
     )
 
 
-def _failure(found: dict[str, Any], moving: np.ndarray, draws: int) -> str | None:
-    """Why the draws should not be used, and what to do."""
+def chains_needed(near: float, away: float) -> float:
+    """For a pool as steady as the usual chains' at the most disagreement; zero if that is less."""
+    excess = np.nan_to_num(np.max([near / MOST_DISAGREEMENT, away / MOST_DISAGREEMENT_AWAY]), nan=9)
+    return USUAL_CHAINS * excess**2 if excess > 1 else 0.0
+
+
+def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str) -> str | None:
+    """Why the draws should not be used. `gentler` is the setting that calms trajectories."""
     near, away, error = found["disagreement"], found["disagreement_away"], found["mcse_share"]
     if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MOST_DIVERGENT:
         return (
             f"{share:.0%} of the transitions diverged, so the draws may be biased. "
-            "Raise target_accept and warmup."
+            f"Raise {gentler} and warmup."
         )
     if moving.min() < LEAST_MOVING:
         return (
             f"Chain {moving.argmin()} is stuck: it moved in {moving.min():.0%} of its "
-            "transitions. Raise warmup and target_accept."
+            f"transitions. Raise warmup and {gentler}."
         )
     if draws < FEWEST_DRAWS:
         return _too_short(draws)
-    excess = np.nan_to_num(np.max([near / MOST_DISAGREEMENT, away / MOST_DISAGREEMENT_AWAY]), nan=9)
-    if excess > 1:
+    if found["drift"] > MOST_DRIFT:
+        return (
+            f"The chains are still drifting: their pooled prediction moved by {found['drift']:.0%} "
+            "of its standard deviation between the halves of the run. Raise warmup."
+        )
+    if needed := chains_needed(near, away):
         differ = (
             f"The chains predict different things: they disagree by {near:.0%} of the predictive "
             f"standard deviation at the data, and by {away:.0%} away from it"
         )
         if found.get("nested_rhat", 1) > MOST_NESTED_RHAT:
             return f"{differ}, according to how they started. {_LONGER}."
-        if len(moving) < (needed := USUAL_CHAINS * excess**2):
+        if len(moving) < needed:
             return f"{differ}. {_LONGER}, or pool {math.ceil(1.5 * needed)} chains."
-    if found["drift"] > MOST_DRIFT:
-        return (
-            f"The chains are still drifting: their pooled prediction moved by {found['drift']:.0%} "
-            "of its standard deviation between the halves of the run. Raise warmup."
-        )
     if found["max_rhat"] > 1.1 and error < 1e-3:
         return f"The chains have hardly moved from where they began. {_LONGER}."
     return None
 
 
-def _judge(found: dict[str, Any], moving: np.ndarray, draws: int) -> tuple[str, str]:
-    if failure := _failure(found, moving, draws):
+def _judge(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str) -> tuple[str, str]:
+    if failure := _failure(found, moving, draws, gentler):
         return "failed", failure
     chains, divergences = len(moving), found["divergences"] or 0
     has_mixed = found["max_rhat"] <= MOST_RHAT and found["min_ess"] >= LEAST_ESS
@@ -138,5 +144,5 @@ def _judge(found: dict[str, Any], moving: np.ndarray, draws: int) -> tuple[str, 
     if chains == 1:
         advice = "One chain cannot show convergence, though its two halves agree. Run four."
     if divergences:
-        advice += f" {counted(divergences, 'transition')} diverged: raise target_accept."
+        advice += f" {counted(divergences, 'transition')} diverged: raise {gentler}."
     return "usable", advice

@@ -60,7 +60,6 @@ class Layout(NamedTuple):
         """Given the rows, it sets apart the columns that nearly always have one value."""
         from pbnn._numba.sparse import is_sparse
 
-        assert isinstance(network, MLPNetwork)
         places = [layer.index.numpy().copy() for layer in network.layers]
         columns: np.ndarray | slice = slice(None)
         sparse = np.zeros(0, bool) if x is None else is_sparse(x.numpy())

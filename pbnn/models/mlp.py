@@ -59,12 +59,16 @@ class MLPNetwork(Network):
         if mlp.skip and mlp.hidden:  # without hidden layers, that path is the whole network
             shapes["weight_skip"] = (width, inputs)
         self.sites = lay_out(shapes)
-        self.stack = [Layer(*pair) for pair in zip(self.sites[::2], self.sites[1::2], strict=False)]
+        stack = [Layer(*pair) for pair in zip(self.sites[::2], self.sites[1::2], strict=False)]
         self.skip = Layer(self.sites[-1], None) if "weight_skip" in shapes else None
-        self.layers = self.stack + ([self.skip] if self.skip else [])
+        self.layers = stack + ([self.skip] if self.skip else [])
         self.width, self.is_linear = width, not mlp.hidden
         self.input_site = self.sites[0]
         self.values_per_row = 2 * sum(self.widths[1:])
+
+    @property
+    def stack(self) -> list[Layer]:
+        return self.layers[:-1] if self.skip else self.layers
 
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         activate = ACTIVATIONS[self.activation].value

@@ -83,6 +83,11 @@ class Network(ABC):
         return self.sites[-1].span.stop
 
     @property
+    def stack(self) -> list[Layer]:
+        """The layers, less any linear path past them."""
+        return self.layers
+
+    @property
     def other_sites(self) -> list[Site]:
         """The weights outside linear layers."""
         inside = {site for layer in self.layers for site in (layer.weight, layer.bias)}

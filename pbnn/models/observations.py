@@ -64,7 +64,8 @@ class Observations:
 
     def chunks(self, values_per_row: int) -> list[Self]:
         """Parts small enough that work on each keeps the memory flat."""
-        return [self[rows] for rows in _limits.chunks(len(self), values_per_row)]
+        parts = _limits.chunks(len(self), values_per_row)
+        return [self] if len(parts) == 1 else [self[rows] for rows in parts]
 
     def to(self, target: torch.device | torch.dtype) -> Self:
         return self._map(lambda part: part.to(target))

@@ -52,9 +52,8 @@ class ChainState:
         network, prior = model.network, model.prior
         weights = network.initial(torch.Generator().manual_seed(seed), index)
         alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0)
-        stack = getattr(network, "stack", network.layers)  # which leaves out a linear path
-        if start == SMOOTH and len(stack) > 1:
-            output = prior.group[stack[-1].weight.start]
+        if start == SMOOTH and len(network.stack) > 1:
+            output = prior.group[network.stack[-1].weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]
         beta = model.starting_noise(data, tuning.STARTING_NOISE)
         return cls(weights.numpy(), alpha.cpu().numpy(), beta.cpu().numpy(), seed, length, start)

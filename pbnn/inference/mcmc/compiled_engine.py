@@ -58,13 +58,17 @@ class CompiledEngine(GibbsEngine):
     def tracked_rows(self) -> Observations:
         return self.data[self.order[: _TRACKED_BLOCKS * BLOCK]]
 
-    def prepare(self, monitor: Monitor) -> None:
-        sampler = self.sampler(ChainState.first(self.model, self.data, 0, 0, 1), 1, monitor)
-        with announced(monitor.say, "the sampler"):
-            sampler.step(np.random.default_rng(0), 0.1, False)
+    def batches(self, rows: int) -> int:
+        """None is smaller than a block."""
+        return min(super().batches(rows), -(-rows // BLOCK))
 
-    def sampler(self, state: ChainState, rows: int, monitor: Monitor) -> "CompiledSampler":
-        return CompiledSampler(self, state, -(-rows // BLOCK), monitor.stop_flag)
+    def prepare(self, monitor: Monitor) -> None:
+        stepper = self.stepper(ChainState.first(self.model, self.data, 0, 0, 1), 1, monitor)
+        with announced(monitor.say, "the sampler"):
+            stepper.step(np.random.default_rng(0), 0.1, False)
+
+    def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> "CompiledStepper":
+        return CompiledStepper(self, state, -(-rows // BLOCK), monitor.stop_flag)
 
     def complete(self, chains: Sequence[Chain]) -> None:
         model, last = self.model, chains[0].end
@@ -85,14 +89,14 @@ def _scales(prior: Precisions, start: np.ndarray) -> Scales:
     )
 
 
-class CompiledSampler:
+class CompiledStepper:
     def __init__(
         self, engine: CompiledEngine, state: ChainState, blocks: int, stop: np.ndarray
     ) -> None:
         self.engine, prior, count = engine, engine.model.prior, len(state.alpha)
         self.order = order = engine.layout.weights
         density, members = on_first_blocks(engine.density, blocks), prior.group.numpy()[order]
-        batches = min(engine.batches(density.rows), len(density.x))
+        batches = engine.batches(density.rows)
         metric = build_metric(density, engine.moments, engine.noise_terms, count)
         metric.information[:] = state.adapted.get("information", 1.0)
         self.system = Hamiltonian(

@@ -86,8 +86,8 @@ class Transition(NamedTuple):
     lp: float
 
 
-class Sampler(Protocol):
-    """One chain in an engine's own arrays."""
+class Stepper(Protocol):
+    """One chain in its engine's own arrays."""
 
     def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition: ...
     def position(self) -> Sequence[np.ndarray]: ...
@@ -100,7 +100,7 @@ class GibbsEngine(Engine):
     """Draws of the scales in turn with trajectories. Warm-up starts on a sample of the rows."""
 
     @abstractmethod
-    def sampler(self, state: ChainState, rows: int, monitor: Monitor) -> Sampler:
+    def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> Stepper:
         """On about the first `rows` of `self.order`."""
 
     @cached_property
@@ -130,19 +130,19 @@ class GibbsEngine(Engine):
         for stage, count in enumerate(np.diff(ends, prepend=0).tolist()):
             rows = len(self.data) >> (self.doublings - max(0, stage - 1))
             if count:
-                sampler = self.sampler(state, rows, monitor)
-                state = self._iterate(sampler, state, count, count, stage > 0, monitor).end
+                stepper = self.stepper(state, rows, monitor)
+                state = self._iterate(stepper, state, count, count, stage > 0, monitor).end
         return state
 
     def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:
-        sampler = self.sampler(state, len(self.data), monitor)
+        stepper = self.stepper(state, len(self.data), monitor)
         # The mass settles in the first half, and the step size to it in the second.
         adapting = (iterations + 1) // 2 if tunes else 0
-        return self._iterate(sampler, state, iterations, adapting, True, monitor)
+        return self._iterate(stepper, state, iterations, adapting, True, monitor)
 
     def _iterate(
         self,
-        sampler: Sampler,
+        stepper: Stepper,
         state: ChainState,
         iterations: int,
         adapting: int,
@@ -155,14 +155,14 @@ class GibbsEngine(Engine):
         for draw in range(iterations):
             state.reseed(rng, draw)
             size = steps[-1] * self.jitter(rng)
-            found = sampler.step(rng, size, draws_scales and state.iteration + draw > 0)
+            found = stepper.step(rng, size, draws_scales and state.iteration + draw > 0)
             monitor.advance()
-            chain.record(draw, sampler.position(), step_size=size, **found._asdict())
+            chain.record(draw, stepper.position(), step_size=size, **found._asdict())
             if draw < adapting:
-                sampler.adapt(rng, tuning.MASS_MEMORY if state.adapted or draw else 0.0)
+                stepper.adapt(rng, tuning.MASS_MEMORY if state.adapted or draw else 0.0)
             if adapting:
                 excess = found.acceptance_rate * (not found.diverging) - self.target_accept
                 gain = tuning.STEP_GAIN / math.sqrt(state.iteration + draw + 4)
                 steps.append(steps[-1] * math.exp(gain * excess))
         step = math.exp(np.log(steps[len(steps) // 3 :]).mean()) if adapting else steps[0]
-        return chain.finished(step, sampler.adapted())
+        return chain.finished(step, stepper.adapted())

@@ -11,6 +11,7 @@ import torch
 from pbnn import _limits
 from pbnn._progress import Monitor
 from pbnn._results.agreement import Agreement, probe_rows
+from pbnn._results.convergence import chains_needed
 from pbnn.inference.jobs import spawn_seeds
 from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import SMOOTH, Chain, ChainState, check_storable
@@ -184,8 +185,26 @@ class Schedule:
 
     def _go_on(self) -> bool:
         """Add chains or draws, unless the error is small enough or more work would not pay."""
-        run, request = self.run, self.request
-        found, chains, draws = self._watch(run.chains), len(run.states), run.draws
+        found = self._watch(self.run.chains)
+        return self._refine(found) or self._rescue(found)
+
+    def _add_chains(self, pairs: float) -> bool:
+        chains, values = len(self.run.states), self.run.draws * self.engine.model.network.size
+        room = min(tuning.MOST_CHAINS, _limits.STORED_VALUES // 4 // values) - chains
+        count = 2 * int(min(pairs, room // 2)) if self.request.chains == "auto" else 0
+        if count > 0:
+            self.run.absorb(self._caught_up(range(chains, chains + count)))
+        return count > 0
+
+    def _rescue(self, found: Agreement) -> bool:
+        """A run that only more chains can keep from failing may overspend, if it then has them."""
+        chains = len(self.run.states)
+        pairs = math.ceil((chains_needed(*found.disagreement) - chains) / 2)
+        work = self.run.spent * (1 + 2 * pairs / chains)
+        return work <= tuning.OVERDRAFT * self.budget and self._add_chains(pairs)
+
+    def _refine(self, found: Agreement) -> bool:
+        run, request, chains, draws = self.run, self.request, len(self.run.states), self.run.draws
         excess = max(found.error_at_new_rows, found.error.away / tuning.AWAY_FACTOR)
         excess /= request.tolerance
         if not excess > 1:
@@ -193,12 +212,9 @@ class Schedule:
         left = self.budget * min(1.0, excess / tuning.EXCESS_WORTH_THE_BUDGET) ** 2 - run.spent
         growth, a_chain = min(1.0, max(0.25, excess**2 - 1)), run.spent / chains
         # A new chain must warm up, so it pays only if that share of the error is there to stay.
-        if request.chains == "auto" and found.lasting_share > 1 - draws * self._cost / a_chain:
-            room = min(tuning.MOST_CHAINS, _limits.STORED_VALUES // 4 // run.chains[0].weights.size)
-            pairs = int(min(growth * chains + 1, left / a_chain + 0.5, room - chains)) // 2
-            if pairs > 0:
-                run.absorb(self._caught_up(range(chains, chains + 2 * pairs)))
-                return True
+        is_lasting = found.lasting_share > 1 - draws * self._cost / a_chain
+        if is_lasting and self._add_chains(min(growth * chains + 1, left / a_chain + 0.5) / 2):
+            return True
         more = min(math.ceil(growth * draws), self._most_draws(chains) - draws)
         if request.max_draws == "auto":
             more = min(more, int(left / chains / self._cost))

@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbnn import _limits
 from pbnn._isolation import unvalidated
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import POSITION, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
 from pbnn.models.observations import Observations
 
-_DIVERGENT_ERROR = 1000.0
+_DIVERGENT_ERROR = 1000.0  # as in Pyro and the compiled kernels, which are slow to import
 _COHERENCE = 0.25  # the share of a tensor's weights that are assumed to pull in one direction
 _CURVATURE_PROBES = 4
 _SLICE_WIDTH = 4.0  # in the log precision
@@ -31,8 +30,8 @@ class TorchEngine(GibbsEngine):
     def shuffled(self) -> Observations:
         return self.data[self.order]
 
-    def sampler(self, state: ChainState, rows: int, monitor: Monitor) -> "TorchSampler":
-        return TorchSampler(self, state, self.shuffled[:rows], monitor)
+    def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> "TorchStepper":
+        return TorchStepper(self, state, self.shuffled[:rows], monitor)
 
 
 def _slice_draw(cost: Callable[[float], float], start: float, rng: np.random.Generator) -> float:
@@ -44,7 +43,7 @@ def _slice_draw(cost: Callable[[float], float], start: float, rng: np.random.Gen
     return tried
 
 
-class TorchSampler:
+class TorchStepper:
     def __init__(
         self, engine: TorchEngine, state: ChainState, data: Observations, monitor: Monitor
     ) -> None:
@@ -72,8 +71,7 @@ class TorchSampler:
         weights, network = weights.detach().requires_grad_(), self.model.network
         likelihood, total = self.model.likelihood.given(self.beta), weights.new_zeros(())
         with torch.enable_grad():
-            is_long = len(rows) * network.values_per_row > _limits.CHUNK_VALUES
-            for part in rows.chunks(network.values_per_row) if is_long else [rows]:
+            for part in rows.chunks(network.values_per_row):
                 terms = part.log_likelihood(likelihood, network(weights, part.x))
                 if signs is not None:
                     terms = terms * self.tensor(signs.choice([-1.0, 1.0], len(part)))

@@ -34,7 +34,7 @@ LEAST_WARMUP, LEAST_DRAWS, MOST_CHAINS = 100, 50, 32
 # Where they cost at most this share of the budget, it takes enough draws to show more than a mean.
 AMPLE_DRAWS, AMPLE_SHARE = 2_000, 0.2
 # Warm-up leaves room for the draws, and for the chains that would bring the error down to this.
-WARMUP_SHARE, ERROR_TO_PLAN_FOR = 0.65, 0.13
+WARMUP_SHARE, ERROR_TO_PLAN_FOR = 0.65, 0.165
 ITERATIONS_TO_PLAN_FOR = 180  # but for no more chains than can each have this many
 WARMUP_A_DOUBLING = 25  # of the rows, besides the least
 LEAST_RISE = 0.005  # in nats a row, between the halves of a stretch of warm-up, that prolongs it
@@ -43,6 +43,7 @@ EXCESS_WORTH_THE_BUDGET = 3.5
 
 # The budget, in gradients over every row. One costs (rows + overhead) × (weights + overhead).
 BUDGET, LEAST_EXTRA, EXTRA_WORK, OVERHEAD = 150_000, 100_000, 2.4e11, 300
+OVERDRAFT = 2.2  # times the budget, for the chains without which the verdict would be "failed"
 CHEAP_BUDGET = 1_500_000  # which affords twice the chains, and trajectories four times as long
 UNCOMPILED_BUDGET = 70_000
 PASSES_AN_ITERATION = 2.0  # over every row, besides the trajectory's
