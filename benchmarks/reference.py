@@ -14,7 +14,7 @@ import pbnn
 
 DATA_HELP = "a folder with rdata, odata, german.data-numeric and german-posterior.csv"
 SEEDS = range(4)
-LONG = pbnn.HMC(draws=1_000, warmup=3_000, steps=2_000)
+LONG = pbnn.HMC(warmup=1_500, chains=8, steps=2_000, tolerance=0.001, max_draws=1_000)
 
 # Neal's model, and from his 50,000 iterations the means at these inputs and the log-likelihoods.
 VAGUE = pbnn.Learned(0.05, shape=0.25)
