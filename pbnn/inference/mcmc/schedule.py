@@ -66,6 +66,8 @@ class Schedule:
         self._windows: list[tuple[int, int]] = []  # after the opening: iterations, and length
         self._probes = probe_rows(engine.data.x, engine.model.network.width)
         self._starts = tuning.CHEAP_STARTS if is_cheap else tuning.STARTS
+        if self._window < tuning.FEWEST_JUDGED:  # too short for it to catch up, or to be judged
+            self._give_up_the_smooth_start()
         self.run = self._started(range(self.chains))
 
     @property
@@ -134,6 +136,9 @@ class Schedule:
                 break
             latest = self._tune(more)
 
+    def _give_up_the_smooth_start(self) -> None:
+        self._starts = tuple(0 if start == SMOOTH else start for start in self._starts)
+
     @torch.no_grad()
     def _drop_a_lagging_start(self, chains: list[Chain]) -> list[Chain]:
         """Start afresh the chains from the smooth start, if it fits far worse. Returns the rest."""
@@ -144,7 +149,7 @@ class Schedule:
         is_smooth = np.array([chain.end.start == SMOOTH for chain in chains])
         if not is_smooth.any() or fits[~is_smooth].mean() - fits[is_smooth].max() < tuning.MOST_LAG:
             return chains
-        self._starts = tuple(0 if start == SMOOTH else start for start in self._starts)
+        self._give_up_the_smooth_start()
         indices = np.flatnonzero(is_smooth).tolist()
         fresh = self._caught_up(indices)
         for index, state in zip(indices, fresh.states, strict=True):
