@@ -12,7 +12,7 @@ import numpy as np
 
 from pbnn._numba import sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
-from pbnn._numba.jit import compiled, entry_point, reordered
+from pbnn._numba.jit import compiled, entry_point, pasted, reordered
 from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
 from pbnn._numba.likelihoods import Likelihood, negative_log_likelihood, normaliser
 from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
@@ -149,7 +149,7 @@ def block_rows(density: Density, block: int) -> int:
     return min(BLOCK, (density.rows - block * BLOCK + WIDE - 1) // WIDE * WIDE)
 
 
-@compiled
+@pasted
 def potential_energy(density: Density, position: np.ndarray, gradient: np.ndarray) -> float:
     """Fills `gradient`. The network runs in float32; everything is summed in float64."""
     for index in range(len(position)):
@@ -164,9 +164,7 @@ def add_likelihood(
     density: Density, start: int | np.int64, stop: int, gradient: np.ndarray
 ) -> float:
     """The negative log-likelihood of these blocks at `density.weights`; adds its gradient."""
-    for index in range(len(density.layers)):
-        if density.layers[index, SPARSE]:
-            sparse.take_weights(_sparse(density, index), density.exceptions, density.weights)
+    take_weights(density)
     cost = 0.0
     for block in range(start, stop):
         forward(density, block)
@@ -202,6 +200,14 @@ def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> fl
 @compiled
 def _sparse(density: Density, index: int) -> sparse.SparseLayer:
     return density.sparse_layers[1] if index else density.sparse_layers[0]
+
+
+@compiled
+def take_weights(density: Density) -> None:
+    """After `density.weights` has changed, and before `forward`."""
+    for index in range(len(density.layers)):
+        if density.layers[index, SPARSE]:
+            sparse.take_weights(_sparse(density, index), density.exceptions, density.weights)
 
 
 @compiled

@@ -13,7 +13,7 @@ from pbnn._numba.density import (
     likelihood_normaliser,
     potential_energy,
 )
-from pbnn._numba.jit import allocating, compiled, entry_point
+from pbnn._numba.jit import allocating, compiled, entry_point, pasted
 from pbnn._numba.simd import BLOCK
 
 _NUDGE = 0.05  # of a log precision; float32's rounding would swamp a much smaller one
@@ -75,7 +75,7 @@ def _draw_masks(density: Density, trainer: Trainer, rng: np.random.Generator) ->
             _drop(masks[layers[index, UNITS_AT] :], count, trainer.rate, rng)
 
 
-@compiled
+@pasted
 def _loss(density: Density, trainer: Trainer) -> float:
     """Fills the gradient. Both are sums over the batch, with its share of the prior."""
     size, beta, gradient = len(density.precision), density.likelihood.beta, trainer.gradient

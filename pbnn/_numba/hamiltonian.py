@@ -13,7 +13,7 @@ import numpy as np
 
 from pbnn._numba.density import Density, add_likelihood, dot
 from pbnn._numba.gibbs import Groups, Scales
-from pbnn._numba.jit import compiled
+from pbnn._numba.jit import compiled, pasted
 from pbnn._numba.metric import Metric, set_weights_mass, to_force
 
 EVERY_ROW = -1
@@ -116,7 +116,7 @@ def potential(
     return cost + 0.5 * prior
 
 
-@compiled
+@pasted
 def _likelihood(system: Hamiltonian, gradient: np.ndarray, batch: int) -> float:
     """A minibatch corrects the last whole gradient by how much its own has changed since."""
     density, stored = system.density, system.batch_gradients

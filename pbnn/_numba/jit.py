@@ -34,6 +34,12 @@ def inlined(function: Function) -> Function:
     return _internal(function, _nrt=False, forceinline=True)
 
 
+def pasted(function: Function) -> Function:
+    """Numba compiles all that a function calls once more with it. Pasting a thin wrapper of the
+    network into its callers spares that."""
+    return _internal(function, _nrt=False, fastmath=False, inline="always")
+
+
 def reordered(function: Function) -> Function:
     """Sums may be regrouped, and so vectorised. NaN and infinity keep their meaning."""
     return _internal(function, _nrt=False, fastmath={"reassoc", "contract"})

@@ -11,7 +11,7 @@ import numpy as np
 
 from pbnn._numba.density import dot
 from pbnn._numba.hamiltonian import EVERY_ROW, Hamiltonian, kinetic, potential
-from pbnn._numba.jit import compiled
+from pbnn._numba.jit import compiled, pasted
 from pbnn._numba.metric import to_velocity
 
 POSITION, MOMENTUM, FORCE = range(3)
@@ -59,7 +59,7 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
         target[index] = source[index]
 
 
-@compiled
+@pasted
 def _leapfrog(
     system: Hamiltonian, point: np.ndarray, velocity: np.ndarray, step: float, batch: int | np.int64
 ) -> float:
@@ -76,7 +76,7 @@ def _leapfrog(
     return energy + kinetic(momentum)
 
 
-@compiled
+@pasted
 def _launch(system: Hamiltonian, workspace: Workspace) -> float:
     """Put both ends at the position, given the first end's fresh momentum."""
     point = workspace.ends[0]
@@ -87,7 +87,7 @@ def _launch(system: Hamiltonian, workspace: Workspace) -> float:
     return energy + kinetic(point[MOMENTUM])
 
 
-@compiled
+@pasted
 def hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
     """With minibatches, each step but the last takes the next one in turn."""
     start = end = _launch(system, workspace)
@@ -106,7 +106,7 @@ def hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStat
     return TransitionStats(acceptance, path.steps, 0, False, end if is_accepted else start)
 
 
-@compiled
+@pasted
 def nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
     """Multinomial NUTS without recursion."""
     start = chosen = _launch(system, workspace)

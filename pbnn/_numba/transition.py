@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pbnn._numba import gibbs
-from pbnn._numba.density import forward, likelihood_cost, likelihood_normaliser
+from pbnn._numba.density import forward, likelihood_cost, likelihood_normaliser, take_weights
 from pbnn._numba.hamiltonian import Hamiltonian, release, tether
 from pbnn._numba.jit import compiled, entry_point
 from pbnn._numba.metric import follow_noise
@@ -67,5 +67,6 @@ def _run_network(system: Hamiltonian, weights: np.ndarray) -> None:
     for index in range(len(weights)):
         has_moved |= density.weights[index] != np.float32(weights[index])
         density.weights[index] = weights[index]
+    take_weights(density)
     for block in range(len(density.x) if has_moved else 0):
         forward(density, block)

@@ -22,6 +22,7 @@ from tests.cases import (
     model,
     program_for,
     qualified,
+    quiet_fit,
 )
 
 PRIORS = [
@@ -146,6 +147,12 @@ def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, h
     program = bnn.to_pyro(X, rng.normal(size=230))
     assert compiled_sampler(program, 1).engine.layout.sparse_columns == 52 - dense_columns
     assert_same_density(program)
+
+    posterior = quiet_fit(bnn, X, X[:, 1], pbnn.NUTS(draws=5, warmup=5, chains=1, max_depth=4))
+    belief, lp = posterior._belief, posterior._fit.result.stats["lp"][0]
+    draws = zip(belief.weights[0], belief.alpha[0], belief.beta[0], strict=True)
+    expected = [pyro_log_joint(posterior.to_pyro(), *one) for one in draws]
+    np.testing.assert_allclose(lp, expected, atol=0.01)
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)

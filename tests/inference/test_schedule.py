@@ -147,3 +147,15 @@ def test_a_long_run_says_how_long_and_what_is_quicker(engine, monkeypatch):
     (message,) = [one for one in said if "Sampling will" in one]
     assert "hours" in message and "Laplace" in message
     assert ("SGHMC" in message) == (engine == "pyro")
+
+
+def test_a_warm_up_too_short_to_judge_it_has_no_smooth_start():
+    posterior = quiet_fit(model(), *data(), pbnn.HMC(draws=8, warmup=10, steps=5))
+    assert SMOOTH not in posterior._fit.result.state["start"]
+
+
+@pytest.mark.parametrize(("needed", "chains"), [(5.5, 6), (30, 4)])
+def test_a_failing_run_adds_the_chains_it_needs_if_it_can_afford_them(needed, chains, monkeypatch):
+    monkeypatch.setattr("pbnn.inference.mcmc.engine.Engine.budget", 7_000)
+    monkeypatch.setattr("pbnn.inference.mcmc.schedule.chains_needed", lambda *_: needed)
+    assert shape(quiet_fit(model(), *data(), pbnn.HMC(steps=10)))[0] == chains
