@@ -22,7 +22,7 @@ _SOURCES: dict[str, tuple[str, ...] | None] = {
     "_data": ("read_table",),
     **dict.fromkeys(("models", "_results", "inference", "_workflow")),  # their `__all__`
 }
-_SUBMODULES = ("datasets", "inference", "models", "plot", "sklearn")
+_SUBMODULES = ("botorch", "datasets", "inference", "models", "plot", "sklearn")
 
 
 def _names(source: str) -> list[str]:

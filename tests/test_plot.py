@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import pbnn
 from pbnn import _report, datasets, plot
+from pbnn._workflow.comparison import beside_baselines
 from tests.cases import BRIEF, METHODS, data, every_method, fitted, model, quiet_fit
 
 # Typesetting this would raise an error.
@@ -93,15 +94,24 @@ def test_names_and_labels_are_drawn_as_text(hostile):
 
 def test_report_is_self_contained_escaped_and_in_order(hostile):
     posterior, X, y = hostile
-    page, tags = _report.render(posterior, (X, y)), []
+    page, tags = _report.render(posterior, (X, y), beside_baselines), []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
-    assert not {"script", "link", "b"} & {tag for tag, _ in tags}
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert re.findall("<b>(.*?)</b>", page) == ["The fit has seen them all"]
     assert all(found["src"].startswith("data:image/png") for tag, found in tags if tag == "img")
     assert "&lt;script&gt;" in page
     headings = re.findall(r"<h2>(\w+)", page)
-    assert headings == ["Verdict", "Scores", "Calibration", "Relevance", "Effects", "Traces", "The"]
+    assert headings == [
+        "Verdict",
+        "Scores",
+        "Calibration",
+        "Importance",
+        "Effects",
+        "Traces",
+        "The",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -109,8 +119,15 @@ def test_report_is_self_contained_escaped_and_in_order(hostile):
     [("dropout", "two-targets"), ("gp", "bernoulli"), ("laplace", "poisson")],
 )
 def test_report_without_test_rows_says_so(method, likelihood):
-    page = _report.render(fitted(method, likelihood))
+    page = _report.render(fitted(method, likelihood), None, beside_baselines)
     assert "training rows</b>, which flatter" in page and "<h2>Traces" not in page
+
+
+def test_an_effect_spans_the_bulk_of_a_skewed_column():
+    X, y = data()
+    X[:, 0], X[0, 0] = X[:, 0].clip(-2, 2), 30
+    posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(())), X, y, pbnn.Laplace())
+    assert 1 < plot.effect(posterior, 0).get_xlim()[1] < 2.5
 
 
 def test_plots_that_do_not_apply_name_those_that_do():

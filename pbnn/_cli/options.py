@@ -22,6 +22,13 @@ Data = Annotated[
     Argument(metavar="DATA", help="A CSV, TSV, text, xlsx or Parquet file; - is standard input."),
 ]
 Fit = Annotated[Path, Argument(metavar="FIT.pbnn", help="A file that `pbnn fit` wrote.")]
+Replaced = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="FIT.pbnn", help="By default, the fit is replaced."),
+]
+Csv = Annotated[
+    Path | None, Option("--output", "-o", metavar="OUT.csv", help="By default, standard output.")
+]
 Targets = Annotated[
     list[str], Option("--target", metavar="COL", help="The column to predict. May repeat.")
 ]

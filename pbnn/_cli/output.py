@@ -1,6 +1,7 @@
 """What the commands print and write."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,8 @@ from pbnn._files import check_writable, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NUMBER = re.compile(r"\s*[+-][\d.,]+([eE][+-]?\d+)?\s*")
 
 
 def note(message: str) -> None:
@@ -47,10 +50,18 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
+def beside(kept: "pd.DataFrame", predicted: "pd.DataFrame") -> "pd.DataFrame":
+    """Cells from the user's file, and then the predictions. A signed number is no formula."""
+    if "label" in predicted:
+        predicted = predicted.assign(label=predicted["label"].map(_inert))
+    if predicted.columns.isin(kept.columns).any():
+        predicted = predicted.add_prefix("predicted_")
+    kept = kept.map(lambda cell: cell if _NUMBER.fullmatch(str(cell)) else _inert(cell))
+    return kept.join(predicted.set_axis(kept.index))
+
+
 def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
     frame = frame.rename(columns=_inert)
-    if "label" in frame:
-        frame["label"] = frame["label"].map(_inert)
     text = frame.to_csv(index=False, lineterminator="\n")
     if path is not None:
         write_atomically(path, text.encode())

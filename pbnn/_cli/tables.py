@@ -1,6 +1,6 @@
 """A command's file as inputs and targets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from pbnn._data.names import find_columns
-from pbnn._data.reader import Reading, read
+from pbnn._data.reader import Reading, load, read
 from pbnn._errors import InputError
 from pbnn._settings import located
 
@@ -27,7 +27,7 @@ def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, p
 class TrainingTable(NamedTuple):
     X: pd.DataFrame
     y: pd.DataFrame | pd.Series
-    given: dict[str, pd.DataFrame]  # the arguments of `fit` that qualify the targets
+    given: dict[str, pd.DataFrame]  # the arguments of `fit` that qualify the targets, or `group`
 
 
 def training_table(
@@ -43,11 +43,7 @@ def training_table(
     table = read(path, reading)
     with located(path):
         X, y = _split(table, targets)
-        given = {
-            argument: X.iloc[:, find_columns(names, list(X.columns))]
-            for argument, names in qualifiers.items()
-            if names
-        }
+        given = _taken(X, qualifiers)
         X = X.drop(columns=[name for columns in given.values() for name in columns])
         if X.shape[1] == 0:
             raise InputError("no column is left to predict from.")
@@ -62,14 +58,46 @@ def training_table(
     return TrainingTable(X, y.iloc[:, 0] if y.shape[1] == 1 else y, given)
 
 
+class FittedTable(NamedTuple):
+    X: pd.DataFrame
+    y: pd.DataFrame
+    given: dict[str, pd.DataFrame]
+    kept: pd.DataFrame  # as the file spells them
+
+
 def table_for(
-    posterior: "Posterior", path: str, reading: Reading, with_targets: bool
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Only the fit's columns are read, each as the type that it had then."""
+    posterior: "Posterior",
+    path: str,
+    reading: Reading,
+    with_targets: bool = False,
+    keep: Sequence[str] | None = (),
+    **qualifiers: Sequence[str] | None,
+) -> FittedTable:
+    """The fit's columns are read, each as the type that it had then. `keep` of None is all."""
     X, y = posterior.training_data
-    y = pd.DataFrame(y)
+    y, width = pd.DataFrame(y), X.shape[1]
     names = list(y.columns) if with_targets else []
-    if not (isinstance(X, pd.DataFrame) and X.attrs["by_name"]):  # the columns count by position
-        return _split(read(path, reading), names)
-    kinds = {name: _KINDS[column.dtype.kind] for name, column in [*X.items(), *y[names].items()]}
-    return _split(read(path, replace(reading, kinds=kinds)), names)
+    by_name, cells = isinstance(X, pd.DataFrame) and X.attrs["by_name"], load(path, reading)
+    if by_name:  # or else the columns count by position
+        columns = [*pd.DataFrame(X).items(), *y[names].items()]
+        kinds = {name: _KINDS[column.dtype.kind] for name, column in columns}
+        others = {name: "number" for named in qualifiers.values() for name in named or ()}
+        reading = replace(reading, kinds=others | kinds)
+    with located(cells.place):
+        X, y = _split(cells.typed(reading), names)
+        kept = cells.verbatim(keep).reindex(range(len(X))).set_axis(X.index)
+        given = _taken(X, qualifiers)
+    if not by_name:
+        extras = [*(name for part in given.values() for name in part), *(kept if keep else ())]
+        X = X.drop(columns=[name for name in extras if name in X][: max(0, X.shape[1] - width)])
+    return FittedTable(X, y, given, kept)
+
+
+def _taken(
+    X: pd.DataFrame, qualifiers: Mapping[str, Sequence[str] | None]
+) -> dict[str, pd.DataFrame]:
+    return {
+        argument: X.iloc[:, find_columns(names, list(X.columns))]
+        for argument, names in qualifiers.items()
+        if names
+    }

@@ -45,6 +45,11 @@ class TextColumn:
         self._present = np.array([text.casefold() not in _MISSING_VALUE for text in self._texts])
         self._parsed: dict[str, np.ndarray] = {}
 
+    @property
+    def written(self) -> np.ndarray:
+        """Every cell's text, even one that spells a gap."""
+        return np.array(self._texts, dtype=object)[self._codes]
+
     def interpret(self, decimal: str | None = ".", dayfirst: bool | None = None) -> pd.Series:
         """The column as whatever most of it is. A few cells that disagree are an error."""
         if not self._present.any() and len(set(self._texts) - _MISSING) < 2:

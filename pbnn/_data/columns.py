@@ -1,5 +1,6 @@
 """How one input column becomes the network's features."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -39,10 +40,10 @@ class Column:
     def width(self) -> int:
         return len(self.means) + self.flagged
 
-    def read(self, column: pd.Series) -> np.ndarray:
+    def read(self, column: pd.Series, outcome: str = "counted as unknown") -> np.ndarray:
         """One float a row, NaN for a gap: the number, the day, or the level's position.
 
-        A level that the fit never saw is -1.
+        Each level that the fit never saw has a negative number of its own.
         """
         if self.kind == "number":
             return as_numbers(column)
@@ -51,21 +52,35 @@ class Column:
         codes, found = pd.factorize(as_text(column).labels(verbatim=True))
         positions = level_positions(found, self.levels)
         if unseen := [label for label, at in zip(found, positions, strict=False) if at < 0]:
+            positions[positions < 0] = [-1 - zlib.crc32(ascii(one).encode()) for one in unseen]
             warn(
                 f"Column {self.name!r}: {counted((positions[codes] < 0).sum(), 'row')} with a "
-                f"level that the fit never saw ({listing(unseen, 3)}), counted as unknown."
+                f"level that the fit never saw ({listing(unseen, 3)}), {outcome}."
             )
         return positions[codes]
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        values = self.read(column)
+    def read_with_gaps(self, column: pd.Series, averages: bool) -> np.ndarray:
+        """With `averages`, the caller will average over whatever is unknown."""
+        values = self.read(column, "taken as any of the others") if averages else self.read(column)
         if gaps := int(np.isnan(values).sum()):
-            action = "flagged to the network" if self.flagged else "the fit had none to learn from"
-            warn(
-                f"Column {self.name!r}: {counted(gaps, 'missing value')}, filled with the "
-                f"training average ({action})."
-            )
-        return self.features(values)
+            outcome = "filled with the training average (the fit had none to learn from)"
+            if self.flagged:
+                outcome = "filled with the training average (flagged to the network)"
+            elif averages:
+                outcome = "so the prediction averages over the values that could stand there"
+            warn(f"Column {self.name!r}: {counted(gaps, 'missing value')}, {outcome}.")
+        return values
+
+    def is_unseen(self, values: np.ndarray) -> np.ndarray:
+        """A fold of a table knows all its levels, but may have no row of some."""
+        if self.kind != "category":
+            return np.zeros(len(values), bool)
+        return (values < 0) | np.isin(values, np.flatnonzero(np.equal(self.means, 0)))
+
+    def slope(self, features: np.ndarray) -> np.ndarray:
+        """Of a number's feature, against the number."""
+        bend = self.squash / np.cosh(features / self.squash) if self.squash else 1.0
+        return self.gain * bend * np.ones_like(features)
 
     def features(self, values: np.ndarray) -> np.ndarray:
         unknown = np.isnan(values)
@@ -114,8 +129,10 @@ class Column:
         return np.where(features[:, -1] > 0, np.nan, values) if self.flagged else values
 
     def decode(self, features: np.ndarray) -> Any:
-        """The inverse of `encode`: numbers, dates, or a categorical."""
-        values = self.values(features)
+        return self.typed(self.values(features))
+
+    def typed(self, values: np.ndarray) -> Any:
+        """As numbers, dates, or a categorical."""
         if self.kind == "category":
             return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), self.levels)
         return (

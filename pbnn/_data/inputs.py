@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -80,31 +81,52 @@ class InputEncoder:
         columns = tuple(refitted.get(column.name, column) for column in self.columns)
         return replace(self, columns=columns), np.hstack(blocks)
 
-    @property
+    @cached_property
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.width]
 
-    @property
+    @cached_property
     def spans(self) -> list[slice]:
         """Where each used column's features lie."""
         ends = np.cumsum([column.width for column in self.used]).tolist()
         return [slice(end - column.width, end) for column, end in zip(self.used, ends, strict=True)]
 
     def encode(self, X: Any) -> np.ndarray:
+        return self.read(X, averages=False)[0]
+
+    def read(self, X: Any, averages: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and each used column's values: for an array, each row's extremes."""
         if not self.columns:
             array = as_block(X)
             if array.shape[1:] != self.shape:
                 raise InputError(
                     f"Each row of X has shape {array.shape[1:]}, but had {self.shape} at the fit."
                 )
-            return (array - self.centre) * self.gain
+            features = (array - self.centre) * self.gain
+            return features, self.values(features)
         frame = as_frame(X, "X")
-        positions = self._positions(frame, is_labelled(X))
+        positions = self.positions(frame, is_labelled(X))
         _check_size(len(frame), self.shape[0])
         features = np.empty((len(frame), self.shape[0]))
-        for column, span, position in zip(self.used, self.spans, positions, strict=True):
-            features[:, span] = column.encode(frame.iloc[:, position].rename(column.name))
-        return features
+        values = np.empty((len(positions), len(frame)))
+        for column, span, at, own in zip(self.used, self.spans, positions, values, strict=True):
+            own[:] = column.read_with_gaps(frame.iloc[:, at].rename(column.name), averages)
+            features[:, span] = column.features(own)
+        return features, values.T
+
+    def values(self, features: np.ndarray) -> np.ndarray:
+        if not self.columns:
+            rows = features.reshape(len(features), -1)
+            return np.column_stack([rows.min(1), rows.max(1)]) / self.gain + self.centre
+        pairs = zip(self.used, self.spans, strict=True)
+        return np.stack([column.values(features[:, span]) for column, span in pairs]).T
+
+    def numeric(self, values: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the features of the columns that hold numbers or dates."""
+        if not self.columns:
+            return values, values[:, :0]
+        kept = np.flatnonzero([column.kind != "category" for column in self.used])
+        return values[:, kept], features[:, np.array([span.start for span in self.spans])[kept]]
 
     def decode(self, features: np.ndarray, index: pd.Index) -> pd.DataFrame | np.ndarray:
         """The inverse of `encode`, for the columns that are used."""
@@ -117,7 +139,7 @@ class InputEncoder:
         frame.attrs["by_name"] = self.by_name
         return frame
 
-    def _positions(self, frame: pd.DataFrame, has_names: bool) -> list[int]:
+    def positions(self, frame: pd.DataFrame, has_names: bool) -> list[int]:
         wanted = [column.name for column in self.used]
         if has_names and (self.by_name or set(wanted) <= set(frame.columns)):
             return find_columns(wanted, list(frame.columns))

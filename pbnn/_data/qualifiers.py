@@ -41,7 +41,9 @@ class Qualifiers:
 
     def __getitem__(self, rows: Any) -> Self:
         parts = {name: values[rows] for name, values in self.arrays().items()}
-        return type(self)(**{k: part for k, part in parts.items() if (part != _plain(k)).any()})
+        return type(self)(
+            **{k: part for k, part in parts.items() if (part != plain_value(k)).any()}
+        )
 
     def row_weights(self, observed: np.ndarray) -> np.ndarray | None:
         """The largest weight among each row's measured cells."""
@@ -58,7 +60,7 @@ class Qualifiers:
 NONE = Qualifiers()
 
 
-def _plain(name: str) -> float:
+def plain_value(name: str) -> float:
     return 1.0 if name == "sample_weight" else 0.0
 
 
@@ -92,7 +94,7 @@ def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
         )
     with located(name):
         columns = [as_numbers(one.set_axis(targets.index)) for _, one in frame.items()]
-    values = np.where(targets.isna(), _plain(name), np.column_stack(columns))
+    values = np.where(targets.isna(), plain_value(name), np.column_stack(columns))
     if len(wrong := np.argwhere(~is_valid(values))):
         row, column = wrong[0]
         shown = "a gap" if np.isnan(values[row, column]) else f"{values[row, column]:g}"

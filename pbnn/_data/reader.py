@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -61,15 +62,45 @@ def read_table(
 
 
 def read(path: FilePath, options: Reading) -> pd.DataFrame:
+    cells = load(path, options)
+    with located(cells.place):
+        return cells.typed(options)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A file's columns, before text is given a type."""
+
+    place: object
+    columns: Mapping[str, TextColumn | pd.Series]
+    usual_mark: str | None
+    skipped_lines: Callable[[], list[int]] = list
+
+    def typed(self, options: Reading) -> pd.DataFrame:
+        if options.kinds and (lines := self.skipped_lines()):
+            warn(f"Empty lines get no prediction, from line {lines[0]} on. Write NA to keep a row.")
+        return _typed(self.columns, options, self.usual_mark)
+
+    def verbatim(self, wanted: Sequence[str] | None) -> pd.DataFrame:
+        """These columns, or all, as the file spells them."""
+        names = list(self.columns)
+        found = names if wanted is None else [names[at] for at in find_columns(wanted, names)]
+        columns = ((name, self.columns[name]) for name in found)
+        return pd.DataFrame(
+            {name: one.written if isinstance(one, TextColumn) else one for name, one in columns}
+        )
+
+
+def load(path: FilePath, options: Reading) -> Cells:
     if options.decimal is not None:
         _checks.one_of("decimal", options.decimal, (".", ","))
     place = "standard input" if path == "-" else path
     if path == "-":
         with located(place):
-            return _parse(_content(sys.stdin.buffer), options)
+            return _parse(place, _content(sys.stdin.buffer), options)
     with reading(path) as file, located(place):
         binary.check_bytes(os.fstat(file.fileno()).st_size)
-        return _parse(_content(file), options)
+        return _parse(place, _content(file), options)
 
 
 def _content(file: BinaryIO) -> bytes:
@@ -81,25 +112,24 @@ def _content(file: BinaryIO) -> bytes:
     return binary.unzipped(content) if content.startswith(b"\x1f\x8b") else content
 
 
-def _parse(content: bytes, options: Reading) -> pd.DataFrame:
+def _parse(place: object, content: bytes, options: Reading) -> Cells:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("this is an old or encrypted Excel file. Save it as plain xlsx or CSV.")
     if content.startswith(b"PAR1") and b"\0" in content:
-        return _typed(_parquet_columns(content, options), options, ".")
+        return Cells(place, _parquet_columns(content, options), ".")
     if content.startswith(b"PK\x03\x04"):
         lines, delimiter, unit = binary.workbook_lines(content, options.sheet), "", "row"
     else:
         (lines, delimiter), unit = delimited.split_lines(delimited.decode(content)), "line"
     grid = layout.arrange(lines, options.header, options.number_duplicates)
     _check_width(len(grid.names))
-    if options.kinds and (skipped := layout.skipped_lines(grid)):
-        warn(f"Empty lines get no prediction, from line {skipped[0]} on. Write NA to keep a row.")
     columns = {
         name: TextColumn(name, cells, grid.line_numbers, unit)
         for name, cells in zip(grid.names, grid.columns, strict=True)
     }
     # Semicolons go with decimal commas, so there even 1.234 needs evidence.
-    return _typed(columns, options, None if delimiter == ";" else ".")
+    mark = None if delimiter == ";" else "."
+    return Cells(place, columns, mark, partial(layout.skipped_lines, grid))
 
 
 def _check_width(columns: int) -> None:

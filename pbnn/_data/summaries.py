@@ -24,17 +24,12 @@ def skewness(values: np.ndarray) -> float:
     return float(np.mean(((values - values.mean()) / (spread(values) or 1.0)) ** 3))
 
 
-def tame_range(values: np.ndarray) -> tuple[float, float]:
+def is_wild(values: np.ndarray) -> np.ndarray:
+    """The few values so far from the rest that they would decide the standard deviation."""
     known = np.sort(values[~np.isnan(values)])
     if len(known) < _LEAST_BULK:
-        return -np.inf, np.inf
+        return np.zeros(len(values), bool)
     trimmed = max(1, len(known) // 10)
     low, high = known[trimmed], known[-1 - trimmed]
     margin = _WILD_WIDTHS * (high - low) or np.inf
-    return low - margin, high + margin
-
-
-def is_wild(values: np.ndarray) -> np.ndarray:
-    """The few values so far from the rest that they would decide the standard deviation."""
-    low, high = tame_range(values)
-    return (values < low) | (values > high)
+    return (values < low - margin) | (values > high + margin)

@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pbnn._data.coverage import Coverage
 from pbnn._data.frames import as_array, as_frame, check_same_order, dimensions, is_labelled
+from pbnn._data.imputation import Imputer
 from pbnn._data.inputs import InputEncoder, Scaling, as_inputs, take_rows
 from pbnn._data.qualifiers import NONE, Qualifiers
-from pbnn._data.summaries import is_wild, tame_range
+from pbnn._data.summaries import is_wild
 from pbnn._data.target_values import typed_targets
 from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, listing, warn
@@ -57,26 +59,12 @@ class TrainingData:
         return data
 
     @cached_property
-    def _seen_range(self) -> np.ndarray:
-        """(2, features): what the fit saw of each."""
-        return np.array([self.features.min(0), self.features.max(0)])
+    def coverage(self) -> Coverage:
+        return Coverage(*self.inputs.numeric(self.inputs.values(self.features), self.features))
 
-    def warn_of_unfamiliar(self, features: np.ndarray, index: pd.Index | None) -> None:
-        """Of new rows. A linear path or a log link carries one wild input to an absurd answer."""
-        found = []
-        for column, span in zip(self.inputs.used, self.inputs.spans, strict=True):
-            if column.kind == "number":
-                judged, (low, high) = features[:, span.start], self._seen_range[:, span.start]
-                if (is_new := (judged < low) | (judged > high)).any():  # only then is it sorted
-                    low, high = tame_range(self.features[:, span.start])
-                rows = np.flatnonzero(is_new & ((judged < low) | (judged > high)))
-                labels = rows if index is None else index[rows]
-                found += _cells(column.name, labels, column.values(features[rows, span]))
-        if found:
-            warn(
-                f"{counted(len(found), 'cell')} far outside what the fit saw: {_named(found)}. "
-                "Predictions there are guesswork. Make a code for a missing value into a gap."
-            )
+    @cached_property
+    def imputer(self) -> Imputer:
+        return Imputer(self.inputs, self.features)
 
     def _warn_of_wild_cells(
         self, index: pd.Index, scaling: Scaling, settings: TargetSettings
@@ -106,15 +94,14 @@ class TrainingData:
                 f"missing value, into a gap. {' '.join(remedies)}"
             )
 
-    def without(
-        self, is_held_out: np.ndarray, scaling: Scaling, settings: TargetSettings
+    def only(
+        self, kept: np.ndarray, scaling: Scaling, settings: TargetSettings
     ) -> tuple[Self, np.ndarray]:
-        """The other rows, standardised by themselves alone, and the held-out rows' features.
+        """These rows, standardised by themselves alone, and every row's features under that.
 
         Column types, levels and classes stay those of the whole table.
         """
-        kept, targets = ~is_held_out, self.targets
-        observed, qualifiers = self.observed[kept], self.qualifiers[kept]
+        targets, observed, qualifiers = self.targets, self.observed[kept], self.qualifiers[kept]
         if targets.kind != "class":
             frame = pd.DataFrame(observed, columns=list(targets.names))
             _require_every_target(frame)
@@ -124,7 +111,7 @@ class TrainingData:
         training = type(self)(
             inputs, targets, features[kept], observed, self.rows[kept], qualifiers
         )
-        return training, features[is_held_out]
+        return training, features
 
     @property
     def log_jacobian(self) -> np.ndarray:

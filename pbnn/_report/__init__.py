@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from pandas.util import hash_pandas_object
 
-from pbnn import ConvergenceWarning, InputError, InputWarning, Posterior, Predictive, plot
+from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, plot
 
 _MOST_EFFECTS, _MOST_TARGETS, _MOST_TRAINING_ROWS = 6, 4, 5_000
 _SCORES = {
@@ -21,9 +23,13 @@ _SCORES = {
     "crps": ("CRPS", "error of the whole distribution; lower is better"),
     "coverage": ("Coverage", "share inside the 90% intervals; 0.9 is ideal"),
     "accuracy": ("Accuracy", "share of right labels"),
+    "auc": ("AUC", "chance of ranking two rows of different classes rightly; 0.5 is a guess"),
     "brier": ("Brier score", "squared error of the probabilities; lower is better"),
     "calibration_error": ("Calibration error", "gap between confidence and accuracy; 0 is ideal"),
 }
+
+# The scores of the network and of the baselines, and a sentence if it does not beat them.
+Judge = Callable[[Posterior, Any, Any], tuple[pd.DataFrame, str | None]]
 
 
 @dataclass(frozen=True)
@@ -32,13 +38,22 @@ class Picture:
     png: str
 
 
-def _picture(description: str, draw: Callable[..., Any]) -> Picture:
-    figure, buffer = Figure(figsize=(4.4, 3.2), layout="constrained"), io.BytesIO()
+def _figure(draw: Callable[..., Any]) -> Figure:
+    figure = Figure(figsize=(4.4, 3.2), layout="constrained")
     draw(ax=figure.subplots())
+    return figure
+
+
+def _encoded(description: str, figure: Figure) -> Picture:
+    buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page's own text shows such names in full
         figure.savefig(buffer, format="png", dpi=150)
     return Picture(description, base64.b64encode(buffer.getvalue()).decode())
+
+
+def _picture(description: str, draw: Callable[..., Any]) -> Picture:
+    return _encoded(description, _figure(draw))
 
 
 def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list[Picture]:
@@ -56,31 +71,36 @@ def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list
     ]
 
 
-def _training_rows(
-    posterior: Posterior, X: Any, y: pd.DataFrame
-) -> tuple[Predictive, pd.DataFrame]:
-    some = slice(None, None, 1 + len(y) // _MOST_TRAINING_ROWS)
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
-        return posterior.predict(X[some]), y[some]
+def _effects(posterior: Posterior, columns: Sequence[str], target: Any) -> list[Picture]:
+    """On one scale, so that a small effect looks small."""
+    figures = [_figure(partial(plot.effect, posterior, one, target=target)) for one in columns]
+    limits = [end for figure in figures for end in figure.axes[0].get_ylim()]
+    for figure in figures:
+        figure.axes[0].set_ylim(min(limits), max(limits))
+    pairs = zip(columns, figures, strict=True)
+    return [_encoded(f"Effect of {column} on {target}", figure) for column, figure in pairs]
 
 
-def _by_relevance(posterior: Posterior, columns: list[str]) -> tuple[list[str], list[Picture]]:
-    try:
-        ranked = posterior.relevance()[columns].sort_values(ascending=False)
-    except InputError:  # the fit learnt none
-        return columns, []
-    picture = _picture("Relevance of each input", partial(plot.relevance, posterior, most=12))
-    return ranked.index.tolist(), [picture]
+def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
+    """How many of the rows were in the fit, inputs and targets alike."""
+
+    def keys(*parts: Any) -> pd.Series:
+        flat = [one.reshape(len(one), -1) if isinstance(one, np.ndarray) else one for one in parts]
+        tables = [pd.DataFrame(one).reset_index(drop=True) for one in flat]
+        return hash_pandas_object(pd.concat(tables, axis=1), index=False)
+
+    training, scored = posterior.training_data, (predictive.inputs, predictive.observed(y))
+    return int(keys(*scored).isin(keys(*training)).sum())
 
 
-def render(posterior: Posterior, test: tuple[Any, Any] | None = None) -> str:
+def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> str:
     X, fitted_y = posterior.training_data
-    fitted_y = pd.DataFrame(fitted_y)
-    predictive, y = (
-        _training_rows(posterior, X, fitted_y)
-        if test is None
-        else (posterior.predict(test[0]), test[1])
-    )
+    fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MOST_TRAINING_ROWS)
+    rows, y = test or (X[some], fitted_y[some])
+    predictive = None if test is None else posterior.predict(rows)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # each has been given
+        predictive = predictive or posterior.predict(rows)
+        scores, shortfall = judge(posterior, rows, y)
     names = fitted_y.columns.tolist()
     if hasattr(predictive, "classes"):
         names = predictive.classes.tolist()
@@ -89,15 +109,14 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None = None) -> str:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the page says so
         diagnostics = posterior.diagnostics()
 
-    columns, relevance = _by_relevance(posterior, list(getattr(X, "columns", [])))
-    effects = [
-        _picture(
-            f"Effect of {column} on {target}",
-            partial(plot.effect, posterior, column, target=target),
-        )
-        for target in targets
-        for column in columns[: _MOST_EFFECTS if len(targets) == 1 else 3]
-    ]
+    importance, effects = [], []
+    if isinstance(X, pd.DataFrame):
+        importance = [_picture("Importance", partial(plot.importance, posterior, most=12))]
+        ranked = [name for name in posterior.importance().index if name in X]
+        for target in targets:
+            effects += _effects(
+                posterior, ranked[: _MOST_EFFECTS if len(targets) == 1 else 3], target
+            )
     traced = [] if diagnostics.max_rhat is None else [0, len(fitted_y) // 2, len(fitted_y) - 1]
     traces = [
         _picture("Trace of a prediction", partial(plot.traces, posterior, row=row))
@@ -111,9 +130,12 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None = None) -> str:
         diagnostics=diagnostics,
         is_held_out=test is not None,
         rows=len(predictive),
-        scores=[(*_SCORES[name], value) for name, value in predictive.score(y).items()],
+        seen=_rows_seen(posterior, predictive, y),
+        outside=int(predictive.outside.sum()),
+        scores=[(*words, scores[name]) for name, words in _SCORES.items() if name in scores],
+        shortfall=shortfall,
         calibration=_calibration(predictive, y, targets),
-        relevance=relevance,
+        importance=importance,
         effects=effects,
         traces=traces,
     )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,9 +15,15 @@ from pbnn.models.program import Program
 
 Array = TypeVar("Array")
 
+EVERY = slice(None)
 INDEPENDENT_DRAWS = 1_000  # exported by a belief that stores none
 
 BELIEFS: dict[str, type["Belief"]] = {}
+
+
+class Functions(Protocol):
+    def __call__(self, x: Tensor, draws: slice = EVERY) -> Tensor:
+        """(draws, rows, outputs), jointly over the rows of one call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,7 @@ class Sample:
     chains: int
     alpha: Tensor  # (draws, groups)
     beta: Tensor  # (draws, noises)
-    functions: Callable[[Tensor], Tensor]  # inputs to outputs, (draws, rows, outputs)
+    functions: Functions
     weights: Callable[[], Tensor] | None
 
 
@@ -47,7 +53,15 @@ class Belief(ABC):
         """The memory that predicting one row takes."""
 
     @abstractmethod
-    def outputs(self, x: Tensor) -> OutputMixture: ...
+    def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        """At each row by itself. A belief that is a set of networks uses only those draws."""
+
+    @abstractmethod
+    def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        """For sets of rows, (sets, rows, ...): as if each were one row with all their outputs.
+
+        It is differentiable in x.
+        """
 
     @abstractmethod
     def sample(self, count: int, generator: torch.Generator) -> Sample: ...

@@ -6,7 +6,7 @@ was, and each chain keeps to one of those copies.
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pbnn._results.agreement import Agreement, probe_rows
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.draws import Draws
 from pbnn._results.result import Result
+from pbnn.models.mlp import MLPNetwork
 from pbnn.models.observations import Observations
 
 # The thresholds; docs/diagnostics.md gives the reasons.
@@ -25,7 +26,14 @@ FEWEST_DRAWS, LEAST_MOVING = 50, 0.1
 USUAL_CHAINS = 4  # more may disagree by more, as long as their pool's error is no larger
 MOST_DRIFT, MOST_NESTED_RHAT = 0.35, 1.4
 
-_LONGER = "Raise warmup and draws"
+_NOISELESS = 0.01  # of the mean's spread over the rows, below which a noise makes the walls steep
+_FEW_FOR_THE_GP = 2_000  # rows
+
+
+class _Remedies(NamedTuple):
+    gentler: str = "target_accept"  # the setting that calms trajectories
+    longer: str = "Raise warmup and draws"
+    finer: str = "For finer detail, extend the fit or run more chains"
 
 
 def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> Diagnostics:
@@ -73,11 +81,25 @@ def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> D
     moving = (belief.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
     if "acceptance_rate" in stats:  # rounding moves the weights even if no trajectory does
         moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
-    is_exact = method["method"] != "sghmc"
-    gentler = "target_accept" if is_exact else "batch_size"
-    verdict, advice = _judge(figures | details, moving, draws, gentler)
-    advice += "" if is_exact else " SGHMC's draws are approximate."
+    remedies = _remedies(result, method["method"], agreement, len(data))
+    verdict, advice = _judge(figures | details, moving, draws, remedies)
+    advice += " SGHMC's draws are approximate." * (method["method"] == "sghmc")
     return Diagnostics(verdict, advice, details=details, **figures)  # type: ignore[arg-type]
+
+
+def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _Remedies:
+    if method == "sghmc":
+        return _Remedies(gentler="batch_size")
+    signal, model = agreement.mean.mean((0, 1)).var(0), result.belief.model
+    is_noiseless = (agreement.variance.mean((0, 1, 2)) < _NOISELESS**2 * signal).any()
+    if not is_noiseless or "n_steps" not in result.stats:
+        return _Remedies()
+    steps = int(result.stats["n_steps"].max())
+    setting = f"max_depth={steps.bit_length() + 2}" if method == "nuts" else f"steps={4 * steps}"
+    suits_gp = model.likelihood.is_gaussian and isinstance(model.network, MLPNetwork)
+    options = "GPLimit(), or else " * (suits_gp and rows <= _FEW_FOR_THE_GP) + setting
+    text = f"The data have almost no noise, so more draws gain little. Use {options}"
+    return _Remedies(longer=text, finer=text)
 
 
 def _too_short(draws: int) -> str:
@@ -93,8 +115,11 @@ def chains_needed(near: float, away: float) -> float:
     return USUAL_CHAINS * excess**2 if excess > 1 else 0.0
 
 
-def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str) -> str | None:
-    """Why the draws should not be used. `gentler` is the setting that calms trajectories."""
+def _failure(
+    found: dict[str, Any], moving: np.ndarray, draws: int, remedies: _Remedies
+) -> str | None:
+    """Why the draws should not be used, and what to do."""
+    gentler, longer, _ = remedies
     near, away, error = found["disagreement"], found["disagreement_away"], found["mcse_share"]
     if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MOST_DIVERGENT:
         return (
@@ -119,16 +144,18 @@ def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str
             f"standard deviation at the data, and by {away:.0%} away from it"
         )
         if found.get("nested_rhat", 1) > MOST_NESTED_RHAT:
-            return f"{differ}, according to how they started. {_LONGER}."
+            return f"{differ}, according to how they started. {longer}."
         if len(moving) < needed:
-            return f"{differ}. {_LONGER}, or pool {math.ceil(1.5 * needed)} chains."
+            return f"{differ}. {longer}, or pool {math.ceil(1.5 * needed)} chains."
     if found["max_rhat"] > 1.1 and error < 1e-3:
-        return f"The chains have hardly moved from where they began. {_LONGER}."
+        return f"The chains have hardly moved from where they began. {longer}."
     return None
 
 
-def _judge(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str) -> tuple[str, str]:
-    if failure := _failure(found, moving, draws, gentler):
+def _judge(
+    found: dict[str, Any], moving: np.ndarray, draws: int, remedies: _Remedies
+) -> tuple[str, str]:
+    if failure := _failure(found, moving, draws, remedies):
         return "failed", failure
     chains, divergences = len(moving), found["divergences"] or 0
     has_mixed = found["max_rhat"] <= MOST_RHAT and found["min_ess"] >= LEAST_ESS
@@ -137,12 +164,12 @@ def _judge(found: dict[str, Any], moving: np.ndarray, draws: int, gentler: str) 
     advice = (
         f"The chains have not fully mixed: they differ by {found['disagreement']:.0%} of the "
         "predictive standard deviation. Use their pooled prediction, whose Monte Carlo error is "
-        f"{found['mcse_share']:.0%} of it; for finer detail, extend the fit or run more chains."
+        f"{found['mcse_share']:.0%} of it. {remedies.finer}."
     )
     if has_mixed:
         advice = "The chains agree, but the sampler had some trouble. Use the predictions."
     if chains == 1:
         advice = "One chain cannot show convergence, though its two halves agree. Run four."
     if divergences:
-        advice += f" {counted(divergences, 'transition')} diverged: raise {gentler}."
+        advice += f" {counted(divergences, 'transition')} diverged: raise {remedies.gentler}."
     return "usable", advice

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pbnn import _limits
-from pbnn._results.belief import Belief, Sample
+from pbnn import _checks, _limits
+from pbnn._results.belief import EVERY, Belief, Sample
 from pbnn._results.guides import ResamplingGuide
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import compiled_outputs, suits_compiling
@@ -51,6 +52,8 @@ class Networks(Belief):
     def _evaluator(self, draws: int, x: Tensor) -> tuple[Evaluator, int, int]:
         """How to run this many networks, the values that a row takes, and a chunk's budget."""
         network = self.model.network
+        if x.requires_grad:  # the graph keeps every chunk, so small ones would only add to it
+            return network, network.values_per_row, _limits.STORED_VALUES
         is_large = draws * len(x) * network.size >= _LEAST_COMPILED_WORK
         if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
             # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
@@ -69,12 +72,19 @@ class Networks(Belief):
                 f[draws, rows] = evaluate(self.weights_of(index[draws]), x[rows])
         return f
 
-    def outputs(self, x: Tensor) -> OutputMixture:
-        index = torch.arange(self.count)
+    def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        index = torch.arange(self.count)[draws]
         return OutputMixture(self.functions(index, x), None, self.precisions_of(index)[1][:, None])
 
+    def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        found, width = self.outputs(x.flatten(0, 1), draws), x.shape[1] * self.model.network.width
+        return OutputMixture(found.mean.view(len(found.mean), len(x), width), None, found.beta)
+
     def _sample_of(self, index: Tensor, chains: int) -> Sample:
-        functions, weights = partial(self.functions, index), partial(self.weights_of, index)
+        def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
+            return self.functions(index[draws], x)
+
+        weights = partial(self.weights_of, index)
         return Sample(chains, *self.precisions_of(index), functions, weights)
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
@@ -108,6 +118,15 @@ class Draws(Networks):
     alpha: Tensor
     beta: Tensor
     origin: str = "chains"
+
+    @classmethod
+    def from_prior(cls, model: BoundModel, draws: int, rng: np.random.Generator) -> Self:
+        size = model.network.size
+        _checks.storable(f"{draws:,} draws of {size:,} weights", draws * size, "Take fewer draws.")
+        alpha, beta = model.prior.precisions.draws(draws, rng), model.noise.draws(draws, rng)
+        weights = torch.from_numpy(rng.standard_normal((draws, size)))
+        weights *= model.prior.per_weight(alpha).rsqrt_()
+        return cls(model, weights[None], alpha[None], beta[None], origin="prior")
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -10,13 +10,16 @@ import pandas as pd
 import torch
 
 from pbnn import _checks
+from pbnn._data import growth
+from pbnn._data.new_rows import NewRows
 from pbnn._display import Summarised
 from pbnn._errors import ConvergenceWarning, InputError, counted, warn
 from pbnn._files import FilePath
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._progress import monitored
-from pbnn._results import archive, convergence, export, moments, outside, relevance
+from pbnn._results import adoption, archive, convergence, effects, export, joint, moments, relevance
 from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.differentiable import MeanDraws
 from pbnn._results.predictive import Predictive
 from pbnn._results.result import Fit, Result, keeping
 from pbnn._results.rowwise import Rowwise
@@ -42,10 +45,11 @@ class Posterior(Summarised):
     def from_draws(cls, model: BNN, X: Any, y: Any, draws: Mapping[str, Any]) -> Self:
         """Adopt the draws of any algorithm that was run on `model.to_pyro(X, y)`.
 
-        `draws` maps the name of each latent site to an array of shape (chain, draw, ...).
+        `draws` maps the name of each latent site to an array of shape (chain, draw, ...). What
+        `to_arviz(weights=True)` returns will do.
         """
         training = check_model(model)._encode(X, y)
-        result = outside.adopt(*model._bind(training), draws)
+        result = adoption.adopt(*model._bind(training), draws)
         return cls(Fit(model, training, {"method": "outside"}, result))
 
     @property
@@ -98,14 +102,46 @@ class Posterior(Summarised):
         return self._fit.result.guide or self._belief.guide(self.to_pyro())
 
     def predict(self, X: Any) -> Predictive:
-        """The predictive distribution at each row of X, in order."""
-        names = {column.name for column in self._bound.inputs.used}
-        if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
-            X = X.to_frame().T
-        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-        features = self._bound.inputs.encode(X)
-        self._fit.training.warn_of_unfamiliar(features, index)
-        return Predictive(Rowwise(self._predictor, features, index))
+        """The predictive distribution at each row of X, in order.
+
+        It averages over what a missing input or an unseen level could be, and warns of rows that
+        are `outside` the training data.
+        """
+        rows = self._read(X)
+        rows.warn_of_outside()
+        return Predictive(Rowwise(self._predictor, rows), self._belief)
+
+    def _read(self, X: Any) -> NewRows:
+        return NewRows.read(self._fit.training, X)
+
+    @torch_defaults()
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        y_std: Any = None,
+        censored: Any = None,
+        seed: int = 0,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> "Posterior":
+        """A new fit, of the old rows and these, by the same method. The arguments are `fit`'s.
+
+        While the rows added are few it starts from this fit, and so takes less time.
+        """
+        fit, seed, device = self._fit, _checks.seed(seed), self._predictor.model.device
+        if fit.refit is None:
+            raise InputError(
+                f"A fit whose method is {fit.method['method']!r} cannot be updated. Fit all the "
+                "rows; `training_data` has the old ones."
+            )
+        given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+        with monitored(progress) as monitor, keeping(Posterior):
+            training = growth.grown(fit.training, X, y, given, fit.model._encode)
+            updated = Posterior(fit.refit(fit, training, seed, device, monitor))
+        updated.diagnostics()
+        return updated
 
     @torch_defaults()
     def extend(self, draws: int, *, progress: bool | Literal["auto"] = "auto") -> "Posterior":
@@ -132,19 +168,14 @@ class Posterior(Summarised):
         extended.diagnostics()
         return extended
 
-    def _inputs(self, X: Any, functions: int) -> torch.Tensor:
-        x = torch.from_numpy(self._bound.inputs.encode(X))
-        values = functions * len(x) * self._bound.network.width
-        _checks.storable(f"{functions:,} functions at {len(x):,} rows", values, "Ask for fewer.")
-        return x
-
     @torch_defaults()
     @torch.no_grad()
     def sample_functions(self, X: Any, n: int = 100, *, seed: int = 0) -> np.ndarray:
         """n functions at the rows of X, before the link and without noise: (n, rows[, outputs])."""
         n, generator = _checks.whole("n", n), torch.Generator().manual_seed(_checks.seed(seed))
-        x = self._inputs(X, n)
-        return export.user_outputs(self._bound, self._belief.sample(n, generator).functions(x))
+        rows = joint.checked_size(self._bound, self._read(X), n)
+        f = joint.functions(self._bound, self._belief.sample(n, generator), rows, seed)
+        return export.user_outputs(self._bound, f)
 
     @torch_defaults()
     @torch.no_grad()
@@ -155,23 +186,64 @@ class Posterior(Summarised):
         """
         most = None if draws is None else _checks.whole("draws", draws)
         shape, targets = self._belief.export_shape(most), self._bound.targets
-        x, sample = self._inputs(X, shape[0] * shape[1]), self._belief.export(most)
+        rows = joint.checked_size(self._bound, self._read(X), shape[0] * shape[1])
+        f = joint.functions(self._bound, sample := self._belief.export(most), rows)
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
-        means, _ = moments.given_outputs(self._bound, sample.functions(x), sample.beta[:, None])
+        means, _ = moments.given_outputs(self._bound, f, sample.beta[:, None])
         return targets.shaped(means.unflatten(0, shape).numpy())
 
     @torch_defaults()
     @torch.no_grad()
-    def to_arviz(self, *, weights: bool = False, draws: int | None = None) -> Any:
+    def gradient(self, X: Any) -> effects.Gradient:
+        """The slopes of the predicted mean at each row, against each column of numbers.
+
+        Its `mean` and `std` are frames, in units of y for one unit of the column. For two classes
+        they are of the second one's probability.
+        """
+        if not moments.has_mean(self._bound):
+            moments.warn_of_stand_ins(self._bound)
+        (rows := self._read(X)).warn_of_outside()
+        return effects.gradient(Rowwise(self._belief, rows))
+
+    @cached_property
+    @torch_defaults()
+    @torch.no_grad()
+    def _importance(self) -> pd.DataFrame:
+        return effects.importance(self._belief, self._fit.training)
+
+    def importance(self) -> pd.DataFrame:
+        """The input columns, ranked by how far shuffling each one moves the predicted mean.
+
+        `importance` is a root mean square over the training rows, in the units of y or of a
+        probability; `lower` and `upper` are 90% bounds. Several targets count in their own
+        standard deviations.
+        """
+        return self._importance.copy()
+
+    def to_torch(self, draws: int = 256) -> MeanDraws:
+        """The fit as a differentiable function, if all its inputs are numbers.
+
+        means, noise_variances = posterior.to_torch()(X)  # (draws, ..., rows, targets) each
+        """
+        return MeanDraws(self._belief, _checks.whole("draws", draws))
+
+    @torch_defaults()
+    @torch.no_grad()
+    def to_arviz(
+        self, X: Any = None, prior: bool = False, *, weights: bool = False, draws: int | None = None
+    ) -> Any:
         """The draws as the installed ArviZ's own container.
 
         Args:
-            weights: include the weights, beside the outputs `f` and the scales.
+            X: new rows, for the group `predictions`.
+            prior: include the groups `prior` and `prior_predictive`.
+            weights: include the weights and precisions, which `from_draws` takes back.
             draws: at most this many a chain. Laplace and the GP limit give 1,000 by default.
         """
         most = None if draws is None else _checks.whole("draws", draws)
-        return export.to_arviz(self._fit, weights, most)
+        rows = None if X is None else self._read(X)
+        return export.to_arviz(self._fit, rows, _checks.flag("prior", prior), weights, most)
 
     @cached_property
     @torch_defaults()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from pbnn import _checks
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted
 from pbnn._results import moments, scores
+from pbnn._results.belief import Belief
+from pbnn._results.joint import covariance, joint_sample
 from pbnn._results.rowwise import Rowwise
 
 
@@ -26,8 +28,9 @@ class Predictive(Summarised):
     asked for, in chunks of rows.
     """
 
-    def __init__(self, rows: Rowwise) -> None:
+    def __init__(self, rows: Rowwise, belief: Belief | None = None) -> None:
         self._rows, self._targets = rows, rows.targets
+        self._belief = belief or rows.belief  # on the CPU, for what is joint over the rows
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -40,12 +43,21 @@ class Predictive(Summarised):
             raise InputError(f"rows must pick among {counted(len(self), 'row')}: {error}") from None
         if not len(chosen):
             raise InputError("rows picks no row.")
-        return Predictive(self._rows[chosen])
+        return Predictive(self._rows[chosen], self._belief)
 
     @property
     def inputs(self) -> pd.DataFrame | np.ndarray:
         """The rows as the fit read them, in the form of `Posterior.training_data`."""
-        return self._rows.belief.model.inputs.decode(self._rows.features, self._rows.index)
+        return self._rows.rows.decoded()
+
+    @property
+    def outside(self) -> np.ndarray:
+        """For each row, whether it is beyond what the training rows cover.
+
+        That is a number past its column's range, an unheard-of combination of numbers, or a new
+        level. The error bars there may be far too narrow.
+        """
+        return self._rows.rows.outside
 
     def observed(self, y: Any) -> pd.DataFrame:
         """y as the scores read it: matched to the fit's targets and classes, with NaN for gaps."""
@@ -67,12 +79,18 @@ class Predictive(Summarised):
         scores.warn_of_impossible(self._rows, found, "There it is minus infinity.")
         return found
 
-    def sample(self, n: int, *, seed: int = 0) -> np.ndarray:
-        """n simulated targets for each row, (n, rows[, targets]), independent between rows."""
-        n, rng = _checks.whole("n", n), np.random.default_rng(_checks.seed(seed))
+    def sample(self, n: int, *, seed: int = 0, joint: bool = False) -> np.ndarray:
+        """n simulated targets for each row: (n, rows[, targets]).
+
+        With `joint`, each of the n uses one function for all the rows, so that a total or a
+        difference over rows has the right spread. Otherwise the rows are independent.
+        """
+        n, seed = _checks.whole("n", n), _checks.seed(seed)
         values = n * len(self) * self._rows.likelihood.outputs
         _checks.storable(f"{n:,} draws at {len(self):,} rows", values, "Ask for fewer.")
-        return self._targets.shaped(self._rows.sample(n, rng))
+        if _checks.flag("joint", joint):
+            return self._targets.shaped(joint_sample(self._belief, self._rows.rows, n, seed))
+        return self._targets.shaped(self._rows.sample(n, np.random.default_rng(seed)))
 
     def score(self, y: Any) -> dict[str, float]:
         """Mean scores over the rows that have a target.
@@ -107,7 +125,7 @@ class Predictive(Summarised):
         if self._targets.kind == "class":
             raise _NotApplicable(
                 f"{member} applies to numbers, and this fit predicts classes. Use probs, labels, "
-                "entropy or mutual_information."
+                'entropy, mutual_information or interval(of="mean").'
             )
         return self._rows
 
@@ -144,6 +162,11 @@ class Predictive(Summarised):
         """The noise about the mean, which more data would not."""
         return self._targets.shaped(self._with_moments("aleatoric_std").std(epistemic=False))
 
+    @property
+    def cov(self) -> np.ndarray:
+        """Of the mean, between rows: (rows, rows[, targets]). The noise is not in it."""
+        return self._targets.shaped(covariance(self._belief, self._with_moments("cov").rows))
+
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that a new observation is at most y: one value a row, or one for all."""
         rows = self._numbers("cdf")
@@ -157,11 +180,20 @@ class Predictive(Summarised):
         found = self._targets.shaped(rows.quantiles(levels))
         return found if np.ndim(q) else found[0]
 
-    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval that holds a new observation with probability `level`."""
-        self._numbers("interval")
+    def interval(
+        self, level: float = 0.9, of: Literal["target", "mean"] = "target"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval that holds a new observation with probability `level`.
+
+        With `of="mean"` it holds the mean instead, or each class's probability: (rows, classes).
+        """
         tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
-        lower, upper = self.quantile([tail, 1 - tail])
+        if _checks.one_of("of", of, ("target", "mean")) == "target":
+            self._numbers("interval")
+            lower, upper = self.quantile([tail, 1 - tail])
+        else:
+            rows = self._rows if self._targets.classes else self._with_moments('of="mean"')
+            lower, upper = self._targets.shaped(rows.mean_quantiles([tail, 1 - tail]))
         return lower, upper
 
     # Classes

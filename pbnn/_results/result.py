@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
 from pbnn._data.training import TrainingData
 from pbnn._progress import Monitor
@@ -23,7 +24,7 @@ class Result:
     diagnostics: Diagnostics | None = None  # for Markov chains, found from the draws on request
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) each
     guide: Any = None  # one that the belief cannot rebuild
-    state: dict[str, np.ndarray] = field(default_factory=dict)  # what each chain needs to go on
+    state: dict[str, np.ndarray] = field(default_factory=dict)  # what a method needs to go on
 
 
 class Interrupted(KeyboardInterrupt):
@@ -52,6 +53,13 @@ class Extensible(Protocol):
     ) -> Result: ...
 
 
+class Refitter(Protocol):
+    def __call__(
+        self, fit: "Fit", training: TrainingData, seed: int, device: torch.device, monitor: Monitor
+    ) -> "Fit":
+        """The fit's method, on its rows and some more."""
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """What a `Posterior` and an archive hold."""
@@ -61,3 +69,4 @@ class Fit:
     method: Mapping[str, Any]
     result: Result
     sampler: Extensible | None = None
+    refit: Refitter | None = None

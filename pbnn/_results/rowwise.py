@@ -1,6 +1,6 @@
 """A belief's predictions at some rows, computed a chunk at a time so that memory stays flat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from pbnn import _limits
+from pbnn._data.new_rows import COMPLETIONS, NewRows
 from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
@@ -23,37 +24,51 @@ _KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
 _FAR_TAIL = 0.005  # beyond this probability, too few of the fixed points are left to place it
 
 
+def completed(
+    rows: NewRows, device: torch.device, rng: np.random.Generator | None = None
+) -> list[tuple[torch.Tensor, slice]]:
+    """Each completion of the rows, with the draws that take it."""
+    every = torch.from_numpy(rows.completions(rng)).to(device)
+    return [(x, slice(turn, None, len(every))) for turn, x in enumerate(every)]
+
+
 class Rowwise:
     """Arguments and results are in the user's units: (rows, targets), or (rows,) for classes."""
 
-    def __init__(self, belief: Belief, features: np.ndarray, index: pd.Index | None = None) -> None:
-        self.belief, self.features = belief, features
+    def __init__(self, belief: Belief, rows: NewRows) -> None:
+        self.belief, self.rows, self.index = belief, rows, rows.index
         self.likelihood, self.targets = belief.model.likelihood, belief.model.targets
-        self.index = pd.RangeIndex(len(features)) if index is None else index
         self._kept: dict[int, OutputMixture] = {}
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.rows)
 
     def __getitem__(self, rows: Any) -> "Rowwise":
-        return Rowwise(self.belief, self.features[rows], self.index[rows])
+        return Rowwise(self.belief, self.rows[rows])
 
-    def _outputs(self, rows: slice) -> OutputMixture:
-        outputs = self._kept.get(rows.start)
+    def chunks(self, values_per_row: int) -> Iterator[np.ndarray]:
+        """Positions. Rows with unknown inputs stand apart, since their mixtures are larger."""
+        is_incomplete = self.rows.unknown.any(1)
+        for kind, copies in ((~is_incomplete, 1), (is_incomplete, COMPLETIONS)):
+            rows = np.flatnonzero(kind)
+            yield from (rows[part] for part in _limits.chunks(len(rows), copies * values_per_row))
+
+    def _outputs(self, rows: np.ndarray) -> OutputMixture:
+        outputs = self._kept.get(rows[0])
         if outputs is None:
-            x = torch.from_numpy(self.features[rows]).to(self.belief.model.device)
-            outputs = self.belief.outputs(x).cpu()
+            parts = completed(self.rows[rows], self.belief.model.device)
+            outputs = OutputMixture.pooled([self.belief.outputs(*part) for part in parts]).cpu()
             _check_finite(outputs, self.index[rows])
             if len(self) * outputs.mean[:, 0].numel() * self.likelihood.outputs <= _KEPT_VALUES:
-                self._kept[rows.start] = outputs
+                self._kept[rows[0]] = outputs
         return outputs
 
     @torch_defaults()
     @torch.no_grad()
-    def map(self, compute: Callable[[OutputMixture, slice], Any]) -> np.ndarray:
+    def map(self, compute: Callable[[OutputMixture, np.ndarray], Any]) -> np.ndarray:
         """Join the results of `compute(outputs, rows)`, each with the rows along its first axis."""
         result = None
-        for rows in _limits.chunks(len(self), self.belief.values_per_row):
+        for rows in self.chunks(self.belief.values_per_row):
             part = np.asarray(compute(self._outputs(rows), rows))
             if result is None:  # filled in place: small parts among large ones fragment the heap
                 result = np.empty((len(self), *part.shape[1:]), part.dtype)
@@ -62,7 +77,7 @@ class Rowwise:
         return result
 
     def _observations(self, observed: np.ndarray, given: Qualifiers) -> Observations:
-        return Observations.from_values(self.targets, self.features, observed, given)
+        return Observations.from_values(self.targets, self.rows.features, observed, given)
 
     def log_prob(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
         """Of each row's measured targets, times its weight."""
@@ -76,7 +91,7 @@ class Rowwise:
         return np.where(is_outside.any(1), -np.inf, found)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        def draw(outputs: OutputMixture, _: slice) -> np.ndarray:
+        def draw(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
             f, beta, _weights = outputs.draw(count, rng)
             return self.likelihood.given(beta).simulate(f, rng).swapaxes(0, 1)
 
@@ -105,12 +120,22 @@ class Rowwise:
         """(levels, rows, targets)."""
         is_far = [min(level, 1 - level) < _FAR_TAIL * (1 - 1e-9) for level in levels]
 
-        def find(outputs: OutputMixture, _: slice) -> np.ndarray:
+        def find(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
             marginals = {far: self.likelihood.marginals(outputs, far) for far in set(is_far)}
             pairs = zip(levels, is_far, strict=True)
             return np.stack([marginals[far].quantile(level) for level, far in pairs], axis=1)
 
         return self.targets.restore(self.map(find).swapaxes(0, 1))
+
+    def mean_quantiles(self, levels: list[float]) -> np.ndarray:
+        """Of each target's mean, or each class's probability: (levels, rows, ...)."""
+
+        def find(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
+            f, beta, _weights = outputs.points()
+            means, _variances = moments.given_outputs(self.belief.model, f, beta)
+            return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
+
+        return self.map(find).swapaxes(0, 1)
 
     def _cdf(self, marginals: Marginals, values: np.ndarray) -> np.ndarray:
         y = self.targets.standardise(values)
@@ -126,7 +151,7 @@ class Rowwise:
         data = self._observations(observed, given)
         has_zeros = any(one.reaches_zero for one in self.targets.transforms)
 
-        def compute(outputs: OutputMixture, rows: slice) -> np.ndarray:
+        def compute(outputs: OutputMixture, rows: np.ndarray) -> np.ndarray:
             marginals, y = (
                 data[rows].with_errors(self.likelihood).marginals(outputs),
                 observed[rows],
@@ -144,7 +169,7 @@ class Rowwise:
         return self.map(lambda outputs, _: log_probs(outputs).exp())
 
     def mutual_information(self) -> np.ndarray:
-        def compute(outputs: OutputMixture, _: slice) -> torch.Tensor:
+        def compute(outputs: OutputMixture, _: np.ndarray) -> torch.Tensor:
             f, beta, _weights = outputs.points()
             probs = self.likelihood.given(beta).class_log_probs(f).exp()
             entropy = torch.special.entr

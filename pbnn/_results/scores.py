@@ -12,6 +12,7 @@ LEVEL = 0.9  # of the intervals whose coverage is scored
 BINS = 10  # of confidence, for the calibration error
 
 # One value a row for each score, NaN where it has none, and the rows' weights under "weight".
+# Classes also have each row's "class" and "probs".
 RowScores = dict[str, np.ndarray]
 
 
@@ -52,7 +53,7 @@ def of_observed(predictions: Rowwise, observed: np.ndarray, given: Qualifiers = 
     scores["accuracy"] = (probs.argmax(1) == observed).astype(float)
     # As scikit-learn has it: for two classes, the error of one probability and not of both.
     scores["brier"] = np.square(errors).sum(1) / (2 if probs.shape[1] == 2 else 1)
-    return scores | {"confidence": probs.max(1)}
+    return scores | {"confidence": probs.max(1), "probs": probs, "class": observed}
 
 
 def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -> RowScores:
@@ -80,6 +81,18 @@ def _calibration_error(confidence: np.ndarray, is_right: np.ndarray, weight: np.
     return float(np.abs(np.bincount(bins, weight * (confidence - is_right))).sum() / weight.sum())
 
 
+def area_under_curve(scores: RowScores) -> float:
+    """The ROC curve's: the mean over the classes that occur, each against the rest."""
+    from sklearn.metrics import roc_auc_score  # slow to import
+
+    truth, present = scores["class"], np.unique(scores["class"]).astype(int)
+    areas = [
+        roc_auc_score(truth == one, scores["probs"][:, one], sample_weight=scores["weight"])
+        for one in present[: len(present) * (len(present) > 1)]
+    ]
+    return float(np.mean(areas)) if areas else np.nan
+
+
 def summarise(scores: RowScores) -> dict[str, float]:
     summary, weight = {}, scores["weight"]
     for name, values in scores.items():
@@ -87,6 +100,6 @@ def summarise(scores: RowScores) -> dict[str, float]:
             summary["rmse"] = average(values, weight) ** 0.5
         elif name == "confidence":
             summary["calibration_error"] = _calibration_error(values, scores["accuracy"], weight)
-        elif name != "weight":
+        elif name not in ("weight", "probs", "class"):
             summary[name] = average(values, weight)
     return summary

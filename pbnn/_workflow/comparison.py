@@ -9,18 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import Posterior, arviz_bridge, export
 from pbnn._results.rowwise import Rowwise
-from pbnn._results.scores import RowScores, average, per_row, summarise
-from pbnn._workflow.folds import Fold, fit_folds
+from pbnn._results.scores import RowScores, area_under_curve, average, per_row, summarise
+from pbnn._workflow import baselines
+from pbnn._workflow.folds import Fold, fit_folds, held_out, scored
+from pbnn._workflow.splits import read_groups, split_rows
 from pbnn.inference.method import Method
 from pbnn.models import BNN
 
 _MOST_BAD_K = 0.05
-_VERDICTS = ("converged", "usable", "failed")
+_CLEAR_ERRORS, _LEAST_LEAD = 2, 0.01  # in log-likelihood, by which a network beats a baseline
+_VERDICTS = ("", "converged", "usable", "failed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +64,58 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
 
 
 def compare_by_folds(
-    model: BNN, X: Any, y: Any, methods: Mapping[str, Method], folds: int, seed: int, **given: Any
-) -> pd.DataFrame:
-    """The table of `compare`, with each row scored by the fit that left its fold out."""
+    model: BNN,
+    X: Any,
+    y: Any,
+    methods: Mapping[str, Method],
+    folds: int,
+    seed: int,
+    groups: Any = None,
+    **given: Any,
+) -> tuple[pd.DataFrame, str | None]:
+    """The table of `compare` with the baselines in it, and any that the networks do not beat.
+
+    Each row is scored by the fit that left its fold out.
+    """
     data, entries = model._encode(X, y, **given), {}
+    splits = split_rows(data, folds, read_groups(groups, y), seed)
     for name, method in methods.items():
-        results = fit_folds(model, data, method, folds, seed, "auto", CPU)
-        entries[name] = Entry.of_folds(results)
-    return tabulate(entries)
+        entries[name] = Entry.of_folds(fit_folds(model, data, method, splits, seed, "auto", CPU))
+    for name in baselines.BASELINES:
+        each = (baselines.predict(name, model, held_out(model, data, one)) for one in splits)
+        entries[name] = Entry.of_folds(
+            [scored(found, data, split, "") for found, split in zip(each, splits, strict=True)]
+        )
+    return tabulate(entries), _shortfall(entries)
+
+
+def beside_baselines(posterior: Posterior, X: Any, y: Any) -> tuple[pd.DataFrame, str | None]:
+    """Likewise for one fit, under the name "network", on these rows."""
+    rows = posterior._read(X)
+    each = {"network": Rowwise(posterior._predictor, rows)}
+    each |= {name: baselines.predict(name, posterior.model, rows) for name in baselines.BASELINES}
+    entries = {
+        name: Entry(per_row(found, y), found.mean_and_std(), "", False)
+        for name, found in each.items()
+    }
+    return tabulate(entries).loc[list(entries)], _shortfall(entries)
+
+
+def _shortfall(entries: Mapping[str, Entry]) -> str | None:
+    """A plain sentence, if the best network is not clearly ahead of a baseline."""
+    weight = next(iter(entries.values())).scores["weight"]
+    log_probs = {name: entry.scores["log_likelihood"] for name, entry in entries.items()}
+    networks = [own for name, own in log_probs.items() if name not in baselines.BASELINES]
+    best = max(networks, key=lambda own: average(own, weight))
+    for name, what in {"constant": "a constant", "linear": "a linear model"}.items():
+        lead = average(best - log_probs[name], weight)
+        error = _standard_error(best - log_probs[name], weight)
+        if not lead > max(_CLEAR_ERRORS * error, _LEAST_LEAD):
+            return (
+                f"The network does no better than {what} on these rows: its log-likelihood differs "
+                f"by {lead:+.3f} a row, with a standard error of {error:.3f}."
+            )
+    return None
 
 
 def _check_comparable(posteriors: Any) -> None:
@@ -119,6 +167,8 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
             "diff_se": _standard_error(own - best, weight),
         }
         row |= {key: value for key, value in summarise(entry.scores).items() if key not in row}
+        if "class" in entry.scores:
+            row["auc"] = area_under_curve(entry.scores)
         if reference is not None and len(entries) > 1:
             (centre, spread), (true_centre, true_spread) = entry.moments, reference.moments
             row["mean_gap"] = math.sqrt(
@@ -169,7 +219,8 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
             ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
             relative_ess = float(np.clip(np.median(ess) / len(log_likelihood), 0.01, 1.0))
         found = arviz_bridge.leave_one_out(by_chain, relative_ess)
-        predictions = Rowwise(posterior._predictor, posterior._fit.training.features)
+        training = posterior._fit.training
+        predictions = Rowwise(posterior._predictor, NewRows.encoded(training, training.features))
         weight = posterior._observations.cell_weights.amax(1).numpy()
         scores = {"weight": weight, "log_likelihood": found.log_prob / weight}
         entries[name] = _entry(posterior, predictions, scores)

@@ -1,6 +1,7 @@
 """From a model and data to a posterior."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,15 +15,20 @@ from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
 from pbnn._results.draws import Draws
 from pbnn._results.result import Fit, Result, keeping
+from pbnn._settings import from_tagged
 from pbnn._workflow.units import warn_of_units
 from pbnn.inference import NUTS
+from pbnn.inference.built_in import METHODS
 from pbnn.inference.mcmc.method import sampler_of
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
+from pbnn.models.bound import BoundModel
 from pbnn.models.qualifiers import warn_of_repeats
-from pbnn.models.scales import Precisions
 
 DEFAULT_METHOD = NUTS()
+# An update keeps choices that its fit made. They are made afresh when the table has grown by a
+# quarter, each update counting for at least a tenth of that.
+_MOST_AGE, _LEAST_GROWTH = 0.25, 0.025
 
 
 def check_device(device: Any) -> torch.device:
@@ -74,7 +80,6 @@ def fit(
     return posterior
 
 
-@torch_defaults()
 def fit_encoded(
     model: BNN,
     training: TrainingData,
@@ -83,19 +88,70 @@ def fit_encoded(
     device: torch.device,
     monitor: Monitor,
 ) -> Posterior:
+    with keeping(Posterior):
+        return Posterior(_learn(model, training, method, None, seed, device, monitor))
+
+
+@torch_defaults()
+def _learn(
+    model: BNN,
+    training: TrainingData,
+    method: Method,
+    earlier: Fit | None,
+    seed: int,
+    device: torch.device,
+    monitor: Monitor,
+) -> Fit:
     bound, data = model._bind(training, device)
     warn_of_units(model, bound, data)
     warn_of_repeats(model.likelihood, data)
+    age = math.inf if earlier is None else _age(earlier, bound, len(data))
 
-    def posterior_of(result: Result) -> Posterior:
+    def fit_of(result: Result) -> Fit:
         if result.log_evidence is not None:
             change_of_units = float(training.log_jacobian.sum())
             result = replace(result, log_evidence=result.log_evidence + change_of_units)
+        if age <= _MOST_AGE:
+            result = replace(result, state=result.state | {"age": np.array([age])})
         settings = method._to_dict()
-        return Posterior(Fit(model, training, settings, result, sampler_of(settings, result)))
+        return Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
 
-    with keeping(posterior_of):
-        return posterior_of(method._fit(bound, data, seed, monitor))
+    with keeping(fit_of):
+        if earlier is None or age > _MOST_AGE:
+            return fit_of(method._fit(bound, data, seed, monitor))
+        return fit_of(method._update(bound, data, earlier.result, seed, monitor))
+
+
+def _age(earlier: Fit, model: BoundModel, rows: int) -> float:
+    """How far the table has grown since its last fresh fit; endlessly, if the network changed."""
+    old, new = (
+        [(column.levels, column.flagged) for column in one.inputs.used] + [one.targets.classes]
+        for one in (earlier.result.belief.model, model)
+    )
+    growth = max(_LEAST_GROWTH, rows / len(earlier.training.rows) - 1)
+    return float(earlier.result.state.get("age", [0.0])[0]) + growth if old == new else math.inf
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A fit's method, for `Posterior.update`. A stored fit has only its settings."""
+
+    method: Method | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refit, ()  # a user's method or guide may not pickle
+
+    def __call__(
+        self, fit: Fit, training: TrainingData, seed: int, device: torch.device, monitor: Monitor
+    ) -> Fit:
+        try:
+            method = self.method or from_tagged(fit.method, "method", METHODS)
+        except InputError:
+            raise InputError(
+                "This fit was made by code of your own, or from the prior, and a stored fit holds "
+                "no code. Fit all the rows; `training_data` has the old ones."
+            ) from None
+        return _learn(fit.model, training, method, fit, seed, device, monitor)
 
 
 @torch_defaults()
@@ -103,19 +159,7 @@ def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 
     """Networks drawn from the prior, to check it by. The data give only shapes and units."""
     draws, rng = _checks.whole("draws", draws), np.random.default_rng(_checks.seed(seed))
     training = check_model(model)._encode(X, y)
-    bound, _ = model._bind(training)
-    size = bound.network.size
-    _checks.storable(f"{draws:,} draws of {size:,} weights", draws * size, "Take fewer draws.")
-
-    def draw(scales: Precisions) -> torch.Tensor:
-        values = rng.gamma(scales.shape.numpy(), 1 / scales.rate.numpy(), (draws, len(scales)))
-        # A vague Gamma underflows to zero now and then.
-        return torch.where(scales.learned, torch.from_numpy(values).clamp(min=1e-30), scales.value)
-
-    alpha, beta = draw(bound.prior.precisions), draw(bound.noise)
-    weights = torch.from_numpy(rng.standard_normal((draws, size)))
-    weights *= bound.prior.per_weight(alpha).rsqrt_()
-    belief = Draws(bound, weights[None], alpha[None], beta[None], origin="prior")
+    belief = Draws.from_prior(model._bind(training)[0], draws, rng)
     advice = "These are exact, independent draws from the prior. Fit the model to use the targets."
     result = Result(belief, diagnostics=Diagnostics("converged", advice))
     return Posterior(Fit(model, training, {"method": "prior"}, result))

@@ -8,6 +8,7 @@ from pbnn._files import FilePath
 from pbnn._isolation import torch_defaults
 from pbnn._results import Posterior, archive
 from pbnn._results.belief import BELIEFS  # which importing `inference` fills
+from pbnn._workflow.fitting import Refit
 from pbnn.inference.mcmc.method import sampler_of
 from pbnn.models.likelihoods import Likelihood
 
@@ -23,4 +24,4 @@ def load(
         likelihood: likewise, if the fit used a likelihood of your own.
     """
     fit = archive.read(path, BELIEFS, network, likelihood)
-    return Posterior(replace(fit, sampler=sampler_of(fit.method, fit.result)))
+    return Posterior(replace(fit, sampler=sampler_of(fit.method, fit.result), refit=Refit()))

@@ -23,6 +23,7 @@ from pbnn.models.program import Program, check_program
 METHODS: dict[str, type["BuiltInMethod"]] = {}
 
 _FEWEST_ROWS = 30  # from which one value of each scale is a fair summary
+_FEWEST_TO_RESUME = 100
 
 
 class BuiltInMethod(Settings, Method):
@@ -39,10 +40,28 @@ class BuiltInMethod(Settings, Method):
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
         """Like `run`, but the result keeps the method's own form, evidence and diagnostics."""
 
+    @abstractmethod
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        """Like `_infer`, from the method's own result on most of these rows."""
+
+    @property
+    def _has_users_run(self) -> bool:
+        return type(self).run is not BuiltInMethod.run
+
     def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
-        if type(self).run is not BuiltInMethod.run:  # a user's subclass
-            return super()._fit(model, data, seed, monitor)
-        return self._infer(model, data, seed, monitor)
+        return (super()._fit if self._has_users_run else self._infer)(model, data, seed, monitor)
+
+    def _update(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        # With few rows or one layer a fresh fit is quick, and one row can change what it chooses.
+        is_dear = len(data) >= _FEWEST_TO_RESUME and not model.network.is_linear
+        is_own = "step_size" in earlier.stats if earlier.belief.has_chains else is_dear
+        if self._has_users_run or not is_own:
+            return self._fit(model, data, seed, monitor)
+        return self._resume(model, data, earlier, seed, monitor)
 
     def run(self, program: Program, seed: int) -> dict[str, Tensor]:
         """The method's draws by site, for use inside a `Method` of your own."""

@@ -12,7 +12,7 @@ import torch
 from pbnn._errors import InputError
 from pbnn._isolation import isolated_pyro
 from pbnn._progress import Monitor
-from pbnn._results import arviz_bridge, outside
+from pbnn._results import adoption, arviz_bridge
 from pbnn._results.result import Result
 from pbnn._settings import described, located, plain_attributes
 from pbnn.models.bound import BoundModel
@@ -44,7 +44,13 @@ class Method(ABC):
         with isolated_pyro(seed, model.device), _other_generators(seed), torch.enable_grad():
             draws = self.run(Program(model, data), seed)
         with located(f"{type(self).__name__}.run"):
-            return outside.adopt(model, data, draws)
+            return adoption.adopt(model, data, draws)
+
+    def _update(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        """Fit from `earlier`, a result of the same network on most of these rows."""
+        return self._fit(model, data, seed, monitor)
 
     def _to_dict(self) -> dict[str, Any]:
         return plain_attributes(self) | {"method": type(self).__name__}

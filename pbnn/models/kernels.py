@@ -58,11 +58,13 @@ class Kernel:
         return variance if skip is None else variance + skip * x.square().sum(-1)
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
-        cov = self.bias_variances[0] + (left * self.input_variances) @ right.T
+        cov = self.bias_variances[0] + (left * self.input_variances) @ right.mT
         pairs = zip(self._variances(left)[:-1], self._variances(right)[:-1], strict=True)
         for layer, (left_variance, right_variance) in enumerate(pairs):
-            cov = self._next_layer(layer, cov, left_variance[:, None], right_variance)
-        return cov if self.skip_variance is None else cov + self.skip_variance * (left @ right.T)
+            cov = self._next_layer(
+                layer, cov, left_variance[..., None], right_variance[..., None, :]
+            )
+        return cov if self.skip_variance is None else cov + self.skip_variance * (left @ right.mT)
 
     def gram(self, x: Tensor) -> Tensor:
         """The kernel between all pairs of rows, from its lower triangle, without gradients."""

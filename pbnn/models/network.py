@@ -155,10 +155,10 @@ class Linearisation:
 
     def jacobian(self) -> Tensor:
         rows, width = self.outputs.shape
-        dense = self.outputs.new_empty(rows, width, self.network.size)
+        dense = self.outputs.new_zeros(rows, width, self.network.size)
         for layer, inputs, slope in zip(self.network.layers, self.inputs, self.slopes, strict=True):
             block = dense[..., layer.weight.span].unflatten(-1, layer.weight.shape)
-            torch.mul(slope[..., None], inputs[:, None, None, : layer.weight.shape[1]], out=block)
+            block.addcmul_(slope[..., None], inputs[:, None, None, : layer.weight.shape[1]])
             if layer.bias:
                 dense[..., layer.bias.span] = slope
         dense[..., self.network.other_index] = self.others

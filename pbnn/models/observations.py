@@ -59,7 +59,7 @@ class Observations:
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, **{k: change(v) for k, v in vars(self).items() if v is not None})
 
-    def __getitem__(self, rows: Tensor | slice) -> Self:
+    def __getitem__(self, rows: Tensor | np.ndarray | slice) -> Self:
         return self._map(lambda part: part[rows])
 
     def chunks(self, values_per_row: int) -> list[Self]:

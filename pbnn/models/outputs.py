@@ -1,8 +1,8 @@
 """What every method predicts: a mixture of Gaussians over the network's output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from pbnn.models.quadrature import (
     POINTS,
     log_expectation,
     log_mean_exp,
+    matched_points,
     matrix_root,
     normal_points,
     widening,
@@ -79,6 +80,23 @@ class OutputMixture:
             return self.mean.new_zeros(()).expand_as(self.mean)
         return self.covariance.diagonal(dim1=-2, dim2=-1)
 
-    def cpu(self) -> "OutputMixture":
+    def cpu(self) -> Self:
         covariance = None if self.covariance is None else self.covariance.cpu()
-        return OutputMixture(self.mean.cpu(), covariance, self.beta.cpu())
+        return type(self)(self.mean.cpu(), covariance, self.beta.cpu())
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self]) -> Self:
+        """All their components."""
+        if len(parts) == 1:
+            return parts[0]
+        means, betas = [part.mean for part in parts], [part.beta for part in parts]
+        known = [part.covariance for part in parts if part.covariance is not None]
+        return cls(torch.cat(means), torch.cat(known) if known else None, torch.cat(betas))
+
+    def matched(self, count: int, root: Callable[[Tensor], Tensor] = matrix_root) -> Points:
+        """At least `count` points a Gaussian, with exactly its mean and covariance."""
+        if self.covariance is None:
+            return Points(self.mean, self.beta)
+        offsets = matched_points(self.mean.shape[-1], count).to(self.mean)
+        f = self.mean[:, None] + torch.einsum("cnvw,pw->cpnv", root(self.covariance), offsets)
+        return Points(f.flatten(0, 1), self.beta.repeat_interleave(len(offsets), dim=0))

@@ -28,6 +28,17 @@ def normal_points(width: int, count: int = POINTS) -> Tensor:
     return points / points.square().mean(0).sqrt()
 
 
+def matched_points(width: int, count: int) -> Tensor:
+    """Standard normal points, in opposite pairs, whose covariance is exactly the identity.
+
+    The first columns are the same whatever the width, up to half of `count`.
+    """
+    generator, half = torch.Generator().manual_seed(0), max(count // 2, width)
+    draws = [torch.randn(half, generator=generator, dtype=torch.float64) for _ in range(width)]
+    axes, triangle = torch.linalg.qr(torch.stack(draws, 1))
+    return torch.cat([axes, -axes]) * triangle.diagonal().sign() * math.sqrt(half)
+
+
 @cache
 def normal_nodes() -> list[tuple[float, float]]:
     """Gauss-Hermite nodes and weights, good to ten digits for exp(s z) up to s = 3."""
@@ -44,6 +55,16 @@ def matrix_root(covariance: Tensor) -> Tensor:
     """The symmetric square root, which exists even where the matrix is singular."""
     values, vectors = torch.linalg.eigh(covariance)
     return (vectors * values.clamp(min=0).sqrt()[..., None, :]) @ vectors.mT
+
+
+def cholesky_root(covariance: Tensor) -> Tensor:
+    """A lower triangle. A matrix that is singular to rounding gets a trace of white noise."""
+    diagonal = torch.diag_embed(covariance.detach().diagonal(dim1=-2, dim2=-1).abs() + 1e-30)
+    for jitter in (1e-13, 1e-11, 1e-9, 1e-7, 1e-5):
+        factor, failed = torch.linalg.cholesky_ex(covariance + jitter * diagonal)
+        if not failed.any():
+            return factor
+    return matrix_root(covariance)
 
 
 def log_mean_exp(values: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy import special
@@ -62,6 +63,11 @@ class Precisions:
         bounds = self.value.new_tensor(special.gammaincinv(self.shape.cpu().numpy(), tails))
         wanted = (torch.ones_like(self.value) / scale**2).clamp(*(bounds / self.rate))
         return torch.where(self.learned, wanted, self.value)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Tensor:
+        values = rng.gamma(self.shape.numpy(), 1 / self.rate.numpy(), (count, len(self)))
+        # A vague Gamma underflows to zero now and then.
+        return torch.where(self.learned, torch.from_numpy(values).clamp(min=1e-30), self.value)
 
     def log_prob(self, precision: Tensor) -> Tensor:
         if not self.any_learned:

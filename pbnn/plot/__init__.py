@@ -5,13 +5,14 @@ Where a fit has several targets, `target` names the one to show; for classes, it
 
 from pbnn.plot.calibration import pit, predicted_vs_observed, reliability
 from pbnn.plot.curves import bands, decision_surface, effect, functions
-from pbnn.plot.draws import relevance, softmax_scatter, traces
+from pbnn.plot.draws import importance, relevance, softmax_scatter, traces
 
 __all__ = [
     "bands",
     "decision_surface",
     "effect",
     "functions",
+    "importance",
     "pit",
     "predicted_vs_observed",
     "relevance",

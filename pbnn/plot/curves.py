@@ -1,5 +1,6 @@
 """Predictions along one input column, or over two."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from pbnn import Posterior, _checks
-from pbnn._errors import InputError
+from pbnn import Posterior, Predictive, _checks
+from pbnn._errors import InputError, InputWarning
 from pbnn.plot.axes import (
     MOST_POINTS,
     axes,
@@ -21,11 +22,18 @@ from pbnn.plot.axes import (
 from pbnn.plot.inputs import Input, training_tables, typical_rows
 
 
+def _predict_on_purpose(posterior: Posterior, X: Any) -> Predictive:
+    """A picture's grid is meant to go beyond the data."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* outside what the fit saw", InputWarning)
+        return posterior.predict(X)
+
+
 def _only_input(posterior: Posterior, table: pd.DataFrame, X: Any) -> tuple[Input, pd.Series]:
     (one,) = Input.all_of(table, 1, "Use effect().")
     if X is None:
         return one, one.grid(margin=0.25, points=200)
-    return one, pd.DataFrame(posterior.predict(X).inputs).iloc[:, 0].sort_values()
+    return one, pd.DataFrame(_predict_on_purpose(posterior, X).inputs).iloc[:, 0].sort_values()
 
 
 def _mean_draws(
@@ -49,7 +57,7 @@ def _draw_curve(
     tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
     (X, y), at = tables, one.positions(values)
     (position, label), rows = chosen_target(y, target), typical_rows(X, values)
-    predictive, is_class = posterior.predict(rows), bool(classes_of(y))
+    predictive, is_class = _predict_on_purpose(posterior, rows), bool(classes_of(y))
     centres, name = centre_of(predictive)
     centre = centres.reshape(len(rows), -1)[:, position]
     (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label=name)
@@ -127,16 +135,18 @@ def effect(
 ) -> Axes:
     """The mean and its band as one column varies, with the others at typical values.
 
-    Ticks on the axis mark the training rows. This describes the fit, not causes.
+    It spans the middle 95% of the training rows, which ticks mark. It describes the fit, not
+    causes.
     """
     check_kind(posterior, Posterior)
     tables = training_tables(posterior)
     one, ax = Input.named(tables[0], column), axes(ax)
-    _draw_curve(posterior, tables, one, one.grid(0, points=80), level, target, ax, noise=False)
+    _draw_curve(posterior, tables, one, values := one.bulk(80), level, target, ax, noise=False)
     if one.is_category:
-        ax.margins(x=0.25)
+        ax.set_xlim(-0.6, len(values) - 0.4)
     else:
-        seen = one.positions(one.seen)[:: 1 + len(one.seen) // 500]
+        seen = one.seen[one.seen.between(values.min(), values.max())]
+        seen = one.positions(seen)[:: 1 + len(seen) // 500]
         heights, transform = np.full(len(seen), 0.02), ax.get_xaxis_transform()
         ax.plot(seen, heights, "|", color="black", alpha=0.3, transform=transform)
     return ax
@@ -156,7 +166,7 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
         raise InputError("decision_surface needs two numeric columns. Use effect().")
     across, up = np.meshgrid(*(one.grid(margin, 100) for one in pair))
     grid = pd.DataFrame(np.column_stack([across.ravel(), up.ravel()]), columns=X.columns)
-    predictive, count = posterior.predict(grid), len(classes)
+    predictive, count = _predict_on_purpose(posterior, grid), len(classes)
     colours = np.array([to_rgb(f"C{index}") for index in range(count)])
     certainty = np.sqrt((1 - predictive.entropy / np.log(count)).clip(0))[:, None]
     image = 1 - 0.6 * certainty * (1 - colours[predictive.probs.argmax(1)])

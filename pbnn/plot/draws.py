@@ -1,4 +1,4 @@
-"""What the posterior itself looks like: relevance, traces and the scatter of class scores."""
+"""What the posterior looks like: the inputs' roles, traces and the scatter of class scores."""
 
 import warnings
 from typing import Any
@@ -21,6 +21,18 @@ def relevance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -
     ax.barh(range(len(values)), values.to_numpy(), color="C0")
     ax.set_yticks(range(len(values)), [literal(name) for name in values.index])
     ax.set_xlabel("relevance")
+    return ax
+
+
+def importance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -> Axes:
+    """The `most` important input columns, as bars with their 90% bounds."""
+    check_kind(posterior, Posterior)
+    table, ax = posterior.importance().head(_checks.whole("most", most))[::-1], axes(ax)
+    ax.barh(range(len(table)), table["importance"], color="C0")
+    ax.hlines(range(len(table)), table["lower"], table["upper"], color="black", linewidth=1)
+    ax.set_yticks(range(len(table)), [literal(name) for name in table.index])
+    ax.locator_params(axis="x", nbins=4)
+    ax.set_xlabel("change in the prediction")
     return ax
 
 

@@ -5,13 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
 
 from pbnn import Posterior, _checks
 from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted
 from pbnn.plot.axes import literal
 
-_MOST_LEVELS = 30
+_MOST_LEVELS = 12
+_MOST_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
 
 
 def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -55,17 +58,34 @@ class Input:
         shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=seen.name)
         return seen.min() + shares * (seen.max() - seen.min())
 
+    def bulk(self, points: int) -> pd.Series:
+        """As `grid`, without the rare far values, beside which the rest would be a sliver."""
+        if self.is_category:
+            return self.grid(0, points)
+        is_inside = self.seen.between(*self.seen.quantile([0.025, 0.975], "nearest"))
+        inside = self.seen[is_inside]
+        return Input(inside if inside.nunique() > 1 else self.seen).grid(0, points)
+
     def positions(self, values: pd.Series) -> np.ndarray:
         """Where on the axis the values lie."""
         if self.is_category:
-            return values.cat.codes.where(values.notna()).to_numpy(float)
+            places = pd.Index(self.grid(0, 0)).get_indexer(values)
+            return np.where(places < 0, np.nan, places)
         return values.to_numpy()
 
     def label(self, axis: Any) -> None:
         axis.set_label_text(literal(self.seen.name))
         if self.is_category:
             levels = self.grid(0, 0)
-            axis.set_ticks(self.positions(levels), [literal(level) for level in levels])
+            names = [literal(level) for level in levels]
+            is_crowded = len(names) * (1 + max(map(len, names))) > _MOST_LETTERS
+            style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+            axis.set_ticks(self.positions(levels), names, **style)
+        elif self.seen.dtype.kind == "M":
+            axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
+            axis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
 def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:

@@ -141,10 +141,12 @@ def test_compare_and_report(run, tmp_path):
     lines = run(
         "compare data.csv --target y --hidden 3 --folds 2 --inference gp --inference", quick
     ).out.splitlines()
-    assert len(lines) == 3 and {"diff_se", "rmse", "mean_gap", "verdict"} <= set(lines[0].split())
+    assert {"gp", "linear", "constant"} < {line.split()[0] for line in lines[1:5]}
+    assert {"diff_se", "rmse", "mean_gap", "verdict"} <= set(lines[0].split())
     run("fit data.csv --target grade --hidden 3 --inference laplace -o fit.pbnn")
     assert run("report fit.pbnn --test data.csv -o page.html").code == 0
-    assert "On 48 test rows" in (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "The fit has seen them all" in page and "AUC" in page and "Linear model" in page
 
 
 @pytest.mark.slow

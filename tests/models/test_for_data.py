@@ -56,17 +56,6 @@ def test_the_choice_heeds_the_weights():
         pbnn.fit(plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, progress=False)
 
 
-@pytest.mark.parametrize("standardize", [True, "robust"])
-def test_a_wild_input_at_prediction_is_named(standardize):
-    X, y = smooth(60, 0)
-    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), standardize=standardize), X, y, pbnn.Laplace())
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        posterior.predict(5 * X)
-    with pytest.warns(pbnn.InputWarning, match=r"1 cell far outside .*'x1', row 1 \(-999\)"):
-        posterior.predict([[0, 0], [0, -999]])
-
-
 def smooth(rows, seed):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-2, 2, (rows, 2))

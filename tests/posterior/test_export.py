@@ -1,5 +1,7 @@
 """These tests run under ArviZ 0.23 and under 1.x."""
 
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -7,8 +9,18 @@ import pytest
 from scipy import special, stats
 
 import pbnn
-from tests.cases import METHODS, data, every_method, every_pair, fitted, model, quiet_fit
-from tests.truths import LINEAR, NOISE, linear_data, linear_regression
+from tests.cases import (
+    LIKELIHOODS,
+    METHODS,
+    briefly_fitted,
+    data,
+    every_method,
+    every_pair,
+    fitted,
+    model,
+    quiet_fit,
+)
+from tests.truths import BIAS, LINEAR, NOISE, WEIGHT, assert_mean, linear_data, linear_regression
 
 IS_OLD = az.__version__.startswith("0.")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -133,3 +145,67 @@ def test_psis_loo_matches_brute_force():
     values = np.array([row["log_likelihood"] for row in found])
     assert abs(values.mean() - np.mean(exact)) < 6 * stats.sem(values)  # of a t with 7 degrees
     assert np.mean([row["bad_pareto_k"] for row in found]) < 0.02
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_prior_groups_predictions_and_inputs(likelihood):
+    posterior, (X, _) = briefly_fitted("hmc", likelihood), data(likelihood)
+    exported = posterior.to_arviz(X[:5], prior=True)
+    assert set(exported["prior"].data_vars) == set(exported["posterior"].data_vars)
+    assert exported["prior_predictive"]["y"].shape[2:] == exported["observed_data"]["y"].shape
+    np.testing.assert_allclose(exported["predictions"]["f"], exported["posterior"]["f"][:, :, :5])
+    assert exported["predictions"]["y"].shape[:3] == (2, 20, 5)
+    np.testing.assert_allclose(exported["constant_data"]["X"], X)
+    np.testing.assert_allclose(exported["predictions_constant_data"]["X"], X[:5])
+
+
+def test_prior_draws_have_the_declared_variance_and_arviz_plots_them():
+    X, y = linear_data()
+    exported = pbnn.fit(LINEAR, X, y, pbnn.GPLimit()).to_arviz(prior=True)
+    variance = WEIGHT**2 * np.square(X).sum(1) + BIAS**2 + NOISE**2
+    assert_mean(np.square(exported["prior_predictive"]["y"][0, :, :3]), variance[:3])
+    if IS_OLD:
+        assert az.plot_ppc(exported, group="prior", num_pp_samples=5).lines
+    else:
+        assert az.plot_ppc_dist(exported, group="prior_predictive", backend="matplotlib")
+
+
+def test_text_and_dates_among_the_inputs_survive_netcdf(tmp_path):
+    X, y = data()
+    days = pd.date_range("2024-01-01", periods=48)
+    frame = pd.DataFrame({"a/b": X[:, 0], "y ": ["é", "b"] * 24, "row": days})
+    pbnn.fit(LINEAR, frame, y, pbnn.Laplace()).to_arviz(frame[:2]).to_netcdf(str(tmp_path / "f.nc"))
+    found = az.from_netcdf(str(tmp_path / "f.nc"))["constant_data"]
+    np.testing.assert_allclose(found["X"].sel(column="a/b"), X[:, 0])
+    assert found["X_text"][0].to_numpy().tolist() == ["é", "2024-01-01 00:00:00"]
+
+
+def test_log_prior_and_log_likelihood_add_up_to_the_log_joint():
+    exported, (_, y) = fitted("nuts").to_arviz(), data()
+    total = sum(exported["log_prior"].data_vars.values()) + exported["log_likelihood"]["y"].sum(
+        "row"
+    )
+    np.testing.assert_allclose(
+        total + len(y) * np.log(y.std()), exported["sample_stats"]["lp"], atol=2e-3
+    )
+
+
+def test_power_scaling_tells_a_prior_that_fights_the_data_from_one_that_does_not():
+    X, y = linear_data()
+    found = []
+    for scale in (0.03, 30.0):
+        bnn = replace(LINEAR, prior=pbnn.Prior(weight=scale, bias=scale))
+        exported = pbnn.fit(bnn, X, y, pbnn.NUTS(draws=500)).to_arviz(weights=True)
+        part = {"component": "prior"} if IS_OLD else {"group": "prior"}
+        found.append(float(az.psense(exported, var_names=["bias_1"], **part)["bias_1"].max()))
+    assert found[0] > 0.05 > found[1]  # ArviZ's own threshold
+
+
+def test_exported_draws_go_back_through_from_draws():
+    posterior, (X, y) = fitted("nuts"), data()
+    exported = posterior.to_arviz(weights=True)
+    for draws in (exported, exported["posterior"]):
+        again = pbnn.Posterior.from_draws(posterior.model, X, y, draws)
+        np.testing.assert_allclose(again.predict(X).std, posterior.predict(X).std)
+    with pytest.raises(pbnn.InputError, match=r"to_arviz\(weights=True\)"):
+        pbnn.Posterior.from_draws(posterior.model, X, y, posterior.to_arviz())

@@ -1,11 +1,14 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import pbnn
-from pbnn._workflow.folds import held_out_rows
+from pbnn._workflow.comparison import beside_baselines
+from pbnn._workflow.splits import split_rows
 from tests.cases import data, fitted, model, quiet_fit
-from tests.truths import LINEAR, NOISE, linear_data, linear_regression
+from tests.truths import LINEAR, NOISE, design, linear_data, linear_regression
 
 
 def fits(likelihood="gaussian"):
@@ -72,12 +75,17 @@ def test_one_row_a_fold_is_exact_leave_one_out():
     )
 
 
+def held_out_rows(training, folds, groups=None):
+    splits = split_rows(training, folds, groups, 0)
+    return np.array([np.isin(range(len(training.rows)), one.held_out) for one in splits])
+
+
 def test_a_fold_is_standardised_by_its_own_training_rows():
     (X, y), bnn = (
         data(),
         pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(0.5), pbnn.Prior(weight=0.1, bias=0.1)),
     )
-    held = held_out_rows(bnn._encode(X, y), 3, 0)[1]
+    held = held_out_rows(bnn._encode(X, y), 3)[1]
     expected = pbnn.fit(bnn, X[~held], y[~held], pbnn.GPLimit()).predict(X[held]).score(y[held])
     assert pbnn.cross_validate(bnn, X, y, pbnn.GPLimit(), folds=3).loc[
         1, list(expected)
@@ -87,10 +95,66 @@ def test_a_fold_is_standardised_by_its_own_training_rows():
 def test_folds_keep_class_shares_and_survive_a_class_of_one():
     X, y = data("categorical")
     y[0] = "odd"
-    masks = np.array(held_out_rows(model("categorical")._encode(X, y), 4, 0))
+    masks = held_out_rows(model("categorical")._encode(X, y), 4)
     assert (masks.sum(0) == 1).all()
     assert all(np.ptp(masks[:, y == label].sum(1)) <= 1 for label in set(y))
     table = pbnn.cross_validate(
         pbnn.BNN(pbnn.MLP(()), pbnn.Categorical()), X, y, pbnn.Laplace(), folds=4
     )
     assert table["rows"].sum() == 48 and np.isfinite(table["log_likelihood"]).all()
+
+
+@pytest.mark.parametrize("splitter", [TimeSeriesSplit(3), GroupKFold(3)], ids=repr)
+def test_a_splitters_folds_are_scored_as_if_fitted_by_hand(splitter):
+    (X, y), groups = linear_data(40), np.arange(40) // 5
+    groups = groups if isinstance(splitter, GroupKFold) else None
+    table = pbnn.cross_validate(LINEAR, X, y, pbnn.Laplace(), folds=splitter, groups=groups)
+    for (_, found), (kept, held) in zip(
+        table.iterrows(), splitter.split(X, y, groups), strict=True
+    ):
+        mean, _ = linear_regression(X[kept], y[kept]).at(X[held])
+        assert found["rmse"] == pytest.approx(np.sqrt(np.mean((mean - y[held]) ** 2)))
+
+
+def test_a_number_of_folds_keeps_groups_whole():
+    (X, y), groups = linear_data(40), pd.Series(np.arange(40) % 7)
+    masks = held_out_rows(LINEAR._encode(X, y), 3, groups)
+    assert (masks.sum(0) == 1).all()
+    assert sum(groups[mask].nunique() for mask in masks) == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": [1, 2]}, "one label for each of 30 rows"),
+        ({"groups": "subject"}, "not a column's name"),
+        ({"groups": [1] * 29 + [None]}, "row 29: there is no label"),
+        ({"groups": [1, 2] * 15}, "folds is 5, but the rows form 2 groups"),
+        ({"folds": GroupKFold(3)}, "cannot split these rows.*groups"),
+        ({"folds": "five"}, "if not a splitter"),
+    ],
+)
+def test_bad_folds_are_named(options, message):
+    with pytest.raises(pbnn.InputError, match=message):
+        pbnn.cross_validate(LINEAR, *linear_data(), pbnn.Laplace(), **options)
+
+
+def test_baselines_are_the_mean_and_least_squares_and_a_network_is_told_if_it_ties():
+    X, y = data(rows=300, seed=1)
+    table, shortfall = beside_baselines(fitted("gp"), X, y)
+    old_X, old_y = data()
+    line = design(X) @ np.linalg.lstsq(design(old_X), old_y)[0]
+    expected = [np.sqrt(np.mean((guess - y) ** 2)) for guess in (line, old_y.mean())]
+    np.testing.assert_allclose(table.loc[["linear", "constant"], "rmse"], expected, rtol=0.02)
+    assert shortfall is None
+    X, y = linear_data(300)
+    straight = pbnn.fit(model(), X[:100], y[:100], pbnn.GPLimit())
+    assert "no better than a linear model" in beside_baselines(straight, X[100:], y[100:])[1]
+    assert "no better than a constant" in beside_baselines(straight, X[100:], y[:99:-1])[1]
+
+
+def test_auc_is_the_share_of_pairs_in_the_right_order():
+    (X, y), posterior = data("bernoulli", seed=1), fitted("gp", "bernoulli")
+    p = posterior.predict(X).probs[:, 1]
+    expected = (p[y == "yes", None] > p[y == "no"]).mean()
+    assert pbnn.compare({"gp": posterior}, X, y).loc["gp", "auc"] == pytest.approx(expected)

@@ -55,6 +55,23 @@ class Dropout(BuiltInMethod):
         self._check("engine", _checks.one_of, ("auto", "compiled", "torch", "pyro"))
 
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        return self._from(None, model, data, seed, monitor)
+
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        """It keeps what held-out rows chose, which is most of the work."""
+        assert isinstance(earlier.belief, DropoutBelief)
+        return self._from(earlier.belief, model, data, seed, monitor)
+
+    def _from(
+        self,
+        earlier: DropoutBelief | None,
+        model: BoundModel,
+        data: Observations,
+        seed: int,
+        monitor: Monitor,
+    ) -> Result:
         check_has_layers(model.network)
         units = sum(model.network.mask_widths)
         _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
@@ -70,14 +87,20 @@ class Dropout(BuiltInMethod):
 
         tried = weight_decay.candidates(model, tuning.RATES if self.rate == "auto" else [self.rate])
         folds = folds_for(model, len(data)) if len(tried) > 1 else 0
-        monitor.begin("Dropout", self.steps * (1 + folds))
+        monitor.begin("Dropout", self.steps * (1 + folds * (earlier is None)))
 
         def trial(rows: Observations, fold: int) -> list[Trained]:
             return train(model, rows, tried, schedule, trial_seeds[fold], monitor)
 
         rate = tuning.USUAL_RATE if self.rate == "auto" else self.rate
         chosen, beta = Candidate(rate, weight_decay.MIDDLE_SCALE), None
-        if folds:
+        if folds and earlier is not None:
+            scale = min(
+                (one.scale for one in tried),
+                key=lambda one: float(Candidate(0, one).alpha(model).cpu().dist(earlier.alpha)),
+            )
+            chosen, beta = Candidate(float(earlier.rate), scale), earlier.beta.to(model.device)
+        elif folds:
             _, chosen, beta = choose(model, data, tried, trial, folds, generator)
         (trained,) = train(model, data, [chosen], schedule, fit_seed, monitor)
         trained = trained if beta is None else trained._replace(beta=beta)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from pbnn import _limits
+from pbnn import _checks, _limits
 from pbnn._errors import InputError
-from pbnn._results.belief import Belief, Sample, normal
+from pbnn._results.belief import EVERY, Belief, Sample, normal
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel
 from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
-from pbnn.models.quadrature import POINTS
+from pbnn.models.quadrature import POINTS, cholesky_root
 
 
 class Solver:
@@ -99,7 +99,7 @@ class GPBelief(Belief):
     def values_per_row(self) -> int:
         return self.model.network.width * max(POINTS, 2 * len(self.x))
 
-    def outputs(self, x: Tensor) -> OutputMixture:
+    def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
         cross = self.kernel(self.x, x)
         prior = torch.diag_embed(
             self.kernel.diagonal(x)[:, None].expand(-1, self.model.network.width)
@@ -110,10 +110,23 @@ class GPBelief(Belief):
             (cross.T @ self.coefficients)[None], covariance[None], self.beta[None, None]
         )
 
+    def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        width, rows = self.model.network.width, x.shape[:2].numel()
+        _checks.storable(
+            f"The GP's covariance at {rows:,} rows", rows * len(self.x) * width**2, "Use fewer."
+        )
+        cross, eye = self.kernel(x, self.x), torch.eye(width).to(x)
+        # A vector over the training rows' outputs, for each output of each new row.
+        vectors = (cross[:, :, None, :, None] * eye[:, None, :]).flatten(1, 2)
+        explained = vectors.flatten(-2) @ self.solver.solve(vectors).flatten(-2).mT
+        prior = (self.kernel(x, x)[:, :, None, :, None] * eye[:, None, :]).view(explained.shape)
+        mean = (cross @ self.coefficients).flatten(1)
+        return OutputMixture(mean[None], (prior - explained)[None], self.beta[None, None])
+
     def sample(self, count: int, generator: torch.Generator) -> Sample:
-        def functions(x: Tensor) -> Tensor:
+        def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
             """Draw from the prior, then correct by the data (Matheron's rule)."""
-            known, width = len(self.x), self.model.network.width
+            known, width, some = len(self.x), self.model.network.width, len(range(count)[draws])
             is_training = torch.equal(x, self.x)
             if not is_training and known + len(x) > _limits.GP_JOINT_ROWS:
                 raise InputError(
@@ -121,9 +134,9 @@ class GPBelief(Belief):
                     f"new rows, not {len(x):,}. Use fewer, or predict(), which has no such limit."
                 )
             gram = self.kernel.gram(x if is_training else torch.cat([self.x, x]))
-            prior = _root(gram) @ normal(generator, len(gram), count * width)
-            prior = prior.view(-1, count, width).transpose(0, 1)
-            scatter = self.information.sqrt() * normal(generator, count, known, width)
+            prior = cholesky_root(gram) @ normal(generator, len(gram), some * width)
+            prior = prior.view(len(gram), some, width).transpose(0, 1)
+            scatter = self.information.sqrt() * normal(generator, some, known, width)
             scatter = self.solver.centred(scatter)
             shifted = prior[:, :known] - _times(gram[:known, :known], scatter)
             correction = self.coefficients - scatter - self.solver.solve(shifted)
@@ -145,13 +158,3 @@ class GPBelief(Belief):
 
 def _times(matrix: Tensor, vectors: Tensor) -> Tensor:
     return torch.einsum("mn,snw->smw", matrix, vectors)
-
-
-def _root(gram: Tensor) -> Tensor:
-    """A smooth kernel's matrix is singular to rounding, so it may need a trace of white noise."""
-    for jitter in (1e-13, 1e-11, 1e-9):
-        factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(jitter * gram.diagonal()))
-        if not failed:
-            return factor
-    values, vectors = torch.linalg.eigh(gram)
-    return vectors * values.clamp(min=0).sqrt()

@@ -22,7 +22,7 @@ class Evidence:
         self.starting_noise = model.starting_noise(data, tuning.STARTING_NOISE)
         self.coefficients = data.x.new_zeros(len(data), model.network.width)
 
-    def maximise(self) -> tuple[Tensor, Tensor, float, bool]:
+    def maximise(self, earlier: Tensor | None = None) -> tuple[Tensor, Tensor, float, bool]:
         """The precisions, the gradient's norm there, and whether the search ended by itself."""
         prior, noise = self.model.prior.precisions, self.model.noise
         start = torch.cat([prior.starting_at(1.0), self.starting_noise]).log()
@@ -66,7 +66,11 @@ class Evidence:
             "gtol": 1e-3 / rows_scale,
             "maxcor": 30,
         }
-        first = self._best_start()[learned].cpu().numpy()
+        first = (
+            (self._best_start() if earlier is None else earlier.to(x).log())[learned].cpu().numpy()
+        )
+        if earlier is not None:
+            options["ftol"] = tuning.UPDATE_TOLERANCE
         from scipy import optimize  # slow to import, and predictions do without it
 
         with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's

@@ -29,13 +29,23 @@ class GPLimit(BuiltInMethod):
 
     _name = "gp"
 
-    @torch.no_grad()
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        return self._from(None, model, data, monitor)
+
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        return self._from(torch.cat(earlier.belief.precisions()), model, data, monitor)
+
+    @torch.no_grad()
+    def _from(
+        self, start: torch.Tensor | None, model: BoundModel, data: Observations, monitor: Monitor
+    ) -> Result:
         _check_fits(model, len(data))
         monitor.begin("GP limit", tuning.EVALUATIONS)
         evidence = Evidence(model, data, monitor)
         try:
-            alpha, beta, gradient_norm, is_settled = evidence.maximise()
+            alpha, beta, gradient_norm, is_settled = evidence.maximise(start)
             gram = Kernel.of(model, alpha).gram(data.x)
             coefficients, information = evidence.mode(gram, beta)
             value, _, _ = evidence.at(gram, beta)

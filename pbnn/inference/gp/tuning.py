@@ -9,3 +9,4 @@ STARTING_NOISE = 0.3  # as a share of the targets' spread
 
 # Bounds on the scales, relative to one and to that noise, within which the kernel factorises.
 PRIOR_RANGE, NOISE_RANGE = (1e-4, 3e2), (1e-3, 1e1)
+UPDATE_TOLERANCE = 1e-4  # the relative gain at which a search from an earlier maximum ends

@@ -1,6 +1,6 @@
 """Laplace's belief: a Gaussian at each mode, predicting through the linearised network."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks, _limits
-from pbnn._results.belief import Belief, Sample, normal, under
+from pbnn._results.belief import EVERY, Belief, Sample, normal, under
 from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
@@ -35,11 +35,11 @@ class LaplaceBelief(Belief):
     def is_linearised(self) -> bool:
         return not self.model.network.is_linear
 
-    def outputs(self, x: Tensor) -> OutputMixture:
-        parts = [mode.outputs(self.model, x) for mode in self.modes]
-        covariances = [part.covariance for part in parts if part.covariance is not None]
-        means, betas = [part.mean for part in parts], [part.beta for part in parts]
-        return OutputMixture(torch.cat(means), torch.cat(covariances), torch.cat(betas))
+    def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        return OutputMixture.pooled([mode.outputs(self.model, x) for mode in self.modes])
+
+    def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
+        return OutputMixture.pooled([mode.joint(self.model, x) for mode in self.modes])
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
         network = self.model.network
@@ -47,21 +47,21 @@ class LaplaceBelief(Belief):
         _checks.storable(what, count * network.size, "Ask for fewer draws.")
         chosen = torch.randint(len(self.modes), (count,), generator=generator)
         steps = normal(generator, count, network.size)
-        batches = [
-            (mode, own[part])
-            for index, mode in enumerate(self.modes)
-            for own in [(chosen == index).nonzero()[:, 0]]
-            for part in _limits.chunks(len(own), network.size)
-        ]
-        for mode, draws in batches:
-            steps[draws] = mode.covariance.colour(steps[draws])
 
-        def functions(x: Tensor) -> Tensor:
-            f = x.new_empty(count, len(x), network.width)
-            for mode, draws in batches:
-                per_row = mode.covariance.values_per_row + len(draws) * network.values_per_row
+        def batches(modes: Tensor) -> Iterator[tuple[Mode, Tensor]]:
+            for index, mode in enumerate(self.modes):
+                own = (modes == index).nonzero()[:, 0]
+                yield from ((mode, own[part]) for part in _limits.chunks(len(own), network.size))
+
+        for mode, own in batches(chosen):
+            steps[own] = mode.covariance.colour(steps[own])
+
+        def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
+            f = x.new_empty(len(chosen[draws]), len(x), network.width)
+            for mode, own in batches(chosen[draws]):
+                per_row = mode.covariance.values_per_row + len(own) * network.values_per_row
                 for rows in _limits.chunks(len(x), per_row):
-                    f[draws, rows] = mode.linearise(self.model, x[rows]).shifted(steps[draws])
+                    f[own, rows] = mode.linearise(self.model, x[rows]).shifted(steps[draws][own])
             return f
 
         def of_draws(name: str) -> Tensor:

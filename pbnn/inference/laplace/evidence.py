@@ -23,7 +23,9 @@ class Point(NamedTuple):
 class Tracker:
     """Keeps near the mode of one set of rows while the scales move."""
 
-    def __init__(self, search: ModeSearch, start: Point, is_guarded: bool) -> None:
+    def __init__(
+        self, search: ModeSearch, start: Point, is_guarded: bool, is_near: bool = False
+    ) -> None:
         self.search, self.weights, data = search, start.weights, search.data
         # On a table long enough for its curvature to be sampled, a fit hardly shrinks residuals.
         self._corrects_noise = (
@@ -33,7 +35,9 @@ class Tracker:
             self._spread = weighted_variance(data.y, data.cell_weights)
             search.allow_for(tuning.STARTING_VARIANCE * self._spread)
         self._curvature, self._beta = search.curvature(start.weights, start.beta), start.beta
-        for _ in range(tuning.FIRST_SEARCHES):
+        if is_near:
+            self._mode(start.alpha, start.beta)
+        for _ in range(0 if is_near else tuning.FIRST_SEARCHES):
             self._improve(start.alpha, start.beta)
 
     def _improve(self, alpha: Tensor, beta: Tensor, effort: int = 1) -> None:
@@ -44,8 +48,11 @@ class Tracker:
         self._curvature, self._beta = search.curvature(self.weights, beta), beta
 
     def step(self, alpha: Tensor, beta: Tensor, effort: int) -> Mode:
-        model, data = self.search.model, self.search.data
         self._improve(alpha, beta, effort)
+        return self._mode(alpha, beta)
+
+    def _mode(self, alpha: Tensor, beta: Tensor) -> Mode:
+        model, data = self.search.model, self.search.data
         covariance = self._curvature.covariance(model.prior.per_weight(alpha))
         mode = Mode(self.weights, alpha, beta, covariance)
         if self._corrects_noise:

@@ -1,10 +1,12 @@
 """Laplace's settings, and the course of a fit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from pbnn import _checks
@@ -16,9 +18,11 @@ from pbnn.inference.jobs import run_jobs, spawn_seeds
 from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.belief import LaplaceBelief
 from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature
+from pbnn.inference.laplace.evidence import Point
+from pbnn.inference.laplace.guard import Width
 from pbnn.inference.laplace.guides import AutoNetworkLaplace
 from pbnn.inference.laplace.mode import Mode
-from pbnn.inference.laplace.procedure import HALTED, tune
+from pbnn.inference.laplace.procedure import HALTED, OUTCOMES, Tuned, retune, tune
 from pbnn.inference.laplace.search import ModeSearch
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
@@ -32,6 +36,7 @@ class _Found(NamedTuple):
     gradient_norm: float
     distance: float  # of a Newton step, in posterior standard deviations per weight
     outcome: str
+    width: Width
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -61,11 +66,38 @@ class Laplace(BuiltInMethod):
         self._check("engine", _checks.one_of, ("auto", "pyro"))
 
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        return self._from([None] * self.modes, model, data, seed, monitor)
+
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        assert isinstance(earlier.belief, LaplaceBelief)
+        if "outcome" not in earlier.state:  # a version 1 archive
+            return self._infer(model, data, seed, monitor)
+        starts = []
+        states = zip(earlier.state["outcome"], earlier.state["width"].tolist(), strict=True)
+        for mode, (outcome, factors) in zip(earlier.belief.modes, states, strict=True):
+            width = None if mode.bounds is None else Width(*factors)
+            beta = Width(1 / factors[0]).widened(model, mode.beta)
+            point = Point(*(part.to(model.device) for part in (mode.weights, mode.alpha, beta)))
+            starts.append(Tuned(point, OUTCOMES[outcome], width))
+        return self._from(starts, model, data, seed, monitor)
+
+    def _from(
+        self,
+        starts: Sequence[Tuned | None],
+        model: BoundModel,
+        data: Observations,
+        seed: int,
+        monitor: Monitor,
+    ) -> Result:
         curvature = chosen_curvature(self.curvature, model.network, self.modes)
         rounds = 2 * tuning.ROUNDS + tuning.FINAL_ROUNDS
         monitor.begin(f"Laplace ({curvature})", self.modes * rounds)
         jobs = [
-            partial(self._find_mode, model, data, curvature, index, mode_seed, monitor)
+            partial(
+                self._find_mode, model, data, curvature, starts[index], index, mode_seed, monitor
+            )
             for index, mode_seed in enumerate(spawn_seeds(seed, self.modes))
         ]
         found = sorted(run_jobs(jobs, monitor, threads=False), key=lambda one: -one.log_evidence)
@@ -73,6 +105,10 @@ class Laplace(BuiltInMethod):
             LaplaceBelief(model, [one.mode for one in found]),
             log_evidence=found[0].log_evidence,
             diagnostics=downgraded_on_few_rows(_diagnose(found, curvature), model, len(data)),
+            state={
+                "outcome": np.array([OUTCOMES.index(one.outcome) for one in found]),
+                "width": np.array([one.width for one in found]),
+            },
         )
 
     @torch.no_grad()
@@ -81,6 +117,7 @@ class Laplace(BuiltInMethod):
         model: BoundModel,
         data: Observations,
         curvature: str,
+        earlier: Tuned | None,
         index: int,
         seed: int,
         monitor: Monitor,
@@ -92,8 +129,10 @@ class Laplace(BuiltInMethod):
         generator = torch.Generator().manual_seed(seed)
         start = model.network.initial(generator, index).to(model.device)
         search = search_on(data)
-        (weights, alpha, beta), outcome, width = tune(
-            search, search_on, start, self.guard, generator
+        (weights, alpha, beta), outcome, width = (
+            retune(search, earlier)
+            if earlier
+            else tune(search, search_on, start, self.guard, generator)
         )
         guide = AutoNetworkLaplace(Program(model, data), curvature=curvature)
         guide.hold(weights, alpha, beta)
@@ -106,6 +145,7 @@ class Laplace(BuiltInMethod):
             float(gradient.norm()),
             math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
             outcome,
+            width or Width(),
         )
 
 

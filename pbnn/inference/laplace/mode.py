@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pbnn import _checks
 from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.models.bound import BoundModel
@@ -41,6 +42,18 @@ class Mode:
         covariance = self.covariance.output_covariance(linear)
         outputs = OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
         return outputs if self.bounds is None else self.bounds.applied(model.likelihood, outputs)
+
+    def joint(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        _checks.storable(
+            f"The slopes of {x.shape[:2].numel():,} rows in {len(self.weights):,} weights",
+            x.shape[:2].numel() * model.network.width * len(self.weights),
+            "Use fewer rows.",
+        )
+        linear = self.linearise(model, x.flatten(0, 1))
+        jacobian = linear.jacobian().reshape(len(x), -1, len(self.weights))
+        covariance = jacobian @ self.covariance.solve(jacobian).mT
+        mean = linear.outputs.reshape(1, len(x), -1)
+        return OutputMixture(mean, covariance[None], self.beta[None, None])
 
     def values_per_row(self, model: BoundModel) -> int:
         """The memory that predicting one row takes."""

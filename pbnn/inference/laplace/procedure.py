@@ -9,17 +9,18 @@ from torch import Tensor
 
 from pbnn.inference import holdout
 from pbnn.inference.laplace import evidence, guard, tuning
-from pbnn.inference.laplace.evidence import Point, Updates
+from pbnn.inference.laplace.evidence import Point, Tracker, Updates
 from pbnn.inference.laplace.guard import Width
 from pbnn.inference.laplace.search import ModeSearch
 from pbnn.models.observations import Observations
 
 GUARDED, HALTED = "stopped by the guard", "stopped by the guard, short of the mode"
+OUTCOMES = ("fixed", "settled", "still moving", GUARDED, HALTED)  # archives hold their positions
 
 
 class Tuned(NamedTuple):
     point: Point
-    outcome: str  # one of those two, "fixed", "settled" or "still moving"
+    outcome: str
     width: Width | None = None
 
 
@@ -63,3 +64,16 @@ def tune(
     return Tuned(
         converged(updates.point), "settled" if updates.is_settled else "still moving", width
     )
+
+
+def retune(search: ModeSearch, earlier: Tuned) -> Tuned:
+    """After a few new rows. Whatever the guard chose stays, and other scales follow the rows."""
+    point, is_guarded = earlier.point, earlier.outcome in (GUARDED, HALTED)
+    if is_guarded:
+        mode = Tracker(search, point, is_guarded, is_near=True).step(*point[1:], effort=1)
+        point = point._replace(weights=mode.weights)
+    elif search.model.learns_scales:
+        point = evidence.maximise(lambda: search, [point], tuning.UPDATE_ROUNDS).point
+    if earlier.outcome != HALTED:
+        point = point._replace(weights=search.converge(*point, tuning.GUARDED_FINAL_ROUNDS))
+    return earlier._replace(point=point)

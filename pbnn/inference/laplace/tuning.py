@@ -14,7 +14,7 @@ INITIAL_DAMPING = 10.0  # in units of the prior's precision
 LEAST_COMPILED_WORK = 50_000  # rows × weights; less is done before Numba has loaded
 
 # The updates of the scales
-ROUNDS = 60
+ROUNDS, UPDATE_ROUNDS = 60, 5  # afresh, and after a few new rows
 # The prior's scale, and the noise as a share of the targets' spread. The strong prior suits noisy
 # data, but shrinks the hidden units of a wiggly function to a line, and they never recover.
 STARTS = ((1.0, 0.5), (4.0, 0.25))

@@ -53,6 +53,13 @@ class Sampler(BuiltInMethod):
             schedule.follow()
         return schedule.run.result()
 
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        engine = self._engine(model, data, monitor)
+        request, label = self._request(engine), type(self).__name__
+        return extension.resume(earlier, engine, request, seed, label, monitor)
+
     def _extend(
         self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
     ) -> Result:

@@ -27,6 +27,7 @@ FEWEST_JUDGED = 8  # draws a chain, from which anything is inferred
 
 CHAINS, WARMUP = 4, 150  # beside a number of draws
 RETUNING = 40  # iterations before a chain goes on, if its step size and mass were not stored
+UPDATE_SHARE, LEAST_RETUNING = 0.35, 10  # of its iterations that a chain repeats for new rows
 
 # draws="auto". An error of 0.05 sd costs about 0.1% in CRPS. Away from the data it may be larger.
 TOLERANCE, AWAY_FACTOR = 0.05, 2.5

@@ -97,7 +97,32 @@ class SVI(BuiltInMethod):
         if self.guard:
             tempering.calibrate(data, schedule, seed, monitor)
         start = _point_estimate(model, data, tempering.start, warm_up, seed, monitor)
-        monitor.begin("SVI", self.steps)
+        return self._train(model, data, start, schedule, tempering, seed, monitor)
+
+    def _resume(
+        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+    ) -> Result:
+        """From the mean of the earlier draws, under the weight that their prior term ended with."""
+        belief, tempering = earlier.belief, KLTempering(model)
+        assert isinstance(belief, Draws) and earlier.diagnostics is not None
+        position = belief.weights[0].mean(0), *belief.precisions()
+        start = model.site_values(*(part.to(model.device) for part in position))
+        tempering.weight = earlier.diagnostics.details["kl_weight"]
+        steps = min(self.steps, max(FEWEST_STEPS, int(tuning.UPDATE_SHARE * self.steps)))
+        schedule = Schedule(steps, self.batch_size, self.lr)
+        return self._train(model, data, start, schedule, tempering, seed, monitor)
+
+    def _train(
+        self,
+        model: BoundModel,
+        data: Observations,
+        start: dict[str, Tensor],
+        schedule: Schedule,
+        tempering: KLTempering,
+        seed: int,
+        monitor: Monitor,
+    ) -> Result:
+        monitor.begin("SVI", schedule.steps)
         program = partial(Program(model, data), batch_size=schedule.rows(len(data)))
         with isolated_pyro(seed, model.device) as store:
             # Set from inside, the start reaches a guide whatever function builds it.

@@ -13,3 +13,4 @@ LEAST_KL_WEIGHT = 0.01
 CHECKS = 100  # of the guide's error in a run
 RISING_CHECKS = 20  # that take the weight from its least to one, if all are passed
 CHECK_DRAWS = 8
+UPDATE_SHARE = 0.35  # of the steps, for a fit that starts from an earlier one

@@ -1,6 +1,7 @@
 """What the built-in likelihoods share: names for files, and a noise scale."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from pbnn.models.likelihoods.base import Likelihood
 from pbnn.models.priors import NOISE_DEFAULT, Scale, checked_scale, fixed_scale, parse_scale
 
 LIKELIHOODS: dict[str, type["BuiltInLikelihood"]] = {}
+_FEW_ROWS, _FEW_ROWS_NOISE = 5, 0.3  # the soft floor there, as a share of the targets' spread
 
 
 class BuiltInLikelihood(Settings, Likelihood):
@@ -50,7 +52,15 @@ class NoisyLikelihood(BuiltInLikelihood):
             self._check("noise", checked_scale, NOISE_DEFAULT)
 
     def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
-        return self._with(outputs=len(targets.names))
+        return self._with(outputs=len(targets.names), noise=self._noise_for(y, targets))
+
+    def _noise_for(self, y: Tensor, targets: TargetEncoder) -> Scale | Sequence[float]:
+        """A few rows are easily fitted exactly, and the default hyperprior would believe it."""
+        if self.noise != NOISE_DEFAULT or targets.kind != "real":
+            return self.noise
+        spread = float((y - y.nanmean(0)).square().nanmean(0).min().sqrt().clamp(max=1))
+        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / len(y)) ** 3
+        return replace(NOISE_DEFAULT, scale=max(floor, NOISE_DEFAULT.scale or 0))
 
     def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
         if not isinstance(self.noise, Sequence):

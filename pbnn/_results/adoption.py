@@ -18,10 +18,15 @@ from pbnn.models.observations import Observations
 def adopt(model: BoundModel, data: Observations, draws: Mapping[str, Any]) -> Result:
     scales = model.scale_sites(model.prior.precisions.value, model.noise.value)
     sites = scales | model.network.unflatten(torch.zeros(model.network.size))
+    if isinstance(draws, Mapping) and "posterior" in draws:  # ArviZ's container
+        draws = draws["posterior"]
     values, leading = {}, None
     for name, example in sites.items():
         if not isinstance(draws, Mapping) or name not in draws:
-            raise InputError(f"draws has no site {name!r}. It must map {listing(sites)} to arrays.")
+            raise InputError(
+                f"draws has no site {name!r}. It must map {listing(sites)} to arrays, as "
+                "to_arviz(weights=True) does."
+            )
         array = as_array(draws[name], f"draws[{name!r}]")
         leading = leading or array.shape[:2]
         if array.shape[2:] == (1, *example.shape):  # Pyro's tools leave room for the rows' plate

@@ -1,0 +1,41 @@
+"""What a missing input could be, given the rest of its row."""
+
+import numpy as np
+
+from pbnn._data.inputs import InputEncoder
+
+_MOST_DONORS = 2_000
+
+
+class Imputer:
+    """Predictive mean matching (Little 1988): values come from training rows that predict alike.
+
+    The prediction is a ridge regression of the unknown features on the known ones.
+    """
+
+    def __init__(self, inputs: InputEncoder, features: np.ndarray) -> None:
+        order = np.random.default_rng(0).permutation(len(features))
+        self._donors = donors = features[order[:_MOST_DONORS]]
+        self._centre, spread = donors.mean(0), donors.std(0)
+        self._is_number = np.zeros(donors.shape[1], bool)
+        for column, span in zip(inputs.used, inputs.spans, strict=True):
+            self._is_number[span.start] = column.kind != "category"
+        self._spread = np.where(self._is_number & (spread > 0), spread, 1.0)
+        z = (donors - self._centre) / self._spread
+        self._precision = np.linalg.inv(z.T @ z + len(spread) * np.eye(len(spread)))
+        self._pulls = z @ self._precision
+        self._leverages = (self._pulls * z).sum(1)
+
+    def draws(self, row: np.ndarray, unknown: np.ndarray, count: int) -> np.ndarray:
+        """(count, unknown features), for one row and a mask over its features."""
+        donors, spread = self._donors[:, unknown], self._spread[unknown]
+        inverse = np.linalg.inv(self._precision[np.ix_(unknown, unknown)])
+        residuals = self._pulls[:, unknown] @ inverse
+        # As if each donor had been left out, or the residuals of a wide table would be too small.
+        residuals /= 1 - (self._leverages - (residuals * self._pulls[:, unknown]).sum(1))[:, None]
+        z = (row - self._centre) / self._spread
+        own = row[unknown] - spread * (inverse @ (self._precision[unknown] @ z))
+        gaps = own - (donors - spread * residuals)
+        nearest = np.resize(np.square(gaps / spread).sum(1).argsort(kind="stable")[:count], count)
+        moved = donors[nearest] + gaps[nearest] * self._is_number[unknown]
+        return moved.clip(donors.min(0), donors.max(0))

@@ -1,0 +1,124 @@
+"""Rows to predict: what is unknown in them, and whether the training rows cover them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pbnn._data.training import TrainingData
+from pbnn._errors import counted, listing, warn
+
+COMPLETIONS = 64  # of a row with unknown inputs, over which its prediction is averaged
+_MOST_NAMED = 6
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    training: TrainingData
+    features: np.ndarray  # with the training average for whatever is unknown
+    values: np.ndarray  # as `InputEncoder.read` gives them
+    index: pd.Index
+
+    @classmethod
+    def read(cls, training: TrainingData, X: Any) -> Self:
+        names = {column.name for column in training.inputs.used}
+        if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
+            X = X.to_frame().T
+        features, values = training.inputs.read(X, averages=True)
+        is_pandas = isinstance(X, pd.DataFrame | pd.Series)
+        return cls(training, features, values, X.index if is_pandas else pd.RangeIndex(len(values)))
+
+    @classmethod
+    def encoded(cls, training: TrainingData, features: np.ndarray, index: Any = None) -> Self:
+        index = pd.RangeIndex(len(features)) if index is None else pd.Index(index)
+        return cls(training, features, training.inputs.values(features), index)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.training, self.features[rows], self.values[rows], self.index[rows])
+
+    def __add__(self, other: Self) -> Self:
+        features, values = (
+            np.concatenate([getattr(one, name) for one in (self, other)])
+            for name in ("features", "values")
+        )
+        return type(self)(self.training, features, values, pd.RangeIndex(len(values)))
+
+    def decoded(self) -> pd.DataFrame | np.ndarray:
+        """With a gap for whatever is unknown."""
+        found = self.training.inputs.decode(self.features, self.index)
+        return found.mask(self.unknown) if isinstance(found, pd.DataFrame) else found
+
+    @cached_property
+    def _unseen(self) -> np.ndarray:
+        found = np.zeros((len(self), len(self.training.inputs.used)), bool)
+        for at, column in enumerate(self.training.inputs.used):
+            found[:, at] = column.is_unseen(self.values[:, at])
+        return found
+
+    @cached_property
+    def unknown(self) -> np.ndarray:
+        """(rows, columns): an unseen level, or a gap where the fit had none to learn from."""
+        is_plain = np.array([not column.flagged for column in self.training.inputs.used], bool)
+        return self._unseen | (np.isnan(self.values[:, : len(is_plain)]) & is_plain)
+
+    def completions(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """(completions, rows, features); just one if nothing is unknown.
+
+        Rows with the same unseen level take the same seen one in its place. With `rng`, all else
+        is independent between rows. Without, no row's completions depend on the other rows.
+        """
+        if not self.unknown.any():
+            return self.features[None]
+        inputs = self.training.inputs
+        widths, spans = [column.width for column in inputs.used], inputs.spans
+        completed = np.repeat(self.features[None], COMPLETIONS, axis=0)
+        for row in np.flatnonzero((self.unknown & ~self._unseen).any(1)):
+            unknown = self.unknown[row].repeat(widths)
+            draws = self.training.imputer.draws(self.features[row], unknown, COMPLETIONS)
+            completed[:, row, unknown] = draws if rng is None else rng.permutation(draws)
+        for row, at in np.argwhere(self._unseen):
+            column, own = inputs.used[at], np.random.default_rng(int(abs(self.values[row, at])))
+            levels = np.resize(own.permutation(np.flatnonzero(column.means)), COMPLETIONS)
+            completed[:, row, spans[at]] = column.features(own.permutation(levels).astype(float))
+        return completed
+
+    @cached_property
+    def _beyond(self) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, numeric columns): alone, and in other rows together."""
+        coverage = self.training.coverage
+        values, features = self.training.inputs.numeric(self.values, self.features)
+        alone = coverage.beyond_range(values)
+        is_judged = ~(alone | np.isnan(values)).any(1, keepdims=True)
+        return alone, coverage.beyond_together(features) & is_judged
+
+    @property
+    def outside(self) -> np.ndarray:
+        return np.asarray(np.hstack([*self._beyond, self._unseen]).any(1))
+
+    def warn_of_outside(self) -> None:
+        """Unseen levels have had a warning of their own."""
+        inputs, (alone, together) = self.training.inputs, self._beyond
+        if not (count := int(np.hstack(self._beyond).any(1).sum())):
+            return
+        names = [one.name for one in inputs.used if one.kind != "category"] or ["X", "X"]
+        values, causes = inputs.numeric(self.values, self.features)[0], []
+        for at in np.flatnonzero(alone.any(0)):
+            row = alone[:, at].argmax()
+            is_date = any(one.name == names[at] and one.kind == "date" for one in inputs.used)
+            value = np.datetime64(int(values[row, at]), "D") if is_date else f"{values[row, at]:g}"
+            causes.append(f"{names[at]!r}, first in row {self.index[row]} ({value})")
+        if len(causes) > _MOST_NAMED:
+            causes[_MOST_NAMED:] = [f"{len(causes) - _MOST_NAMED} more columns"]
+        if together.any():
+            columns = listing([names[at] for at in np.flatnonzero(together.any(0))], _MOST_NAMED)
+            row = self.index[together.any(1).argmax()]
+            causes.append(f"the combination of {columns}, first in row {row}")
+        warn(
+            f"{counted(count, 'row')} outside what the fit saw: {'; '.join(causes)}. Error bars "
+            "there may be far too narrow. `outside` marks such rows."
+        )

@@ -1,0 +1,52 @@
+"""A fit as a torch function of its inputs."""
+
+import torch
+from torch import Tensor
+
+from pbnn._errors import InputError, counted, listing
+from pbnn._results import joint
+from pbnn._results.belief import Belief
+from pbnn.models.quadrature import cholesky_root
+
+
+class MeanDraws:
+    """What `Posterior.to_torch` returns: from (..., rows, columns) to means and noise variances.
+
+    Both are (draws, ..., rows, targets or classes). A draw is joint over the rows, and repeats
+    from call to call.
+    """
+
+    def __init__(self, belief: Belief, draws: int) -> None:
+        self._belief, self._columns, self._draws = belief, belief.model.inputs.used, draws
+        others = [column.name for column in self._columns if column.kind != "number"]
+        if others or not self._columns:
+            raise InputError(
+                "Only a fit to columns of numbers is a function of a tensor"
+                + f", and this one reads {listing(others)}" * bool(others)
+                + ". Use pbnn.suggest with a table of candidates."
+            )
+
+    def _features(self, X: Tensor) -> Tensor:
+        features = []
+        for column, values in zip(self._columns, X.double().unbind(-1), strict=True):
+            scaled = (values - column.means[0] * column.centred) * column.gain
+            features.append(scaled.asinh() * column.squash if column.squash else scaled)
+            features += [torch.zeros_like(scaled)] * column.flagged
+        return torch.stack(features, -1)
+
+    def __call__(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(X, Tensor) or X.ndim < 2 or X.shape[-1] != len(self._columns):
+            raise InputError(
+                f"X must be a tensor of rows by {counted(len(self._columns), 'column')}: "
+                f"{listing(column.name for column in self._columns)}."
+            )
+        belief, x = self._belief, self._features(X.cpu())
+        chains, draws = belief.export_shape(None)
+        thinned = slice(None, None, -(-chains * draws // self._draws))
+        mixture = belief.joint(x.reshape(X.shape[:-2].numel(), *x.shape[-2:]), thinned)
+        points = mixture.matched(self._draws // len(mixture.mean), cholesky_root)
+        means, variances = (
+            part.reshape(len(part), *X.shape[:-1], part.shape[-1]).to(X)
+            for part in joint.given_points(belief.model, points)
+        )
+        return means, variances

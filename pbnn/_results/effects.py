@@ -1,0 +1,94 @@
+"""What the inputs do to the predicted mean: its slopes, and how far shuffling each moves it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn._data.training import TrainingData
+from pbnn._errors import InputError
+from pbnn._isolation import CPU
+from pbnn._results import joint, moments
+from pbnn._results.belief import Belief
+from pbnn._results.rowwise import Rowwise, completed
+
+_STEP = 1e-3  # each way, in the feature's standard deviations
+_POINTS = 128  # that stand in for the Gaussian at a pair of rows
+_ROWS, _DRAWS, _TAIL = 500, 200, 0.05  # of the importance
+
+
+class Gradient(NamedTuple):
+    """Slopes of the predicted mean, in units of y for one unit of each column.
+
+    Both are frames of rows by numeric columns. With several targets, or more than two classes,
+    the columns have two levels: `gradient.mean["yield"]` is one target's frame.
+    """
+
+    mean: pd.DataFrame
+    std: pd.DataFrame
+
+
+def gradient(predictions: Rowwise) -> Gradient:
+    """By central differences, which are taken within each draw."""
+    belief, rows, model = predictions.belief, predictions.rows, predictions.belief.model
+    pairs = zip(model.inputs.used, model.inputs.spans, strict=True)
+    numbers = [(column, span.start) for column, span in pairs if column.kind == "number"]
+    if not numbers:
+        raise InputError("gradient needs a fit to a table with a column of numbers.")
+    names = list(model.targets.classes or model.targets.names)
+    found = np.empty((2, len(rows), len(names), len(numbers)))
+    for position, (column, at) in enumerate(numbers):
+        step = _STEP * (rows.training.features[:, at].std() or 1.0)
+        steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
+        steps[:, at] = steps.new_tensor([-step, step])
+        for some in predictions.chunks(4 * belief.values_per_row):
+            slopes = []
+            for x, draws in completed(rows[some], CPU):
+                mixture = belief.joint(x[:, None] + steps, draws)
+                means, _ = joint.given_points(model, mixture.matched(_POINTS))
+                chain = column.slope(x[:, at].numpy())[:, None] / (2 * step)
+                slopes.append(means.diff(dim=2)[:, :, 0].numpy() * chain)
+            every = np.concatenate(slopes)
+            found[0, some, :, position], found[1, some, :, position] = every.mean(0), every.std(0)
+    columns = pd.Index([column.name for column, _ in numbers])
+    if len(names) == 1 or len(model.targets.classes) == 2:
+        return Gradient(*(pd.DataFrame(part[:, -1], rows.index, columns) for part in found))
+    levels = pd.MultiIndex.from_product([names, columns])
+    return Gradient(
+        *(pd.DataFrame(one.reshape(len(rows), -1), rows.index, levels) for one in found)
+    )
+
+
+def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
+    model, inputs, rng = belief.model, belief.model.inputs, np.random.default_rng(0)
+    if not inputs.columns:
+        raise InputError("importance needs a fit to a table, whose inputs are columns.")
+    weights = training.qualifiers.row_weights(training.observed)
+    order = rng.permutation(len(training.rows))
+    shares = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
+    chosen = order[np.searchsorted(shares / shares[-1], (np.arange(_ROWS) + 0.5) / _ROWS)]
+    x, partners = torch.from_numpy(training.features[chosen]), rng.permutation(_ROWS)
+    sample, found = belief.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
+    # Several targets have no unit in common but their own spreads.
+    spreads = np.nanstd(training.observed, axis=0) if len(model.targets.names) > 1 else 1.0
+    for column, span in zip(inputs.used, inputs.spans, strict=True):
+        shuffled = x.clone()
+        shuffled[:, span] = x[partners, span]
+        f = sample.functions(torch.cat([x, shuffled]))
+        means = moments.given_outputs(model, f, sample.beta[:, None])[0].numpy()
+        moves = (means[:, _ROWS:] - means[:, :_ROWS]) / np.where(spreads, spreads, 1.0)
+        found[column.name] = _size_with_bounds(moves.reshape(_DRAWS, -1))
+    table = pd.DataFrame.from_dict(found, "index", columns=["importance", "lower", "upper"])
+    table = table.reindex([column.name for column in inputs.columns], fill_value=0.0)
+    return table.sort_values("importance", ascending=False, kind="stable")
+
+
+def _size_with_bounds(moves: np.ndarray) -> tuple[float, float, float]:
+    """Doubt alone gives every draw's move a size, so the lower bound counts only its part along
+    the mean move."""
+    mean = moves.mean(0)
+    size = float(np.sqrt(np.mean(mean**2)))
+    lower = np.quantile(moves @ mean / len(mean) / (size or 1.0), _TAIL)
+    upper = np.quantile(np.sqrt(np.mean(moves**2, axis=1)), 1 - _TAIL)
+    return size, float(np.clip(lower, 0, size)), float(max(upper, size))

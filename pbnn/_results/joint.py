@@ -1,0 +1,68 @@
+"""Predictions at several rows together, in the user's units."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbnn import _checks
+from pbnn._data.new_rows import COMPLETIONS, NewRows
+from pbnn._isolation import CPU, torch_defaults
+from pbnn._results import moments
+from pbnn._results.belief import Belief, Sample
+from pbnn._results.rowwise import completed
+from pbnn.models.bound import BoundModel
+from pbnn.models.outputs import Points
+
+_POINTS = 2_048  # that stand in for a Gaussian over all the rows
+_COPIES = 10  # of a covariance matrix, that finding it can take
+
+
+def checked_size(model: BoundModel, rows: NewRows, count: int) -> NewRows:
+    completions = COMPLETIONS * rows.features[0].size * bool(rows.unknown.any())
+    values = len(rows) * max(count * model.network.width, completions)
+    _checks.storable(f"{count:,} functions at {len(rows):,} rows", values, "Ask for fewer.")
+    return rows
+
+
+def functions(model: BoundModel, sample: Sample, rows: NewRows, seed: int = 0) -> Tensor:
+    """The outputs, (draws, rows, outputs). Unknown inputs differ from draw to draw."""
+    checked_size(model, rows, count := len(sample.beta))
+    parts = completed(rows, CPU, np.random.default_rng(seed))[:count]
+    if len(parts) == 1:
+        return sample.functions(parts[0][0])
+    f = torch.empty(count, len(rows), model.network.width, dtype=torch.float64)
+    for x, draws in parts:
+        f[draws] = sample.functions(x, draws)
+    return f
+
+
+def given_points(model: BoundModel, points: Points) -> tuple[Tensor, Tensor]:
+    """For points of `Belief.joint`, the means and variances: (points, sets, rows, ...)."""
+    f = points.f.unflatten(-1, (-1, model.network.width))
+    return moments.given_outputs(model, f, points.beta[:, None])
+
+
+@torch_defaults()
+@torch.no_grad()
+def joint_sample(belief: Belief, rows: NewRows, count: int, seed: int) -> np.ndarray:
+    model, draws = belief.model, belief.sample(count, torch.Generator().manual_seed(seed))
+    f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
+    return model.targets.restore(model.likelihood.given(draws.beta[:, None]).simulate(f, rng))
+
+
+@torch_defaults()
+@torch.no_grad()
+def covariance(belief: Belief, rows: NewRows) -> np.ndarray:
+    """Of the targets' means: (rows, rows, targets)."""
+    model, side = belief.model, len(rows) * belief.model.network.width
+    remedy = "Take fewer rows, or use sample(n, joint=True)."
+    _checks.storable(f"The covariance of {len(rows):,} rows", _COPIES * side**2, remedy)
+    count, first, second, origin = 0, torch.zeros(()), torch.zeros(()), None
+    for x, draws in completed(rows, CPU, np.random.default_rng(0)):
+        mixture = belief.joint(x[None], draws)
+        if len(mixture.mean):
+            means = given_points(model, mixture.matched(_POINTS))[0][:, 0].permute(2, 1, 0)
+            origin = means.mean(-1, keepdim=True) if origin is None else origin  # for rounding
+            means, count = means - origin, count + means.shape[-1]
+            first, second = first + means.sum(-1, keepdim=True), second + means @ means.mT
+    return (second / count - first @ first.mT / count**2).permute(1, 2, 0).numpy()

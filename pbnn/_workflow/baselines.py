@@ -1,0 +1,37 @@
+"""A constant and a linear model of the same rows, by which to judge a network's scores."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from pbnn._data import InputEncoder
+from pbnn._data.new_rows import NewRows
+from pbnn._data.training import TrainingData
+from pbnn._errors import InputWarning
+from pbnn._isolation import CPU
+from pbnn._progress import Monitor
+from pbnn._results.rowwise import Rowwise
+from pbnn._workflow.fitting import fit_encoded
+from pbnn.inference import Laplace
+from pbnn.models import BNN, MLP, Prior
+from pbnn.models.likelihoods import Gaussian
+
+BASELINES = ("linear", "constant")
+
+
+def predict(name: str, model: BNN, rows: NewRows) -> Rowwise:
+    """It has the model's transform and likelihood, but one noise for all rows."""
+    likelihood = Gaussian() if model.likelihood.predicts_noise else model.likelihood
+    simple = replace(model, network=MLP(()), likelihood=likelihood, prior=Prior(groups="layer"))
+    if name == "constant":
+        blank = _blank(rows.training)
+        rows = NewRows.encoded(blank, np.zeros((len(rows), 1)), rows.index)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
+        posterior = fit_encoded(simple, rows.training, Laplace(guard=False), 0, CPU, Monitor())
+    return Rowwise(posterior._predictor, rows)
+
+
+def _blank(training: TrainingData) -> TrainingData:
+    features = np.zeros((len(training.rows), 1))
+    return replace(training, inputs=InputEncoder((1,)), features=features)
