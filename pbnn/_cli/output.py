@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pbnn
 from pbnn._display import printable
 from pbnn._errors import InputError
 from pbnn._files import check_writable, write_atomically
@@ -68,3 +70,9 @@ def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
     else:
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
         sys.stdout.buffer.flush()
+
+
+def verdict(posterior: "pbnn.Posterior") -> "pbnn.Diagnostics":
+    """Without the warning, for a command that prints it."""
+    with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
+        return posterior.diagnostics()

@@ -97,9 +97,9 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
     X, fitted_y = posterior.training_data
     fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MOST_TRAINING_ROWS)
     rows, y = test or (X[some], fitted_y[some])
-    predictive = None if test is None else posterior.predict(rows)
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # each has been given
-        predictive = predictive or posterior.predict(rows)
+    # Of the training rows, the fit has given every warning.
+    with warnings.catch_warnings(action=None if test else "ignore", category=InputWarning):
+        predictive = posterior.predict(rows)
         scores, shortfall = judge(posterior, rows, y)
     names = fitted_y.columns.tolist()
     if hasattr(predictive, "classes"):

@@ -208,3 +208,16 @@ def test_malformed_outside_draws_are_named(copies):
             adopted(copies | change)
     with pytest.raises(pbnn.InputError, match="no site 'prior_precision'"):
         pbnn.Posterior.from_draws(pbnn.BNN(pbnn.MLP([3])), *data(), copies)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pbnn.ConvergenceWarning", "ignore::pbnn.InputWarning")
+def test_the_advice_on_noiseless_data_helps_when_followed():
+    X = np.random.default_rng(0).uniform([-5, 0], [10, 15], (550, 2))
+    a, b = X.T
+    y = (b - 0.129 * a**2 + 1.592 * a - 6) ** 2 + 9.602 * np.cos(a) + 10  # Branin's function
+    nuts, gp = (pbnn.fit(pbnn.BNN(), X[:50], y[:50], one) for one in (pbnn.NUTS(), pbnn.GPLimit()))
+    assert "Use GPLimit(), or else max_depth=" in nuts.diagnostics().advice
+    errors = [one.predict(X[50:]).score(y[50:])["rmse"] for one in (nuts, gp)]
+    assert errors[1] < errors[0] / 2
+    assert "noise" not in fitted("nuts").diagnostics().advice

@@ -1,0 +1,115 @@
+"""The commands that use a saved fit."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import pbnn
+from pbnn import _checks
+from pbnn._cli import options as o
+from pbnn._cli.output import beside, check_output, note, result, verdict, write_csv
+from pbnn._files import write_atomically
+
+
+def predict(
+    fit: o.Fit,
+    data: o.Data,
+    level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="A column to copy, such as an identifier. May repeat."),
+    ] = None,
+    outside: Annotated[
+        bool, Option("--outside", help="Add a column that marks rows beyond the training data.")
+    ] = False,
+    output: o.Csv = None,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Write one row of predictions for each row of a table, in order."""
+    _checks.between("--level", level, 0.0, 1.0)
+    if output is not None:
+        check_output(output, [fit, data])
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+
+    posterior = pbnn.load(fit)
+    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
+    rows = tables.table_for(posterior, data, reading, keep=keep or ())
+    posterior.diagnostics()
+    predicted = (predictive := posterior.predict(rows.X)).to_frame(level)
+    predicted = predicted.assign(outside=predictive.outside) if outside else predicted
+    write_csv(beside(rows.kept, predicted), output)
+
+
+def suggest(
+    fit: o.Fit,
+    candidates: Annotated[
+        str, Argument(metavar="CANDIDATES", help="A table of the experiments that could be run.")
+    ],
+    goal: Annotated[
+        str,
+        Option(metavar="max|min|learn", help="Seek the largest or least target, or learn most."),
+    ] = "max",
+    n: Annotated[int, Option("-n", "--n", metavar="N", help="How many to run together.")] = 1,
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="Among several targets, or among the classes.")
+    ] = None,
+    output: o.Csv = None,
+    seed: o.Seed = 0,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Choose the next experiments: write the best candidates, with their predictions."""
+    if output is not None:
+        check_output(output, [fit, candidates])
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+
+    posterior = pbnn.load(fit)
+    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
+    rows = tables.table_for(posterior, candidates, reading, keep=None)
+    posterior.diagnostics()
+    wanted: Any = goal.lower()
+    chosen = pbnn.suggest(posterior, rows.X, goal=wanted, n=n, target=target, seed=seed)
+    write_csv(beside(rows.kept.loc[chosen.index], chosen.iloc[:, rows.X.shape[1] :]), output)
+
+
+def diagnose(fit: o.Fit) -> None:
+    """Say whether a fit can be trusted, and what to do next."""
+    result(verdict(pbnn.load(fit)))
+
+
+def report(
+    fit: o.Fit,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="REPORT.html", help="Where to save the page.")
+    ],
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="Held-out rows, with their targets, to score on.")
+    ] = None,
+    decimal: o.Decimal = None,
+    dayfirst: o.DayFirst = None,
+    header: o.Header = None,
+    sheet: o.Sheet = None,
+    number_duplicates: o.NumberDuplicates = False,
+) -> None:
+    """Write one HTML page: the verdict, scores, calibration, importance, effects and traces."""
+    check_output(output, [fit, test])
+    from pbnn import _report
+    from pbnn._cli import tables
+    from pbnn._data.reader import Reading
+    from pbnn._workflow.comparison import beside_baselines
+
+    posterior = pbnn.load(fit)
+    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
+    held_out = None if test is None else tables.table_for(posterior, test, reading, True)[:2]
+    write_atomically(output, _report.render(posterior, held_out, beside_baselines).encode())
+    note(f"Saved {output}.")
