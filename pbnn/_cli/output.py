@@ -66,6 +66,8 @@ def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
     frame = frame.rename(columns=_inert)
     text = frame.to_csv(index=False, lineterminator="\n")
     if path is not None:
+        if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json", ".gz"):
+            note(f"warning: {path} is written as CSV, whatever its name says.")
         write_atomically(path, text.encode())
     else:
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())

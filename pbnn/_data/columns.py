@@ -59,15 +59,16 @@ class Column:
             )
         return positions[codes]
 
-    def read_with_gaps(self, column: pd.Series, averages: bool) -> np.ndarray:
-        """With `averages`, the caller will average over whatever is unknown."""
-        values = self.read(column, "taken as any of the others") if averages else self.read(column)
+    def read_with_gaps(self, column: pd.Series, averages: bool | None) -> np.ndarray:
+        """`averages` is whether the caller will average over gaps; None if not over new levels."""
+        unseen = "counted as unknown" if averages is None else "taken as any of the others"
+        values = self.read(column, unseen)
         if gaps := int(np.isnan(values).sum()):
             outcome = "filled with the training average (the fit had none to learn from)"
-            if self.flagged:
-                outcome = "filled with the training average (flagged to the network)"
-            elif averages:
+            if averages:
                 outcome = "so the prediction averages over the values that could stand there"
+            elif self.flagged:
+                outcome = "filled with the training average (flagged to the network)"
             warn(f"Column {self.name!r}: {counted(gaps, 'missing value')}, {outcome}.")
         return values
 

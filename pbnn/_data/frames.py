@@ -1,6 +1,6 @@
 """Whatever holds a user's data, as a pandas frame with text for column names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,12 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{role} has more than one column called {name!r}. Rename or drop one.")
     return frame
+
+
+def as_row(data: Any, names: Sequence[str]) -> Any:
+    """A series with these names in its index is one row of a frame. All else passes unchanged."""
+    is_row = isinstance(data, pd.Series) and names and set(names) <= set(data.index)
+    return data.to_frame().T.infer_objects() if is_row else data
 
 
 def _from_mapping(data: Any, role: str) -> pd.DataFrame:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbnn._data import summaries
 from pbnn._data.columns import Column
-from pbnn._data.frames import as_frame, as_text, check_same_order, dimensions, is_labelled
+from pbnn._data.frames import as_frame, as_row, as_text, check_same_order, is_labelled
 from pbnn._data.inputs import InputEncoder, as_block
 from pbnn._data.names import match_labels
 from pbnn._data.qualifiers import Qualifiers, plain_value
@@ -20,9 +21,8 @@ def grown(
     old: TrainingData, X: Any, y: Any, given: dict[str, Any], encode: Callable[..., TrainingData]
 ) -> TrainingData:
     """`encode` is the model's. Columns keep their types, and may gain levels and gaps."""
-    if isinstance(X, pd.Series) and dimensions(y, "y") == 1 and len(X) != len(y):  # one row
-        X = X.to_frame().T
     (old_X, old_y), inputs = old.decoded(), old.inputs
+    X, y = as_row(X, inputs.names), as_row(y, old.targets.names)
     new_X = _typed(inputs, X) if inputs.columns else as_block(X)
     index = getattr(new_X, "index", pd.RangeIndex(len(new_X)))
     if is_labelled(X) and is_labelled(y):
@@ -39,12 +39,27 @@ def grown(
     all_y = pd.concat([pd.DataFrame(old_y), new_y])
     qualifiers = _joined(old, Qualifiers.read(new_y, **given), given, new_y.shape)
     data = encode(all_X, all_y.iloc[:, 0] if old.targets.flat else all_y, **qualifiers)
+    _warn_of_copies(data, len(old.rows), index)
 
     learnt = {column.name: column for column in data.inputs.columns}
     columns = tuple(learnt.get(column.name, column) for column in inputs.columns)
     positions = np.append(old.rows, old.rows[-1] + 1 + np.arange(len(new_y)))
     encoder = replace(data.inputs, columns=columns, by_name=inputs.by_name)
     return replace(data, inputs=encoder, rows=positions[data.rows])
+
+
+def _warn_of_copies(data: TrainingData, old_rows: int, index: pd.Index) -> None:
+    """Counts and classes do repeat, so only a copy of the whole table is suspect there."""
+    parts = (data.inputs.values(data.features), data.observed.reshape(len(data.rows), -1))
+    keys = summaries.row_keys(np.hstack(parts))
+    old, new = keys[:old_rows], keys[old_rows:]
+    copies = np.isin(new, old) & (data.targets.kind == "real" or np.isin(old, new).all())
+    if copies.any():
+        first = index[data.rows[old_rows + copies.argmax()] - old_rows]
+        warn(
+            f"The fit already holds {copies.sum():,} of the new rows, inputs and targets "
+            f"alike, first row {first}. They now count twice; give only the rows that are new."
+        )
 
 
 def _typed(inputs: InputEncoder, X: Any) -> pd.DataFrame:
@@ -60,7 +75,9 @@ def _as_at_the_fit(column: Column, raw: pd.Series) -> Any:
     if column.kind != "category":
         return column.typed(column.read(raw))
     codes, found = pd.factorize(as_text(raw).labels())
-    matches = zip(found, match_labels(found, column.levels), strict=True)
+    matches = list(zip(found, match_labels(found, column.levels), strict=True))
+    if unseen := [label for label, at in matches if at < 0]:
+        warn(f"Column {column.name!r} gains a level that the fit never saw: {listing(unseen, 3)}.")
     return np.array([*(column.levels[at] if at >= 0 else new for new, at in matches), None])[codes]
 
 

@@ -85,6 +85,10 @@ class InputEncoder:
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.width]
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.used]
+
     @cached_property
     def spans(self) -> list[slice]:
         """Where each used column's features lie."""
@@ -92,10 +96,13 @@ class InputEncoder:
         return [slice(end - column.width, end) for column, end in zip(self.used, ends, strict=True)]
 
     def encode(self, X: Any) -> np.ndarray:
-        return self.read(X, averages=False)[0]
+        return self.read(X, None)[0]
 
-    def read(self, X: Any, averages: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The features, and each used column's values: for an array, each row's extremes."""
+    def read(self, X: Any, averaged: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and each used column's values: for an array, each row's extremes.
+
+        A caller that will average over what is unknown says in which columns that includes gaps.
+        """
         if not self.columns:
             array = as_block(X)
             if array.shape[1:] != self.shape:
@@ -109,9 +116,12 @@ class InputEncoder:
         _check_size(len(frame), self.shape[0])
         features = np.empty((len(frame), self.shape[0]))
         values = np.empty((len(positions), len(frame)))
-        for column, span, at, own in zip(self.used, self.spans, positions, values, strict=True):
-            own[:] = column.read_with_gaps(frame.iloc[:, at].rename(column.name), averages)
-            features[:, span] = column.features(own)
+        for index, (column, at) in enumerate(zip(self.used, positions, strict=True)):
+            raw = frame.iloc[:, at].rename(column.name)
+            values[index] = column.read_with_gaps(
+                raw, None if averaged is None else averaged[index]
+            )
+            features[:, self.spans[index]] = column.features(values[index])
         return features, values.T
 
     def values(self, features: np.ndarray) -> np.ndarray:
@@ -140,9 +150,8 @@ class InputEncoder:
         return frame
 
     def positions(self, frame: pd.DataFrame, has_names: bool) -> list[int]:
-        wanted = [column.name for column in self.used]
-        if has_names and (self.by_name or set(wanted) <= set(frame.columns)):
-            return find_columns(wanted, list(frame.columns))
+        if has_names and (self.by_name or set(self.names) <= set(frame.columns)):
+            return find_columns(self.names, list(frame.columns))
         if frame.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {counted(frame.shape[1], 'column')}, but the fit had {len(self.columns)}: "

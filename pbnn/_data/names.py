@@ -1,5 +1,6 @@
 """Matching names and labels that differ only in spacing or letter case."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,13 +8,15 @@ from typing import Any
 
 from pbnn._errors import InputError, suggestion
 
+_GUARD = re.compile(r"^'(?=\s*[=+@-])")  # which the commands put before what looks like a formula
+
 
 def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
 
 
 def _name_key(name: str) -> str:
-    return tidy(name.replace("_", " ")).casefold()
+    return tidy(_GUARD.sub("", name).replace("_", " ")).casefold()
 
 
 def label_text(value: Any) -> str:
@@ -28,6 +31,7 @@ def spelling_key(label: str) -> str:
 
 
 def _label_key(label: str) -> str:
+    label = _GUARD.sub("", label)
     try:
         return repr(float(label))  # "007" still matches after a reader has made it 7
     except ValueError:

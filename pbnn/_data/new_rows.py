@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
 from pbnn._data.training import TrainingData
 from pbnn._errors import counted, listing, warn
 
@@ -23,10 +24,8 @@ class NewRows:
 
     @classmethod
     def read(cls, training: TrainingData, X: Any) -> Self:
-        names = {column.name for column in training.inputs.used}
-        if isinstance(X, pd.Series) and names and names <= set(X.index):  # one row of a frame
-            X = X.to_frame().T
-        features, values = training.inputs.read(X, averages=True)
+        X = as_row(X, training.inputs.names)
+        features, values = training.inputs.read(X, training.averages_gaps)
         is_pandas = isinstance(X, pd.DataFrame | pd.Series)
         return cls(training, features, values, X.index if is_pandas else pd.RangeIndex(len(values)))
 
@@ -48,6 +47,13 @@ class NewRows:
         )
         return type(self)(self.training, features, values, pd.RangeIndex(len(values)))
 
+    def observed(self, y: Any) -> np.ndarray:
+        """The targets of these rows, with NaN for gaps."""
+        y = as_row(y, self.training.targets.names)
+        if is_labelled(y):
+            check_same_order(self.index, as_frame(y, "y").index, "X and y", "y.loc[X.index]")
+        return self.training.targets.read(y, len(self))
+
     def decoded(self) -> pd.DataFrame | np.ndarray:
         """With a gap for whatever is unknown."""
         found = self.training.inputs.decode(self.features, self.index)
@@ -62,9 +68,14 @@ class NewRows:
 
     @cached_property
     def unknown(self) -> np.ndarray:
-        """(rows, columns): an unseen level, or a gap where the fit had none to learn from."""
-        is_plain = np.array([not column.flagged for column in self.training.inputs.used], bool)
-        return self._unseen | (np.isnan(self.values[:, : len(is_plain)]) & is_plain)
+        """(rows, columns): an unseen level, or a gap where the fit had too few to learn from."""
+        averaged = self.training.averages_gaps
+        return self._unseen | (np.isnan(self.values[:, : len(averaged)]) & averaged)
+
+    @property
+    def incomplete(self) -> np.ndarray:
+        """For each row, whether it has a gap that is averaged over."""
+        return np.asarray((self.unknown & ~self._unseen).any(1))
 
     def completions(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """(completions, rows, features); just one if nothing is unknown.
@@ -77,7 +88,7 @@ class NewRows:
         inputs = self.training.inputs
         widths, spans = [column.width for column in inputs.used], inputs.spans
         completed = np.repeat(self.features[None], COMPLETIONS, axis=0)
-        for row in np.flatnonzero((self.unknown & ~self._unseen).any(1)):
+        for row in np.flatnonzero(self.incomplete):
             unknown = self.unknown[row].repeat(widths)
             draws = self.training.imputer.draws(self.features[row], unknown, COMPLETIONS)
             completed[:, row, unknown] = draws if rng is None else rng.permutation(draws)

@@ -1,6 +1,7 @@
 """Where a column's values lie. A weight of 2 counts as a repeated value."""
 
 import numpy as np
+import pandas as pd
 
 _LEAST_BULK = 8  # values, without which none can be called wild
 _WILD_WIDTHS = 15  # of the middle 80% of the values: about 40 standard deviations, if Gaussian
@@ -33,3 +34,11 @@ def is_wild(values: np.ndarray) -> np.ndarray:
     low, high = known[trimmed], known[-1 - trimmed]
     margin = _WILD_WIDTHS * (high - low) or np.inf
     return (values < low - margin) | (values > high + margin)
+
+
+def row_keys(values: np.ndarray) -> np.ndarray:
+    """Equal for equal rows, though a training row's values have been through the encoder."""
+    mantissas, exponents = np.frexp(values)
+    size = np.nanmax(np.abs(values), axis=0, initial=0)
+    rounded = np.ldexp(mantissas.round(10), exponents) * ~(np.abs(values) < 1e-12 * size) + 0.0
+    return pd.util.hash_pandas_object(pd.DataFrame(rounded), index=False).to_numpy()

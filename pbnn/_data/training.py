@@ -18,6 +18,7 @@ from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, listing, warn
 
 _MOST_NAMED_CELLS = 6
+_FEWEST_GAPS = 10  # in a column, for the network to learn what one means
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,13 @@ class TrainingData:
     @cached_property
     def imputer(self) -> Imputer:
         return Imputer(self.inputs, self.features)
+
+    @cached_property
+    def averages_gaps(self) -> np.ndarray:
+        """For each used column, whether a prediction averages over what a gap could be."""
+        pairs = zip(self.inputs.used, self.inputs.spans, strict=True)
+        gaps = [one.flagged * self.features[:, span.stop - 1].sum() for one, span in pairs]
+        return np.less(gaps, _FEWEST_GAPS)
 
     def _warn_of_wild_cells(
         self, index: pd.Index, scaling: Scaling, settings: TargetSettings

@@ -91,7 +91,8 @@ def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _
     if method == "sghmc":
         return _Remedies(gentler="batch_size")
     signal, model = agreement.mean.mean((0, 1)).var(0), result.belief.model
-    is_noiseless = (agreement.variance.mean((0, 1, 2)) < _NOISELESS**2 * signal).any()
+    noise = np.median(agreement.variance.mean((1, 2)), 0)  # one chain may lag far behind
+    is_noiseless = (noise < _NOISELESS**2 * signal).any()
     if not is_noiseless or "n_steps" not in result.stats:
         return _Remedies()
     steps = int(result.stats["n_steps"].max())

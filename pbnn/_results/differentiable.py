@@ -45,8 +45,9 @@ class MeanDraws:
         thinned = slice(None, None, -(-chains * draws // self._draws))
         mixture = belief.joint(x.reshape(X.shape[:-2].numel(), *x.shape[-2:]), thinned)
         points = mixture.matched(self._draws // len(mixture.mean), cholesky_root)
+        dtype = X.dtype if X.is_floating_point() else torch.float64
         means, variances = (
-            part.reshape(len(part), *X.shape[:-1], part.shape[-1]).to(X)
+            part.reshape(len(part), *X.shape[:-1], part.shape[-1]).to(X.device, dtype)
             for part in joint.given_points(belief.model, points)
         )
         return means, variances

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from pbnn import _checks
+from pbnn._data.frames import dimensions
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted
 from pbnn._results import moments, scores
@@ -61,10 +62,10 @@ class Predictive(Summarised):
 
     def observed(self, y: Any) -> pd.DataFrame:
         """y as the scores read it: matched to the fit's targets and classes, with NaN for gaps."""
-        return self._targets.as_table(self._targets.read(y, len(self)), self._rows.index)
+        return self._targets.as_table(self._rows.rows.observed(y), self._rows.index)
 
     def _without_gaps(self, y: Any) -> np.ndarray:
-        values = self._targets.read(y, len(self))
+        values = self._rows.rows.observed(y)
         if not (known := ~np.isnan(values).reshape(len(self), -1).any(axis=1)).all():
             raise InputError(
                 f"y is missing in {counted((~known).sum(), 'row')}, first in row "
@@ -168,9 +169,15 @@ class Predictive(Summarised):
         return self._targets.shaped(covariance(self._belief, self._with_moments("cov").rows))
 
     def cdf(self, y: Any) -> np.ndarray:
-        """The probability that a new observation is at most y: one value a row, or one for all."""
-        rows = self._numbers("cdf")
-        y = np.full((len(self), len(self._targets.names)), y) if isinstance(y, Real) else y
+        """The probability that a new observation is at most y.
+
+        y is one number for all, one for each of several targets, or one for each row and target.
+        """
+        rows, names = self._numbers("cdf"), self._targets.names
+        if isinstance(y, Mapping | pd.Series) and set(names) <= set(y.keys()):
+            y = np.transpose(np.broadcast_arrays(*(y[name] for name in names)))
+        if isinstance(y, Real) or (dimensions(y, "y") == 1 and len(y) == len(names)):
+            y = np.broadcast_to(y, (len(self), len(names)))
         return self._targets.shaped(rows.cdf(self._without_gaps(y)))
 
     def quantile(self, q: Any) -> np.ndarray:

@@ -18,7 +18,7 @@ RowScores = dict[str, np.ndarray]
 
 def per_row(predictions: Rowwise, y: Any) -> RowScores:
     """The scores of the rows that have a target."""
-    observed = predictions.targets.read(y, len(predictions))
+    observed = predictions.rows.observed(y)
     gaps = np.isnan(observed).reshape(len(observed), -1)
     known = ~(gaps.all(1) if predictions.likelihood.is_cellwise else gaps.any(1))
     if known.all():

@@ -18,7 +18,7 @@ from pbnn._results.rowwise import Rowwise
 from pbnn._results.scores import RowScores, area_under_curve, average, per_row, summarise
 from pbnn._workflow import baselines
 from pbnn._workflow.folds import Fold, fit_folds, held_out, scored
-from pbnn._workflow.splits import read_groups, split_rows
+from pbnn._workflow.splits import split_rows
 from pbnn.inference.method import Method
 from pbnn.models import BNN
 
@@ -78,7 +78,7 @@ def compare_by_folds(
     Each row is scored by the fit that left its fold out.
     """
     data, entries = model._encode(X, y, **given), {}
-    splits = split_rows(data, folds, read_groups(groups, y), seed)
+    splits = split_rows(data, y, folds, groups, seed)
     for name, method in methods.items():
         entries[name] = Entry.of_folds(fit_folds(model, data, method, splits, seed, "auto", CPU))
     for name in baselines.BASELINES:

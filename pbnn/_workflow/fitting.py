@@ -29,6 +29,7 @@ DEFAULT_METHOD = NUTS()
 # An update keeps choices that its fit made. They are made afresh when the table has grown by a
 # quarter, each update counting for at least a tenth of that.
 _MOST_AGE, _LEAST_GROWTH = 0.25, 0.025
+_MOST_RESCALING = 0.1  # or when the targets' unit has moved this far, since a noise is kept in it
 
 
 def check_device(device: Any) -> torch.device:
@@ -105,7 +106,7 @@ def _learn(
     bound, data = model._bind(training, device)
     warn_of_units(model, bound, data)
     warn_of_repeats(model.likelihood, data)
-    age = math.inf if earlier is None else _age(earlier, bound, len(data))
+    age = math.inf if earlier is None else _age(earlier, bound, training)
 
     def fit_of(result: Result) -> Fit:
         if result.log_evidence is not None:
@@ -122,14 +123,20 @@ def _learn(
         return fit_of(method._update(bound, data, earlier.result, seed, monitor))
 
 
-def _age(earlier: Fit, model: BoundModel, rows: int) -> float:
+def _age(earlier: Fit, model: BoundModel, training: TrainingData) -> float:
     """How far the table has grown since its last fresh fit; endlessly, if the network changed."""
     old, new = (
         [(column.levels, column.flagged) for column in one.inputs.used] + [one.targets.classes]
         for one in (earlier.result.belief.model, model)
     )
-    growth = max(_LEAST_GROWTH, rows / len(earlier.training.rows) - 1)
-    return float(earlier.result.state.get("age", [0.0])[0]) + growth if old == new else math.inf
+    if old != new:
+        return math.inf
+    before = earlier.training
+    slopes = (one.targets.log_slope(before.observed) for one in (before, training))
+    with np.errstate(invalid="ignore"):  # at gaps, and at bounds that the transform rules out
+        rescaling = np.nan_to_num(np.abs(np.subtract(*slopes))).mean(0).max() / _MOST_RESCALING
+    growth = max(_LEAST_GROWTH, len(training.rows) / len(before.rows) - 1, _MOST_AGE * rescaling)
+    return float(earlier.result.state.get("age", [0.0])[0]) + growth
 
 
 @dataclass(frozen=True)

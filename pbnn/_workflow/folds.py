@@ -18,7 +18,7 @@ from pbnn._results import scores
 from pbnn._results.rowwise import Rowwise
 from pbnn._results.scores import RowScores
 from pbnn._workflow.fitting import DEFAULT_METHOD, check_device, fit_encoded
-from pbnn._workflow.splits import Split, read_groups, split_rows
+from pbnn._workflow.splits import Split, split_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
@@ -53,7 +53,7 @@ def cross_validate(
     method, target = check_method(method), check_device(device)
     given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
     data = check_model(model)._encode(X, y, **given)
-    splits = split_rows(data, folds, read_groups(groups, y), seed := _checks.seed(seed))
+    splits = split_rows(data, y, folds, groups, seed := _checks.seed(seed))
     results = fit_folds(model, data, method, splits, seed, progress, target)
     table = [
         {**scores.summarise(fold.scores), "rows": len(fold.rows), "verdict": fold.verdict}

@@ -19,28 +19,31 @@ class Split(NamedTuple):
     held_out: np.ndarray
 
 
-def read_groups(groups: Any, y: Any) -> pd.Series | None:
+def _read_groups(groups: Any, index: pd.Index) -> pd.Series | None:
     if groups is None:
         return None
     if isinstance(groups, str):
         raise InputError(f"groups takes labels, such as table[{groups!r}], not a column's name.")
-    frame, targets = as_frame(groups, "groups"), as_frame(y, "y")
-    if frame.shape != (len(targets), 1):
+    frame = as_frame(groups, "groups")
+    if frame.shape != (len(index), 1):
         raise InputError(
             f"groups has shape {frame.shape}, but must be one label for each of "
-            f"{counted(len(targets), 'row')}."
+            f"{counted(len(index), 'row')}."
         )
     if is_labelled(groups):
-        check_same_order(frame.index, targets.index, "groups and y", "groups.loc[y.index]")
-    return frame.iloc[:, 0].set_axis(targets.index)
+        check_same_order(frame.index, index, "groups and y", "groups.loc[y.index]")
+    return frame.iloc[:, 0].set_axis(index)
 
 
-def split_rows(data: TrainingData, folds: Any, groups: pd.Series | None, seed: int) -> list[Split]:
+def split_rows(data: TrainingData, y: Any, folds: Any, groups: Any, seed: int) -> list[Split]:
+    """`y` and `groups` are as the user gave them."""
+    table = as_frame(y, "y")
+    groups = _read_groups(groups, table.index)
     if groups is not None and (groups := groups.iloc[data.rows]).isna().any():
         raise InputError(f"groups, row {groups.index[groups.isna().argmax()]}: there is no label.")
     rows, rng = len(data.rows), np.random.default_rng(seed)
-    if hasattr(folds, "split") and not isinstance(folds, str):
-        return _by_splitter(data, folds, groups)
+    if hasattr(folds, "split") and not isinstance(folds, str | type):
+        return _by_splitter(data, len(table), folds, groups)
     folds = _checks.whole("folds (if not a splitter)", folds, 2)
     if groups is None:
         if folds > rows:
@@ -59,15 +62,21 @@ def split_rows(data: TrainingData, folds: Any, groups: pd.Series | None, seed: i
     return [Split(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
 
 
-def _by_splitter(data: TrainingData, splitter: Any, groups: pd.Series | None) -> list[Split]:
+def _by_splitter(
+    data: TrainingData, rows: int, splitter: Any, groups: pd.Series | None
+) -> list[Split]:
+    """It splits the user's whole table, in which a row with no target borrows the next one's."""
+    table = np.arange(rows)
+    source = np.searchsorted(data.rows, table).clip(max=len(data.rows) - 1)
     observed = data.observed if data.observed.ndim == 1 else data.targets.shaped(data.observed)
-    labels = None if groups is None else groups.to_numpy()
+    labels = None if groups is None else groups.to_numpy()[source]
     try:
-        found = [
-            Split(*map(np.asarray, one)) for one in splitter.split(data.rows, observed, labels)
-        ]
-    except ValueError as error:
+        parts = splitter.split(table, observed[source], labels)
+        found = [(table[training], table[held_out]) for training, held_out in parts]
+    except (ValueError, IndexError) as error:
         raise InputError(f"{splitter!r} cannot split these rows: {error}") from None
-    if not found or any(not len(part) for split in found for part in split):
+    splits = [Split(*(source[one[np.isin(one, data.rows)]] for one in pair)) for pair in found]
+    splits = [split for split in splits if len(split.held_out)]
+    if not splits or any(not len(split.training) for split in splits):
         raise InputError(f"{splitter!r} leaves a fold with no rows to train on or to score.")
-    return found
+    return splits

@@ -9,9 +9,10 @@ from scipy import special
 
 from pbnn import _checks, _limits
 from pbnn._data import TargetEncoder
-from pbnn._data.frames import as_frame
+from pbnn._data.frames import as_frame, as_row
 from pbnn._data.names import match_labels
 from pbnn._data.new_rows import NewRows
+from pbnn._data.summaries import row_keys
 from pbnn._errors import InputError, counted, listing, suggestion
 from pbnn._isolation import torch_defaults
 from pbnn._results import Posterior, Predictive, joint, moments
@@ -36,7 +37,8 @@ def suggest(
 ) -> pd.DataFrame:
     """The n candidates most worth measuring together, best first, with their predictions.
 
-    No two have the same inputs, and those that the fit has measured come only after all others.
+    No two have the same inputs. Rows that the fit has measured come after new ones, and rows with
+    a missing input come last.
 
     Args:
         candidates: a table with the fit's input columns. Its index and other columns are kept.
@@ -49,18 +51,20 @@ def suggest(
     goal, n = _checks.one_of("goal", goal, ("max", "min", "learn")), _checks.whole("n", n)  # type: ignore[assignment]
     training, seed = posterior._fit.training, _checks.seed(seed)
     outputs = _chosen_outputs(training.targets, target, goal)
+    candidates = as_row(candidates, training.inputs.names)
     with located("candidates"):
         table, rows = as_frame(candidates, "X"), NewRows.read(training, candidates)
-    known, keys = _keys(training.inputs.values(training.features)), _keys(rows.values)
-    distinct = np.flatnonzero(~keys.duplicated())
+    known, keys = row_keys(training.inputs.values(training.features)), row_keys(rows.values)
+    distinct = np.sort(np.unique(keys, return_index=True)[1])
     if len(distinct) < n:
         raise InputError(
             f"n is {n:,}, but the candidates hold only {counted(len(distinct), 'different row')}."
         )
 
     search = _Search(posterior, outputs, goal, seed)
-    is_measured, chosen = keys.isin(known).to_numpy()[distinct], np.zeros(0, int)
-    for pool in (distinct[~is_measured], distinct[is_measured]):
+    # A gap widens a row's prediction, but no experiment can choose the lucky end of it.
+    ranks, chosen = (np.isin(keys, known) + 2 * rows.incomplete)[distinct], np.zeros(0, int)
+    for pool in (distinct[ranks == rank] for rank in np.unique(ranks)):
         if wanted := min(len(pool), n - len(chosen)):
             chosen = np.append(chosen, pool[search.batch(rows[pool], wanted)])
     rows[chosen].warn_of_outside()
@@ -69,14 +73,6 @@ def suggest(
         predicted = predicted.add_prefix("predicted_")
     kept = candidates if isinstance(candidates, pd.DataFrame) else table
     return kept.iloc[chosen].assign(**{name: one.to_numpy() for name, one in predicted.items()})
-
-
-def _keys(values: np.ndarray) -> pd.Series:
-    """Equal for equal rows, though a training row's values have been through the encoder."""
-    mantissas, exponents = np.frexp(values)
-    size = np.nanmax(np.abs(values), axis=0, initial=0)
-    rounded = np.ldexp(mantissas.round(10), exponents) * ~(np.abs(values) < 1e-12 * size) + 0.0
-    return pd.util.hash_pandas_object(pd.DataFrame(rounded), index=False)
 
 
 def _chosen_outputs(targets: TargetEncoder, target: Any, goal: str) -> slice:

@@ -86,3 +86,13 @@ def test_compare_keeps_groups_whole_and_does_not_learn_from_them(run):
     command = "compare batches.csv --target y --inference gp --likelihood gaussian --folds 3"
     assert "no better" not in run(command, "--ignore batch").out
     assert "The network does no better than a constant" in run(command, "--group batch").out
+
+
+def test_a_level_that_was_guarded_against_spreadsheets_comes_back_as_itself(run):
+    pd.read_csv("data.csv").assign(salt=["+Mg", "-Mg"] * 24).to_csv("salts.csv", index=False)
+    run("fit salts.csv --target y --ignore grade --hidden 0 --inference gp -o fit.pbnn")
+    run("suggest fit.pbnn salts.csv -n 4 -o next.csv")
+    assert set(pd.read_csv("next.csv")["salt"]) <= {"'+Mg", "'-Mg"}
+    assert "never saw" not in run("update fit.pbnn next.csv").err
+    assert pbnn.load("fit.pbnn").training_data[0]["salt"].cat.categories.tolist() == ["+Mg", "-Mg"]
+    assert "is written as CSV" in run("predict fit.pbnn next.csv -o out.xlsx").err

@@ -226,7 +226,7 @@ def test_cross_validation_scores_with_the_weights_the_errors_and_the_bounds():
     weight, side = 1 + np.arange(40) % 3, np.where(np.arange(40) % 5, 0, 1)
     given = {"sample_weight": weight, "y_std": np.full(40, 0.5), "censored": side}
     found = pbnn.cross_validate(LINEAR, X, y, pbnn.Laplace(), folds=2, **given).iloc[0]
-    held = np.isin(range(40), split_rows(LINEAR._encode(X, y), 2, None, 0)[0].held_out)
+    held = np.isin(range(40), split_rows(LINEAR._encode(X, y), y, 2, None, 0)[0].held_out)
     rest = {name: values[~held] for name, values in given.items()}
     predictive = pbnn.fit(LINEAR, X[~held], y[~held], pbnn.Laplace(), **rest).predict(X[held])
     each, exact = stats.norm(predictive.mean, np.hypot(predictive.std, 0.5)), side[held] == 0

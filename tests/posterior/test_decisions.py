@@ -148,3 +148,23 @@ def test_what_does_not_apply_says_why():
     ]:
         with pytest.raises(pbnn.InputError, match=message):
             call()
+
+
+def test_cdf_takes_one_limit_for_each_target():
+    predictive = fitted("gp", "two-targets").predict(NEW[:2, :2])
+    expected = predictive.cdf([[11, 0.5], [11, 0.5]])
+    for limits in ([11, 0.5], {"y1": 0.5, "y0": 11}, pd.Series({"y1": 0.5, "y0": 11})):
+        np.testing.assert_array_equal(predictive.cdf(limits), expected)
+
+
+def test_targets_in_another_order_than_their_rows_are_refused():
+    rows = pd.DataFrame(NEW, index=range(100, 112))
+    predictive, backwards = linear("gp").predict(rows), pd.Series(y[:12], rows.index[::-1])
+    for member in (predictive.score, predictive.cdf, predictive.log_prob):
+        with pytest.raises(pbnn.InputError, match="same index in different orders"):
+            member(backwards)
+
+
+def test_the_torch_function_of_whole_numbers_is_not_rounded():
+    function, whole = linear("laplace").to_torch(8), torch.ones(1, X.shape[1], dtype=torch.int64)
+    torch.testing.assert_close(function(whole), function(whole.double()))

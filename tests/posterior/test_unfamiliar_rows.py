@@ -137,3 +137,13 @@ def test_five_rows_cover_about_nine_tenths_on_average():
         posterior = quiet_fit(pbnn.BNN(pbnn.MLP([20])), X[:5], y[:5], METHODS["nuts"])
         covered.append(quietly(posterior.predict, X[5:]).score(y[5:])["coverage"])
     assert abs(np.mean(covered) - 0.9) < 3 * stats.sem(covered)
+
+
+@pytest.mark.parametrize("gaps", [1, 3, 9])
+def test_a_few_gaps_at_the_fit_do_not_stop_the_averaging(gaps):
+    X, y = data(rows=300, seed=1)
+    X[:gaps, 0] = X[100:, 0] = np.nan
+    posterior = quietly(pbnn.fit, pbnn.BNN(), X[:100], y[:100], pbnn.GPLimit())
+    with pytest.warns(pbnn.InputWarning, match="200 missing values, so the prediction averages"):
+        coverage = posterior.predict(X[100:]).score(y[100:])["coverage"]
+    assert abs(coverage - 0.9) < MOST_Z * np.sqrt(0.09 / 200)

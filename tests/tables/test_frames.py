@@ -120,8 +120,9 @@ def test_each_repair_warns_once_with_its_column_and_count():
         unseen = posterior.predict(new).mean
     assert len(caught) == 1
     with warnings.catch_warnings(action="ignore"):
-        np.testing.assert_array_equal(unseen, posterior.predict(new.assign(site=None)).mean)
+        each = [posterior.predict(new.assign(site=one)).mean for one in X["site"].dropna().unique()]
         assert np.isfinite(posterior.predict(X).mean).sum() == 60
+    assert ((np.min(each, 0) < unseen) & (unseen < np.max(each, 0))).all()
 
 
 @pytest.mark.filterwarnings("ignore::pbnn.InputWarning")

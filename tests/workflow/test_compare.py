@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
 import pbnn
 from pbnn._workflow.comparison import beside_baselines
@@ -76,7 +76,7 @@ def test_one_row_a_fold_is_exact_leave_one_out():
 
 
 def held_out_rows(training, folds, groups=None):
-    splits = split_rows(training, folds, groups, 0)
+    splits = split_rows(training, training.observed, folds, groups, 0)
     return np.array([np.isin(range(len(training.rows)), one.held_out) for one in splits])
 
 
@@ -158,3 +158,16 @@ def test_auc_is_the_share_of_pairs_in_the_right_order():
     p = posterior.predict(X).probs[:, 1]
     expected = (p[y == "yes", None] > p[y == "no"]).mean()
     assert pbnn.compare({"gp": posterior}, X, y).loc["gp", "auc"] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:Target 'y'")
+def test_a_splitter_counts_the_rows_that_have_no_target():
+    X, y = linear_data(40)
+    gappy, method = pd.Series(y).mask(np.isin(range(40), [0, 1, 2, 39])), pbnn.GPLimit()
+    last = PredefinedSplit([-1] * 30 + [0] * 10)
+    found = pbnn.cross_validate(LINEAR, X, gappy, method, folds=last)
+    expected = pbnn.fit(LINEAR, X[3:30], y[3:30], method).predict(X[30:39]).score(y[30:39])
+    assert found.loc[0, list(expected)].to_dict() == pytest.approx(expected)
+    for folds, cause in [(PredefinedSplit([0] * 9 + [1] * 41), "cannot split"), (KFold, "folds")]:
+        with pytest.raises(pbnn.InputError, match=cause):
+            pbnn.cross_validate(LINEAR, X, gappy, method, folds=folds)

@@ -91,3 +91,15 @@ def test_one_of_several_targets_or_classes():
 def test_bad_requests_are_named(likelihood, options, message):
     with pytest.raises(pbnn.InputError, match=message):
         pbnn.suggest(briefly_fitted("gp", likelihood), **{"candidates": GRID} | options)
+
+
+@pytest.mark.filterwarnings("ignore:.*missing value")
+@pytest.mark.parametrize("goal", ["max", "min", "learn"])
+def test_a_candidate_with_a_gap_comes_last(goal):
+    candidates = np.vstack([[np.nan, np.nan], 0.1 * GRID[:3], data()[0][:1]])
+    assert pbnn.suggest(fitted("gp"), candidates, goal=goal, n=5).index[3:].tolist() == [4, 0]
+
+
+def test_one_row_of_a_frame_is_one_candidate():
+    row = pd.DataFrame({"id": ["a"], "x0": 0.1, "x1": 0.2}, index=[7]).iloc[0]
+    assert pbnn.suggest(fitted("gp"), row).loc[7, ["id", "x1"]].tolist() == ["a", 0.2]

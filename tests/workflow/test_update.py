@@ -115,3 +115,27 @@ def test_what_cannot_be_updated_says_why():
     ]:
         with pytest.raises(pbnn.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("method", ["laplace", "dropout"])
+def test_rows_that_widen_the_target_leave_the_noise_as_it_is(method):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 1, 120), rng.uniform(1.5, 3, 10))
+    y, bnn = 3 * x + 0.1 * rng.normal(size=130), pbnn.BNN(pbnn.MLP([8]))
+    updated = quiet_fit(bnn, x[:120], y[:120], METHODS[method]).update(x[120:], y[120:])
+    fresh = quiet_fit(bnn, x, y, METHODS[method])
+    noises = (one.predict([0.5]).aleatoric_std for one in (updated, fresh))
+    np.testing.assert_allclose(*noises, rtol=0.1)
+
+
+def test_it_warns_of_copied_rows_and_new_levels_and_takes_one_row_as_a_series():
+    X, y = data("two-targets")
+    X = pd.DataFrame(X, columns=["a", "b"]).assign(kind=["u", "v"] * 24)
+    y = pd.DataFrame(y, columns=["p", "q"])
+    posterior = pbnn.fit(STRAIGHT, X[:40], y[:40], pbnn.Laplace())
+    with pytest.warns(pbnn.InputWarning, match="already holds 2 of the new rows.* first row 38"):
+        posterior.update(X[38:], y[38:])
+    with pytest.warns(pbnn.InputWarning, match="'kind' gains a level .*'w'"):
+        posterior.update(X[40:].assign(kind="w"), y[40:])
+    found = posterior.update(X.iloc[40], y.iloc[40]).training_data[1]
+    np.testing.assert_allclose(found, y[:41])
