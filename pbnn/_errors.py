@@ -28,7 +28,9 @@ def warn(message: str, category: type[Warning] = InputWarning) -> None:
     depth = outermost = 0
     while frame is not None:  # decorators put other packages' frames among pbnn's
         depth += 1
-        outermost = depth if frame.f_code.co_filename.startswith(_PACKAGE) else outermost
+        is_wrapper = depth == outermost + 1 and frame.f_code.co_filename.endswith("contextlib.py")
+        if is_wrapper or frame.f_code.co_filename.startswith(_PACKAGE):
+            outermost = depth
         frame = frame.f_back
     warnings.warn(message, category, stacklevel=outermost + 1)
 

@@ -135,7 +135,8 @@ def test_it_warns_of_copied_rows_and_new_levels_and_takes_one_row_as_a_series():
     posterior = pbnn.fit(STRAIGHT, X[:40], y[:40], pbnn.Laplace())
     with pytest.warns(pbnn.InputWarning, match="already holds 2 of the new rows.* first row 38"):
         posterior.update(X[38:], y[38:])
-    with pytest.warns(pbnn.InputWarning, match="'kind' gains a level .*'w'"):
+    with pytest.warns(pbnn.InputWarning, match="'kind' gains a level .*'w'") as caught:
         posterior.update(X[40:].assign(kind="w"), y[40:])
+    assert caught[0].filename == __file__
     found = posterior.update(X.iloc[40], y.iloc[40]).training_data[1]
     np.testing.assert_allclose(found, y[:41])
