@@ -35,6 +35,7 @@ def _run_and_save(work: Callable[[], "pbnn.Posterior"], output: Path) -> None:
     _save(posterior, output)
 
 
+@o.with_reading_flags
 def fit(
     data: o.Data,
     target: o.Targets,
@@ -54,21 +55,23 @@ def fit(
     censored: o.Censored = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
     text: o.Text = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Fit a network to a table, and save the fit."""
     check_output(output, [data, model, inference])
     from pbnn._cli import tables
-    from pbnn._data.reader import Reading
 
-    reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
     rows = tables.training_table(
-        data, target, reading, sample_weight=sample_weight, y_std=y_std, censored=censored
+        data,
+        target,
+        reading,
+        text,
+        ignore,
+        sample_weight=sample_weight,
+        y_std=y_std,
+        censored=censored,
     )
     from pbnn._cli import choices
 
@@ -90,6 +93,7 @@ def extend(
     _run_and_save(lambda: posterior.extend(draws), output or fit)
 
 
+@o.with_reading_flags
 def update(
     fit: o.Fit,
     data: o.Data,
@@ -98,25 +102,21 @@ def update(
     y_std: o.YStd = None,
     censored: o.Censored = None,
     seed: o.Seed = 0,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Add newly measured rows to a fit."""
     from pbnn._cli import tables
-    from pbnn._data.reader import Reading
 
     posterior = pbnn.load(fit)
     check_output(output or fit, [data])
-    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
     X, y, given, _ = tables.table_for(
         posterior, data, reading, True, sample_weight=sample_weight, y_std=y_std, censored=censored
     )
     _save(posterior.update(X, y, seed=seed, **given), output or fit)
 
 
+@o.with_reading_flags
 def compare(
     data: o.Data,
     target: o.Targets,
@@ -144,21 +144,18 @@ def compare(
     censored: o.Censored = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
     text: o.Text = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Compare inference methods on one model, beside a constant and a linear model, by K folds."""
     from pbnn._cli import choices, tables
-    from pbnn._data.reader import Reading
     from pbnn._workflow.comparison import compare_by_folds
 
-    reading = Reading(decimal, dayfirst, header, sheet, text or (), number_duplicates, ignore or ())
     roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-    rows = tables.training_table(data, target, reading, group=[group] if group else None, **roles)
+    rows = tables.training_table(
+        data, target, reading, text, ignore, group=[group] if group else None, **roles
+    )
     groups = rows.given.pop("group", None)
     methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)

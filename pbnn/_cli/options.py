@@ -1,7 +1,10 @@
 """The arguments that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -68,18 +71,45 @@ Chains = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 
-Decimal = Annotated[str | None, _reading(metavar="MARK", help="The decimal mark: . or ,")]
-DayFirst = Annotated[
-    bool | None, _reading("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
-]
-Header = Annotated[
-    bool | None, _reading("--header/--no-header", help="Whether the first line holds names.")
-]
-Sheet = Annotated[str | None, _reading(metavar="NAME", help="The sheet of a workbook.")]
 Text = Annotated[
     list[str] | None,
     _reading(metavar="COL", help="A column of labels, whatever they look like. May repeat."),
 ]
-NumberDuplicates = Annotated[
-    bool, _reading("--number-duplicates", help="Call a repeated header NAME_2.")
-]
+
+
+class Reading(NamedTuple):
+    """The flags of every command that reads a table, as `read_table` names them."""
+
+    decimal: Annotated[str | None, _reading(metavar="MARK", help="The decimal mark: . or ,")] = None
+    dayfirst: Annotated[
+        bool | None, _reading("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
+    ] = None
+    header: Annotated[
+        bool | None, _reading("--header/--no-header", help="Whether the first line holds names.")
+    ] = None
+    sheet: Annotated[str | None, _reading(metavar="NAME", help="The sheet of a workbook.")] = None
+    number_duplicates: Annotated[
+        bool, _reading("--number-duplicates", help="Call a repeated header NAME_2.")
+    ] = False
+    encoding: Annotated[
+        str | None, _reading(metavar="NAME", help="The text's encoding, such as cp1250.")
+    ] = None
+    skip: Annotated[int | None, _reading(metavar="N", help="Lines to pass over at the top.")] = None
+    missing: Annotated[
+        list[str] | None, _reading(metavar="CODE", help="A code for a gap, as -999. May repeat.")
+    ] = None
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so this shows it `reading` as the fields of `Reading`."""
+
+    @wraps(command)
+    def flat(**given: Any) -> None:
+        reading = Reading(*(given.pop(name) for name in Reading._fields))
+        command(**given, reading=reading)
+
+    own = [one for one in signature(command).parameters.values() if one.name != "reading"]
+    parameters = [*own, *signature(Reading).parameters.values()]
+    flat.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {one.name: one.annotation for one in parameters}
+    return flat

@@ -1,15 +1,15 @@
 """A command's file as inputs and targets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from pbnn._data.names import find_columns
-from pbnn._data.reader import Reading, load, read
-from pbnn._errors import InputError
+from pbnn._cli.options import Reading
+from pbnn._data.names import find_columns, label_text
+from pbnn._data.reading.table import Table
+from pbnn._errors import InputError, warn
 from pbnn._settings import located
 
 if TYPE_CHECKING:
@@ -31,16 +31,24 @@ class TrainingTable(NamedTuple):
 
 
 def training_table(
-    path: str, targets: Sequence[str], reading: Reading, **qualifiers: Sequence[str] | None
+    path: str,
+    targets: Sequence[str],
+    reading: Reading,
+    text: Sequence[str] | None,
+    ignore: Sequence[str] | None,
+    **qualifiers: Sequence[str] | None,
 ) -> TrainingTable:
     """`qualifiers` names the columns for each such argument. They are no inputs."""
-    roles = {"target": targets, **qualifiers, "ignore": reading.ignore}
+    roles = {"target": targets, **qualifiers, "ignore": ignore}
     for (first, names), (second, others) in combinations(roles.items(), 2):
         is_exclusive = first == "target" or second == "ignore"
         if is_exclusive and (both := [name for name in names or () if name in (others or ())]):
             options = f"--{first} and --{second}".replace("_", "-")
             raise InputError(f"{both[0]!r} is given to both {options}.")
-    table = read(path, reading)
+    file = Table(path, **reading._asdict())
+    kinds = dict.fromkeys(file.columns, "") | dict.fromkeys(file.find(text or ()), "category")
+    ignored = file.find(ignore or ())
+    table = file.typed({name: kind for name, kind in kinds.items() if name not in ignored})
     with located(path):
         X, y = _split(table, targets)
         given = _taken(X, qualifiers)
@@ -77,20 +85,38 @@ def table_for(
     X, y = posterior.training_data
     y, width = pd.DataFrame(y), X.shape[1]
     names = list(y.columns) if with_targets else []
-    by_name, cells = isinstance(X, pd.DataFrame) and X.attrs["by_name"], load(path, reading)
-    if by_name:  # or else the columns count by position
+    file = Table(path, **reading._asdict())
+    kinds = dict.fromkeys(file.columns, "")
+    if by_name := isinstance(X, pd.DataFrame) and X.attrs["by_name"]:  # or else by position
         columns = [*pd.DataFrame(X).items(), *y[names].items()]
-        kinds = {name: _KINDS[column.dtype.kind] for name, column in columns}
-        others = {name: "number" for named in qualifiers.values() for name in named or ()}
-        reading = replace(reading, kinds=others | kinds)
-    with located(cells.place):
-        X, y = _split(cells.typed(reading), names)
-        kept = cells.verbatim(keep).reindex(range(len(X))).set_axis(X.index)
+        kinds = {name: "number" for named in qualifiers.values() for name in named or ()}
+        kinds |= {name: _KINDS[column.dtype.kind] for name, column in columns}
+        _warn_of_empty_lines(file)
+    table, kept = file.typed(kinds), _verbatim(file, keep)
+    with located(file.place):
+        X, y = _split(table, names)
         given = _taken(X, qualifiers)
     if not by_name:
         extras = [*(name for part in given.values() for name in part), *(kept if keep else ())]
         X = X.drop(columns=[name for name in extras if name in X][: max(0, X.shape[1] - width)])
     return FittedTable(X, y, given, kept)
+
+
+def _warn_of_empty_lines(file: Table) -> None:
+    for row, (line, following) in enumerate(pairwise(file.grid.rows)):
+        if following > line + 1:
+            end = line + sum(str(cells[row]).count("\n") for cells in file.grid.columns)
+            if following > end + 1:
+                warn(f"Empty lines get no prediction, from line {end + 1} on. Write NA for a row.")
+                return
+
+
+def _verbatim(file: Table, wanted: Sequence[str] | None) -> pd.DataFrame:
+    """These columns, or all, as the file spells them."""
+    cells = dict(zip(file.columns, file.grid.columns, strict=True))
+    names = list(cells) if wanted is None else file.find(wanted)
+    table = pd.DataFrame({name: list(cells[name]) for name in names}, range(len(file.grid.rows)))
+    return table.map(label_text, na_action="ignore").set_axis(table.index + 1)
 
 
 def _taken(

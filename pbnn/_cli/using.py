@@ -12,6 +12,7 @@ from pbnn._cli.output import beside, check_output, note, result, verdict, write_
 from pbnn._files import write_atomically
 
 
+@o.with_reading_flags
 def predict(
     fit: o.Fit,
     data: o.Data,
@@ -24,21 +25,16 @@ def predict(
         bool, Option("--outside", help="Add a column that marks rows beyond the training data.")
     ] = False,
     output: o.Csv = None,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Write one row of predictions for each row of a table, in order."""
     _checks.between("--level", level, 0.0, 1.0)
     if output is not None:
         check_output(output, [fit, data])
     from pbnn._cli import tables
-    from pbnn._data.reader import Reading
 
     posterior = pbnn.load(fit)
-    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
     rows = tables.table_for(posterior, data, reading, keep=keep or ())
     posterior.diagnostics()
     predicted = (predictive := posterior.predict(rows.X)).to_frame(level)
@@ -46,6 +42,7 @@ def predict(
     write_csv(beside(rows.kept, predicted), output)
 
 
+@o.with_reading_flags
 def suggest(
     fit: o.Fit,
     candidates: Annotated[
@@ -61,20 +58,15 @@ def suggest(
     ] = None,
     output: o.Csv = None,
     seed: o.Seed = 0,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Choose the next experiments: write the best candidates, with their predictions."""
     if output is not None:
         check_output(output, [fit, candidates])
     from pbnn._cli import tables
-    from pbnn._data.reader import Reading
 
     posterior = pbnn.load(fit)
-    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
     rows = tables.table_for(posterior, candidates, reading, keep=None)
     posterior.diagnostics()
     wanted: Any = goal.lower()
@@ -87,6 +79,7 @@ def diagnose(fit: o.Fit) -> None:
     result(verdict(pbnn.load(fit)))
 
 
+@o.with_reading_flags
 def report(
     fit: o.Fit,
     output: Annotated[
@@ -95,21 +88,16 @@ def report(
     test: Annotated[
         str | None, Option(metavar="DATA", help="Held-out rows, with their targets, to score on.")
     ] = None,
-    decimal: o.Decimal = None,
-    dayfirst: o.DayFirst = None,
-    header: o.Header = None,
-    sheet: o.Sheet = None,
-    number_duplicates: o.NumberDuplicates = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Write one HTML page: the verdict, scores, calibration, importance, effects and traces."""
     check_output(output, [fit, test])
     from pbnn import _report
     from pbnn._cli import tables
-    from pbnn._data.reader import Reading
     from pbnn._workflow.comparison import beside_baselines
 
     posterior = pbnn.load(fit)
-    reading = Reading(decimal, dayfirst, header, sheet, (), number_duplicates)
     held_out = None if test is None else tables.table_for(posterior, test, reading, True)[:2]
     write_atomically(output, _report.render(posterior, held_out, beside_baselines).encode())
     note(f"Saved {output}.")

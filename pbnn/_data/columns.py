@@ -11,9 +11,9 @@ from pandas.api import types
 
 from pbnn import _limits
 from pbnn._data import summaries
-from pbnn._data.cells import spells_a_gap
 from pbnn._data.frames import as_days, as_numbers, as_text, is_plain_number
 from pbnn._data.names import label_text, match_labels
+from pbnn._data.reading.spellings import GAPS
 from pbnn._errors import InputError, counted, listing, warn
 
 _MOST_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
@@ -143,10 +143,9 @@ class Column:
 
 def level_positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
     """Each label's position, NaN if it spells a gap, or else -1; and a last NaN, for code -1."""
-    matches = zip(labels, match_labels(labels, levels), strict=True)
-    return np.array(
-        [*(np.nan if at < 0 and spells_a_gap(label) else at for label, at in matches), np.nan]
-    )
+    matches = zip(map(label_text, labels), match_labels(labels, levels), strict=True)
+    found = [np.nan if at < 0 and text.casefold() in GAPS else at for text, at in matches]
+    return np.array([*found, np.nan])
 
 
 def describe(column: pd.Series, standardize: bool) -> tuple[Column, pd.Series]:

@@ -7,21 +7,21 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from pbnn._data.cells import TextColumn
+from pbnn._data.reading.cells import TextColumn
 from pbnn._errors import InputError
 
 
-def _library(data: Any) -> str:
-    return type(data).__module__.partition(".")[0]
+def _is_foreign(data: Any) -> bool:
+    """A frame or a series of another library than pandas, or a structured array."""
+    if isinstance(data, np.ndarray | pd.DataFrame | pd.Series):
+        return isinstance(data, np.ndarray) and data.dtype.names is not None
+    kind = type(data)
+    return kind.__module__.startswith(("polars", "dask.dataframe")) or hasattr(kind, "columns")
 
 
 def is_labelled(data: Any) -> bool:
     """Whether the data come with column names, as frames and series do."""
-    return (
-        isinstance(data, pd.DataFrame | pd.Series)
-        or _is_columns(data)
-        or _library(data) == "polars"
-    )
+    return isinstance(data, pd.DataFrame | pd.Series) or _is_columns(data) or _is_foreign(data)
 
 
 def _is_columns(data: Any) -> bool:
@@ -31,8 +31,8 @@ def _is_columns(data: Any) -> bool:
 
 
 def dimensions(data: Any, role: str) -> int:
-    if _is_columns(data) or type(data).__name__ == "LazyFrame":
-        return 2
+    if _is_columns(data) or _is_foreign(data):
+        return 1 if type(data).__name__ == "Series" else 2
     return len(data.shape) if hasattr(data, "shape") else as_array(data, role).ndim
 
 
@@ -58,8 +58,8 @@ def as_array(data: Any, role: str) -> np.ndarray:
 def as_frame(data: Any, role: str) -> pd.DataFrame:
     """Columns without names are called x0, x1, ... (or y, when there is one target)."""
     stem = role.lower()
-    if _library(data) == "polars":
-        data = _from_polars(data)
+    if _is_foreign(data):
+        data = _from_foreign(data)
     if _is_columns(data):
         data = _from_mapping(data, role)
     if isinstance(data, pd.Series):
@@ -78,6 +78,9 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{role} has more than one column called {name!r}. Rename or drop one.")
+    for name in [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.ArrowDtype)]:
+        # Arrow's own conversion makes dictionaries categorical, and durations pandas' own.
+        frame[name] = frame[name].array.__arrow_array__().to_pandas().array
     return frame
 
 
@@ -94,6 +97,17 @@ def _from_mapping(data: Any, role: str) -> pd.DataFrame:
         return pd.DataFrame(data)
     except (ValueError, AttributeError):
         raise InputError(f"The columns of {role} must be lists of one length.") from None
+
+
+def _from_foreign(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        return pd.DataFrame(data.ravel())
+    if type(data).__module__.startswith("polars"):
+        return _from_polars(data)
+    for conversion in ("to_pandas", "compute", "toPandas"):  # Arrow and cuDF, Dask, Spark
+        if hasattr(type(data), conversion):
+            return getattr(data, conversion)()
+    return {name: np.asarray(data[name]) for name in data.columns}
 
 
 def _from_polars(data: Any) -> pd.DataFrame | pd.Series:

@@ -16,7 +16,7 @@ def tidy(text: str) -> str:
 
 
 def _name_key(name: str) -> str:
-    return tidy(_GUARD.sub("", name).replace("_", " ")).casefold()
+    return tidy(_GUARD.sub("", name).replace("_", " ")).removeprefix("# ").casefold()
 
 
 def label_text(value: Any) -> str:

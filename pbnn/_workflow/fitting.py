@@ -60,7 +60,7 @@ def fit(
     """Fit a model to data. A fit that fails its diagnostics raises `ConvergenceWarning`.
 
     Args:
-        X: an array, a list, a tensor, or a pandas or Polars frame, with one row a case.
+        X: an array, a list, a tensor, or any frame with named columns, with one row a case.
         y: the targets, likewise: one column or several.
         method: `Laplace()`, `NUTS()`, `HMC()`, `SGHMC()`, `Dropout()`, `SVI()`, `GPLimit()`,
             or a `Method` of your own.

@@ -198,3 +198,14 @@ def test_penguins_need_no_preparation(run, monkeypatch, target, method):
 def test_help_names_every_method_and_likelihood(run):
     words = set(re.findall(r"[\w-]+", run("fit --help").out))
     assert {*BUILT_IN_METHODS, *LIKELIHOODS} <= words
+
+
+def test_encoding_skip_and_missing_reach_the_reader(run):
+    table = pd.read_csv("data.csv").assign(town=["Plzeň", "Šťáhlavy"] * 24)
+    table.loc[3, "a"] = -999
+    Path("cz.csv").write_bytes(("a,b,c,d,e\n" + table.to_csv(index=False)).encode("cp1250"))
+    flags = "--encoding cp1250 --skip 1 --missing -999"
+    run("fit cz.csv --target y --ignore grade --hidden 0 --inference gp -o cz.pbnn", flags)
+    X = pbnn.load("cz.pbnn").training_data[0]
+    assert X["a"].isna().sum() == 1 and set(X["town"]) == {"Plzeň", "Šťáhlavy"}
+    assert len(run("predict cz.pbnn cz.csv", flags).out.splitlines()) == 49

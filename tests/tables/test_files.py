@@ -120,16 +120,6 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table.dat"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return pbnn.read_table(path, **options)
-
-    return read
-
-
 def assert_clean(frame):
     assert [column.dtype.kind for _, column in frame.items()] == list("ffOMb")
     pd.testing.assert_frame_equal(
@@ -137,6 +127,7 @@ def assert_clean(frame):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The file is read as Windows-1252")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_table(read, form):
     assert_clean(read(FORMS[form]))

@@ -1,0 +1,91 @@
+"""From a text file's bytes to lines of cells."""
+
+import csv
+import io
+import math
+import re
+from itertools import chain, islice
+from statistics import mode
+
+from charset_normalizer import from_bytes
+
+from pbnn._data.reading.layout import SAMPLE_LINES, Line
+from pbnn._data.reading.spellings import is_value
+from pbnn._errors import InputError, warn
+
+# In order of preference: a table has too little prose for the library to rank them.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+_TEXT = re.compile(r"(?=.*?[\n -~]|\Z)[^\x00-\x08]*+", re.DOTALL)
+_REMEDY = "give --encoding (read_table: encoding=), such as cp1250 or shift_jis"
+_END = "\x01"  # a last line that no text holds, which an open quotation would swallow
+_WORDS = {" ": re.compile(r'"[^"]*"|\S+'), "  ": re.compile(r'"[^"]*"|\S+(?: \S+)*')}
+
+
+def decode(content: bytes, encoding: str | None) -> str:
+    if encoding is not None:
+        try:
+            return content.decode(encoding)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"it cannot be read with encoding {encoding!r}: {error}.") from None
+    matches = from_bytes(content, threshold=math.inf, cp_isolation=_ENCODINGS)
+    if not (texts := [match for match in matches if _TEXT.fullmatch(str(match))]):
+        raise InputError(f"this is not a text table, a workbook or Parquet. If text, {_REMEDY}.")
+    best = min(texts, key=lambda match: _ENCODINGS.index(match.encoding))
+    if best.encoding == "cp1252" and (word := re.search(r"\w*[^\x00-\x7f]\w*", str(best))):
+        warn(f"The file is read as Windows-1252. If {word[0][:40]!r} is garbled, {_REMEDY}.")
+    return str(best)
+
+
+def lines(text: str, skip: int) -> tuple[list[Line], str]:
+    """The non-empty lines, and the separator that gives the most of them one width."""
+    rest = list(io.StringIO(text.lstrip("\ufeff").rstrip("\x1a"), newline=None))[skip:]
+    if hint := re.fullmatch(r'(?i)"?sep=([^"\n])"?\n', "".join(rest[:1])):  # Excel's
+        return _split(rest[1:], hint[1], skip + 2), hint[1]
+    sample = list(islice((line for line in rest if not line.startswith("# ")), SAMPLE_LINES))
+    # The first of equals wins, since a comma that also fits may be a decimal mark.
+    separator = max([*"\t;|,", *_WORDS], key=lambda one: _fitness(sample, one))
+    return _split(rest, separator, skip + 1), separator
+
+
+def _fitness(sample: list[str], separator: str) -> float:
+    rows = [cells for _, cells in _split(sample, separator, 1, strict=False)] or [[""]]
+    width = mode(len(cells) for cells in reversed(rows))
+    start = next(at for at, cells in enumerate(rows) if len(cells) >= min(width, max(2, width - 1)))
+    is_one_column = start > 0 and all(is_value(",".join(cells)) for cells in rows[start:])
+    if width == 1 or (is_one_column and separator == ","):
+        return 0
+    # A separator that misses the header is likelier to be part of the values.
+    share = sum(len(cells) == width for cells in rows) / len(rows) - 0.01 * (start > 0)
+    if separator not in _WORDS:
+        return share
+    # Spaces also part the words of one column's labels, and a date from its time.
+    values = sum(is_value(cell) and not cell.endswith(",") for cell in rows[-1]) or '"' in sample[0]
+    trust = 0.995 if values == len(rows[-1]) else 0.98 if values > 1 else values * (not start) / 2
+    is_regular = share > (0.8 if separator == " " else 0.5)
+    return share * trust * is_regular * (not is_value(" ".join(rows[-1])))
+
+
+def _split(source: list[str], separator: str, first: int, strict: bool = True) -> list[Line]:
+    if separator in _WORDS:
+        words = ([word.strip('"') for word in _WORDS[separator].findall(one)] for one in source)
+        return [line for line in enumerate(words, first) if line[1]]
+    reader = csv.reader(chain(source, [_END]), delimiter=separator, skipinitialspace=True)
+    found, start = list[Line](), first
+    try:
+        for cells in reader:
+            width, end = len(found[-1][1]) if found else 0, reader.line_num + first
+            if strict and end > start + 1 and _swallows_rows(cells, separator, width):
+                raise csv.Error("it runs over other rows")
+            # A lone empty cell is how a one-column file writes a gap.
+            if cells != [_END] and ("".join(cells).strip() or (cells == [""] and width == 1)):
+                found.append((start, cells))
+            start = end
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"line {start} opens a quotation that is unclosed: {error}.") from None
+    return found
+
+
+def _swallows_rows(cells: list[str], separator: str, width: int) -> bool:
+    inner = (line for cell in cells for line in cell.split("\n")[1:])
+    return any(line == _END or (width > 2 and line.count(separator) == width - 1) for line in inner)

@@ -1,0 +1,91 @@
+"""Gaps, numbers, durations and dates, as people write them."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from pbnn._errors import InputError
+
+GAPS = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "null", "<na>", "#n/a", "#na", "?", "\\n"}
+    | {"#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "(blank)"}
+    | {"-", "--", "---", "–", "—", ".", ".."}
+)
+NO_VALUE = GAPS | {"none", "nil", "missing", "unknown", "nd", "n/d"}  # but fair labels among words
+_NUMBER = (
+    r"[+-]?(?:(?:(?:[1-9]\d{0,2}(?:G\d{3})+|[1-9]\d?(?:G\d\d)+G\d{3}|\d+)(?:M\d*)?|M\d+)"
+    r"(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
+)
+_GROUPING = {".": ", '’", ",": ". '’"}  # by decimal mark; G and M above stand for the two
+_NUMBERS = {
+    mark: re.compile(_NUMBER.replace("G", f"[{grouping}]").replace("M", f"[{mark}]"))
+    for mark, grouping in _GROUPING.items()
+}
+_CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_TIME = (
+    r"(?:[T ,]+\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?)?"
+)
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_UNAMBIGUOUS = re.compile(
+    rf"(?:\d{{4}}([-/.])\d{{1,2}}\1\d{{1,2}}|[12]\d{{3}}-(?:0\d|1[0-2])"
+    rf"|{_WEEKDAY}{_DAY}[-. ]+{_MONTH}[-, ]+(?:\d\d){{1,2}}"
+    rf"|{_WEEKDAY}{_MONTH}[- ](?:{_DAY},? )?\d{{4}}){_TIME}",
+    re.IGNORECASE,
+)
+# The look-ahead keeps version numbers, such as 1.2.10, from being dates.
+_YEAR_LAST = re.compile(
+    rf"(?!\d+\.\d\.\d\d$|\d\.\d+\.\d\d$)(\d{{1,2}})([-/.])(\d{{1,2}})\2((?:\d\d){{1,2}})({_TIME})",
+    re.IGNORECASE,
+)
+
+
+def parse_number(text: str, decimal: str) -> float:
+    """The value of tidied text under one decimal mark, or NaN. A duration is its seconds."""
+    if parts := DURATION.fullmatch(text):
+        days, hours, minutes, seconds = map(float, parts.groups(0))
+        return ((24 * days + hours) * 60 + minutes) * 60 + seconds
+    text, factor = text.replace("−", "-").replace("–", "-").removeprefix("'"), 1.0
+    if negative := re.fullmatch(r"\((.*)\)|([^+-].*)-", text):  # as accountants write it
+        text, factor = negative[1] or negative[2] or "", -1.0
+    if text.endswith("%"):
+        text, factor = text[:-1].rstrip(), factor / 100
+    if not _NUMBERS[decimal].fullmatch(text := _CURRENCY.sub(r"\1", text)):
+        return math.nan
+    return factor * float(text.translate(str.maketrans(decimal, ".", _GROUPING[decimal])))
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_UNAMBIGUOUS.fullmatch(text) or _YEAR_LAST.fullmatch(text))
+
+
+def is_value(text: str) -> bool:
+    """Whether tidied text is a number or a date, as opposed to a word."""
+    return looks_like_date(text) or any(not math.isnan(parse_number(text, mark)) for mark in ".,")
+
+
+def parse_dates(texts: Sequence[str], name: str, dayfirst: bool | None) -> pd.DatetimeIndex:
+    """Times in UTC without a zone, and NaT for any text that is no date."""
+    year_last = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
+    days, months = (sum(int(match[at]) > 12 for match in year_last) for at in (1, 3))
+    unclear = [match[0] for match in year_last if int(match[1]) != int(match[3])]
+    if dayfirst is None and unclear and not days + months:
+        raise InputError(
+            f"Column {name!r} has dates such as {unclear[0]!r}, where either the day or the month "
+            "may come first. Give --dayfirst or --monthfirst (read_table: dayfirst=)."
+        )
+    spelt = {text: text for text in texts if _UNAMBIGUOUS.fullmatch(text)}
+    for match in year_last:  # those in the other order then fail to parse
+        is_day_first = days >= months if dayfirst is None else dayfirst
+        day, month = match.group(1, 3) if is_day_first else match.group(3, 1)
+        year = match[4] if match[4][2:] else ("19" if match[4] >= "69" else "20") + match[4]
+        spelt[match[0]] = f"{year}-{month:0>2}-{day:0>2}{match[5]}" * (int(month) <= 12)
+    times = pd.to_datetime([*map(spelt.get, texts)], format="mixed", errors="coerce", utc=True)
+    return times.tz_localize(None).as_unit("us")

@@ -1,0 +1,111 @@
+"""`read_table`: one reader for the API and the command line."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbnn import _checks, _limits
+from pbnn._data.names import find_columns
+from pbnn._data.reading import binary, delimited, layout
+from pbnn._data.reading.cells import TextColumn, settled
+from pbnn._files import FilePath, reading
+from pbnn._settings import located
+
+
+def read_table(
+    path: FilePath,
+    *,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    text: Iterable[str] = (),
+    number_duplicates: bool = False,
+    encoding: str | None = None,
+    skip: int | None = None,
+    missing: Any = None,
+) -> pd.DataFrame:
+    """Read delimited text, an xlsx workbook or a Parquet file; "-" is standard input.
+
+    Where a file is ambiguous, the error names the option that settles it.
+
+    Args:
+        decimal: "." or ",", for cells such as 1,234.
+        dayfirst: whether 01/02/2024 is the first of February.
+        header: whether the table's first line names its columns.
+        sheet: the sheet of a workbook.
+        text: columns to keep as categories, spelt as in the file.
+        number_duplicates: call a repeated header `name_2` instead of refusing it.
+        encoding: such as "cp1250", for text in neither Unicode nor Windows-1252.
+        skip: how many lines at the top are no part of the table.
+        missing: a code for a gap, such as -999, or a list of them.
+    """
+    table = Table(
+        path, decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing
+    )
+    labels = table.find([text] if isinstance(text, str) else text)
+    return table.typed({name: "category" * (name in labels) for name in table.columns})
+
+
+class Table:
+    """A file's columns, before text is given a type. The arguments are `read_table`'s."""
+
+    def __init__(
+        self,
+        path: FilePath,
+        decimal: str | None,
+        dayfirst: bool | None,
+        header: bool | None,
+        sheet: str | None,
+        number_duplicates: bool,
+        encoding: str | None,
+        skip: int | None,
+        missing: Any,
+    ) -> None:
+        self.place, skip = "standard input" if path == "-" else path, skip or 0
+        self._decimal = decimal if decimal is None else _checks.one_of("decimal", decimal, [*".,"])
+        self._dayfirst = dayfirst
+        self._missing = [] if missing is None else np.ravel(np.array(missing, object)).tolist()
+        skip, separator, unit = _checks.whole("skip", skip, 0), "", "row"
+        with nullcontext(sys.stdin.buffer) if path == "-" else reading(path) as file:
+            content = file.read(_limits.FILE_BYTES + 1)
+        with located(self.place):
+            content = binary.unpacked(content)
+            if content.startswith(b"PAR1") and b"\0" in content:
+                self.grid = binary.parquet_grid(content)
+            elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                self.grid = layout.arrange(binary.workbook_lines(content, sheet, skip), header)
+            else:
+                lines, separator = delimited.lines(delimited.decode(content, encoding), skip)
+                self.grid, unit = layout.arrange(lines, header), "line"
+            names = layout.distinct_names(self.grid.names, number_duplicates)
+        # Semicolons go with decimal commas, so there even 1.234 needs evidence.
+        self._usual_mark = None if separator == ";" else "."
+        self.columns = {
+            name: cells
+            if isinstance(cells, pd.Series)
+            else TextColumn(name, cells, self.grid.rows, unit, self._missing)
+            for name, cells in zip(names, self.grid.columns, strict=True)
+        }
+
+    def find(self, wanted: Iterable[str]) -> list[str]:
+        names = list(self.columns)
+        with located(self.place):
+            return [names[position] for position in find_columns(list(wanted), names)]
+
+    def typed(self, kinds: Mapping[str, str]) -> pd.DataFrame:
+        """These columns, each as a "number", "date" or "category", or ("") as what it holds."""
+        texts = [column for column in self.columns.values() if isinstance(column, TextColumn)]
+        marks = {column.decimal_mark for column in texts} - {None}
+        decimal, typed = self._decimal or (next(iter(marks)) if len(marks) == 1 else None), {}
+        for name, kind in zip(self.find(kinds), kinds.values(), strict=True):
+            if isinstance(column := self.columns[name], TextColumn):
+                mark = decimal or (None if marks or column.has_comma else self._usual_mark)
+                with located(self.place):
+                    column = column.converted(kind, mark, self._dayfirst)
+            typed[name] = settled(column, kind, self._missing)
+        return pd.DataFrame(typed)
