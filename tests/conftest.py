@@ -19,3 +19,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def _close_figures():
     yield
     pyplot.close("all")
+
+
+@pytest.fixture
+def seeded_torch():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield

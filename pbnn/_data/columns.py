@@ -17,6 +17,7 @@ from pbnn._data.reading.spellings import GAPS
 from pbnn._errors import InputError, counted, listing, warn
 
 _MOST_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
+_FEWEST_GAPS = 10  # in a column, for the network to learn what one means
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Column:
     gain: float = 1.0
     flagged: bool = False
     squash: float = 0.0
+    has_few_gaps: bool = False
 
     @property
     def width(self) -> int:
@@ -97,6 +99,10 @@ class Column:
 
     def averaged(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
         """With the means and the gain of these training values."""
+        has_few_gaps = bool(np.isnan(values).sum() < _FEWEST_GAPS)
+        return replace(self._scaled(values, weights, robust), has_few_gaps=has_few_gaps)
+
+    def _scaled(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
         is_known = ~np.isnan(values)
         known, weights = values[is_known], None if weights is None else weights[is_known]
         if len(known) == 0:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from pbnn._data import summaries
+from pbnn._data.bundles import BundleEncoder
 from pbnn._data.columns import Column
 from pbnn._data.frames import as_frame, as_row, as_text, check_same_order, is_labelled
-from pbnn._data.inputs import InputEncoder, as_block
+from pbnn._data.inputs import InputEncoder
+from pbnn._data.loaders import paired
 from pbnn._data.names import match_labels
 from pbnn._data.qualifiers import Qualifiers, plain_value
 from pbnn._data.training import TrainingData
@@ -22,10 +24,11 @@ def grown(
 ) -> TrainingData:
     """`encode` is the model's. Columns keep their types, and may gain levels and gaps."""
     (old_X, old_y), inputs = old.decoded(), old.inputs
+    X, y = paired(X, y)
     X, y = as_row(X, inputs.names), as_row(y, old.targets.names)
-    new_X = _typed(inputs, X) if inputs.columns else as_block(X)
+    new_X = _typed(inputs, X) if inputs.columns else inputs.encode(X)
     index = getattr(new_X, "index", pd.RangeIndex(len(new_X)))
-    if is_labelled(X) and is_labelled(y):
+    if inputs.columns and is_labelled(X) and is_labelled(y):
         check_same_order(index, as_frame(y, "y").index, "X and y", "y.loc[X.index]")
     new_y = old.targets.as_table(old.targets.read(y, len(new_X)), index)
     if new_y.isna().all(axis=None):
@@ -34,8 +37,12 @@ def grown(
         all_X = pd.concat([old_X, new_X])
         all_X = all_X.astype({one.name: "category" for one in inputs.used if one.levels})
     else:
-        inputs.encode(new_X)  # which checks their shape
-        all_X = np.concatenate([old_X, new_X])
+        features = np.concatenate([old.features, new_X])
+        all_X = (
+            inputs.bundle(features)
+            if isinstance(inputs, BundleEncoder)
+            else inputs.decode(features, index)
+        )
     all_y = pd.concat([pd.DataFrame(old_y), new_y])
     qualifiers = _joined(old, Qualifiers.read(new_y, **given), given, new_y.shape)
     data = encode(all_X, all_y.iloc[:, 0] if old.targets.flat else all_y, **qualifiers)
@@ -50,7 +57,8 @@ def grown(
 
 def _warn_of_copies(data: TrainingData, old_rows: int, index: pd.Index) -> None:
     """Counts and classes do repeat, so only a copy of the whole table is suspect there."""
-    parts = (data.inputs.values(data.features), data.observed.reshape(len(data.rows), -1))
+    inputs = data.inputs.values(data.features) if data.inputs.columns else data.features
+    parts = [part.reshape(len(data.rows), -1) for part in (inputs, data.observed)]
     keys = summaries.row_keys(np.hstack(parts))
     old, new = keys[:old_rows], keys[old_rows:]
     copies = np.isin(new, old) & (data.targets.kind == "real" or np.isin(old, new).all())

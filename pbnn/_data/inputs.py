@@ -12,6 +12,7 @@ from pbnn import _limits
 from pbnn._data import summaries
 from pbnn._data.columns import Column, describe
 from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
+from pbnn._data.loaders import inputs_of
 from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted, listing
 
@@ -103,6 +104,17 @@ class InputEncoder:
 
         A caller that will average over what is unknown says in which columns that includes gaps.
         """
+        return self._read(inputs_of(X, self.tensors), averaged)
+
+    @property
+    def tensors(self) -> int:
+        """That make up a row's inputs."""
+        return 1
+
+    def reals(self, features: np.ndarray) -> np.ndarray:
+        return features
+
+    def _read(self, X: Any, averaged: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if not self.columns:
             array = as_block(X)
             if array.shape[1:] != self.shape:
@@ -176,7 +188,7 @@ def as_inputs(X: Any) -> pd.DataFrame | np.ndarray:
     return as_block(X) if dimensions(X, "X") > 2 else as_frame(X, "X")
 
 
-def take_rows(data: pd.DataFrame | np.ndarray, rows: np.ndarray) -> Any:
+def take_rows(data: Any, rows: np.ndarray) -> Any:
     return data.iloc[rows] if isinstance(data, pd.DataFrame) else data[rows]
 
 

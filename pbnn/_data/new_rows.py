@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
+from pbnn._data.loaders import is_loader, paired
 from pbnn._data.training import TrainingData
 from pbnn._errors import counted, listing, warn
 
@@ -49,7 +50,7 @@ class NewRows:
 
     def observed(self, y: Any) -> np.ndarray:
         """The targets of these rows, with NaN for gaps."""
-        y = as_row(y, self.training.targets.names)
+        y = as_row(paired(y, None)[1] if is_loader(y) else y, self.training.targets.names)
         if is_labelled(y):
             check_same_order(self.index, as_frame(y, "y").index, "X and y", "y.loc[X.index]")
         return self.training.targets.read(y, len(self))

@@ -11,17 +11,20 @@ from pbnn._data.columns import level_positions
 from pbnn._data.frames import as_numbers, as_text, is_plain_number
 from pbnn._errors import InputError, listing
 
-TargetKind = Literal["real", "count", "class"]
+TargetKind = Literal["real", "count", "class", "binary"]  # the last: several of yes or no
 
 
 def typed_targets(frame: pd.DataFrame, kind: TargetKind, is_ordered: bool = False) -> pd.DataFrame:
     """The targets as floats or as labels, with gaps marked and anything else refused."""
+    if kind == "binary":
+        return pd.concat([typed_targets(frame[[name]], "class") for name in frame], axis=1)
     if kind != "class":
         typed = {name: _measurements(column, kind) for name, column in frame.items()}
         return pd.DataFrame(typed, index=frame.index)
     if frame.shape[1] > 1:
         raise InputError(
-            f"y has {frame.shape[1]} columns, but classification takes one column of labels."
+            f"y has {frame.shape[1]} columns, but classification takes one column of labels. For "
+            "several targets of yes or no, use Bernoulli()."
         )
     column = frame.iloc[:, 0]
     if is_plain_number(column):
@@ -76,6 +79,18 @@ def classes_of(column: pd.Series) -> tuple[Any, ...]:
             f"{_limits.LEVELS:,}. Group the rare ones, or use Gaussian() if it is a measurement."
         )
     return tuple(sorted(map(storable, found), key=lambda label: (isinstance(label, str), label)))
+
+
+def no_and_yes(column: pd.Series) -> tuple[Any, ...]:
+    """Of one among several targets. Zeros and ones need not both occur."""
+    if column.isin([0, 1]).all():
+        return (False, True) if isinstance(column.iloc[0], bool | np.bool_) else (0, 1)
+    if len(classes := classes_of(column)) > 2:
+        raise InputError(
+            f"Bernoulli() takes two classes in each target, but {column.name!r} has "
+            f"{len(classes)}: {listing(classes, 5)}."
+        )
+    return classes
 
 
 def storable(label: Any) -> str | int | float:

@@ -12,7 +12,14 @@ from pbnn._data.columns import level_positions
 from pbnn._data.frames import as_frame
 from pbnn._data.names import find_columns, match_names
 from pbnn._data.qualifiers import Qualifiers
-from pbnn._data.target_values import TargetKind, classes_of, ordered_classes, refuse, typed_targets
+from pbnn._data.target_values import (
+    TargetKind,
+    classes_of,
+    no_and_yes,
+    ordered_classes,
+    refuse,
+    typed_targets,
+)
 from pbnn._data.transforms import Log, Power, Transform, library
 from pbnn._errors import InputError, counted, listing
 
@@ -27,11 +34,19 @@ class TargetSettings(NamedTuple):
     is_ordered: bool = False
     order: Sequence[Any] | None = None
     is_cellwise: bool = True  # a row can count with only some of its targets
+    takes_binaries: bool = False
+
+    def for_columns(self, count: int) -> "TargetSettings":
+        is_binary = self.takes_binaries and count > 1
+        return self._replace(kind="binary", is_cellwise=True) if is_binary else self
 
 
 @dataclass(frozen=True)
 class TargetEncoder:
-    """Targets are read as floats in the user's units, (rows, targets), or as class positions."""
+    """Targets are read as floats in the user's units, (rows, targets), or as class positions.
+
+    Several targets of yes or no are read as floats too, of 1 or 0.
+    """
 
     kind: TargetKind
     names: tuple[str, ...]
@@ -42,6 +57,7 @@ class TargetEncoder:
     log_rate: tuple[float, ...] = (0.0,)  # the offset of counts: the log of the mean count
     transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
     is_ordered: bool = False
+    answers: tuple[tuple[Any, ...], ...] = ()  # each binary target's labels for no and for yes
 
     @classmethod
     def learn(
@@ -53,6 +69,9 @@ class TargetEncoder:
             column, is_ordered = frame.iloc[:, 0], settings.is_ordered
             classes = ordered_classes(column, settings.order) if is_ordered else classes_of(column)
             return cls(kind, names, True, classes, is_ordered=is_ordered)
+        if kind == "binary":
+            answers = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
+            return cls(kind, names, False, answers=answers)
         transforms, units = [], []
         for index, (_, raw) in enumerate(frame.items()):
             column, own = _measured(raw, None if weights is None else weights[:, index])
@@ -83,21 +102,14 @@ class TargetEncoder:
             raise InputError(
                 f"y has {counted(len(columns), 'column')}, but the fit had {len(self.names)}."
             )
+        if self.answers:
+            pairs = zip(typed_targets(frame, "binary").items(), self.answers, strict=True)
+            return np.column_stack([_positions(column, labels) for (_, column), labels in pairs])
         # What the likelihood cannot give, such as half a count, is for the scores to warn of.
         frame = typed_targets(frame, "class" if self.classes else "real", self.is_ordered)
         if self.kind != "class":
             return frame.to_numpy(dtype=float, copy=True)
-        codes, found = pd.factorize(frame.iloc[:, 0].astype(object))
-        exact = {label: position for position, label in enumerate(self.classes)}
-        loose = level_positions(found, self.classes)[:-1]
-        positions = [exact.get(label, at) for label, at in zip(found, loose, strict=True)]
-        if -1 in positions:
-            unknown = positions.index(-1)
-            raise InputError(
-                f"y, row {frame.index[(codes == unknown).argmax()]}: {found[unknown]!r} is not "
-                f"among the classes of the fit, {listing(self.classes)}."
-            )
-        return np.array([*positions, np.nan], dtype=float)[codes]
+        return _positions(frame.iloc[:, 0], self.classes)
 
     def _each(self, step: str, values: Any) -> Any:
         """A step of each target's transform, along the last axis."""
@@ -134,20 +146,34 @@ class TargetEncoder:
 
     def as_table(self, observed: np.ndarray, index: pd.Index) -> pd.DataFrame:
         """What `read` returns, under the targets' names, with classes as a categorical."""
-        if self.kind != "class":
+        if not self.has_labels:
             return pd.DataFrame(observed, index, list(self.names), copy=True)
-        codes = np.nan_to_num(observed, nan=-1).astype(int)
-        labels = pd.Categorical.from_codes(codes, pd.Index(self.labels), self.is_ordered)
-        return pd.DataFrame({self.names[0]: labels}, index)
+        codes = np.nan_to_num(observed, nan=-1).astype(int).reshape(len(index), -1).T
+        columns = {
+            name: pd.Categorical.from_codes(own, pd.Index(labels), self.is_ordered)
+            for name, own, labels in zip(
+                self.names, codes, self.answers or [self.labels], strict=True
+            )
+        }
+        return pd.DataFrame(columns, index)
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
         """Drop the last axis if the user's y had none."""
         return values[..., 0] if self.flat and self.kind != "class" else values
 
     @property
+    def has_labels(self) -> bool:
+        return self.kind in ("class", "binary")
+
+    @property
     def labels(self) -> np.ndarray:
-        is_mixed = len({type(label) for label in self.classes}) > 1
-        return np.array(self.classes, dtype=object if is_mixed else None)
+        """(classes,), or for binary targets (targets, 2)."""
+        kinds = {type(label) for labels in self.answers or [self.classes] for label in labels}
+        return np.array(self.answers or self.classes, dtype=object if len(kinds) > 1 else None)
+
+    def answered(self, values: np.ndarray) -> np.ndarray:
+        """The zeros and ones of binary targets, (..., targets), as labels. All else passes."""
+        return self.labels[range(len(self.names)), values.astype(int)] if self.answers else values
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"transforms": [vars(one) for one in self.transforms]}
@@ -156,7 +182,22 @@ class TargetEncoder:
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         tuples: dict[str, Any] = {k: tuple(v) for k, v in stored.items() if isinstance(v, list)}
         transforms = tuple(Power(**one) if one else Log() for one in stored.get("transforms", ()))
-        return replace(cls(**{**stored, **tuples}), transforms=transforms)
+        answers = tuple(map(tuple, stored.get("answers", ())))
+        return replace(cls(**{**stored, **tuples}), transforms=transforms, answers=answers)
+
+
+def _positions(column: pd.Series, classes: tuple[Any, ...]) -> np.ndarray:
+    codes, found = pd.factorize(column.astype(object))
+    exact = {label: position for position, label in enumerate(classes)}
+    loose = level_positions(found, classes)[:-1]
+    positions = [exact.get(label, at) for label, at in zip(found, loose, strict=True)]
+    if -1 in positions:
+        unknown = positions.index(-1)
+        raise InputError(
+            f"y, row {column.index[(codes == unknown).argmax()]}: {found[unknown]!r} is not "
+            f"among the classes of the fit, {listing(classes)}."
+        )
+    return np.array([*positions, np.nan], dtype=float)[codes]
 
 
 def _transform(column: pd.Series, name: str, weights: np.ndarray | None) -> Transform:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pbnn._data.bundles import Bundle, BundleEncoder
 from pbnn._data.coverage import Coverage
 from pbnn._data.frames import as_array, as_frame, check_same_order, dimensions, is_labelled
 from pbnn._data.imputation import Imputer
@@ -18,7 +19,6 @@ from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, listing, warn
 
 _MOST_NAMED_CELLS = 6
-_FEWEST_GAPS = 10  # in a column, for the network to learn what one means
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +35,13 @@ class TrainingData:
         cls, X: Any, y: Any, scaling: Scaling, settings: TargetSettings, **given: Any
     ) -> Self:
         """`given` holds the arguments of `Qualifiers.read`."""
-        inputs, frame = as_inputs(X), as_frame(y, "y")
+        inputs: Any = X if isinstance(X, Bundle) else as_inputs(X)
+        frame = as_frame(y, "y")
         if len(inputs) != len(frame):
             raise InputError(f"X has {counted(len(inputs), 'row')}, but y has {len(frame):,}.")
         if is_labelled(X) and is_labelled(y):
             _check_pairing(inputs, frame)
+        settings = settings.for_columns(frame.shape[1])
         frame = typed_targets(frame, settings.kind, settings.is_ordered)
         _require_every_target(frame)
         qualifiers = Qualifiers.read(frame, **given)
@@ -52,8 +54,11 @@ class TrainingData:
 
         targets = TargetEncoder.learn(frame, flat, settings, qualifiers.sample_weight)
         observed = targets.read(frame, len(rows))
-        encoder = InputEncoder.learn(
-            inputs, is_labelled(X), scaling, qualifiers.row_weights(observed)
+        weights = qualifiers.row_weights(observed)
+        encoder = (
+            BundleEncoder.of(inputs, scaling, weights)
+            if isinstance(inputs, Bundle)
+            else InputEncoder.learn(inputs, is_labelled(X), scaling, weights)
         )
         data = cls(encoder, targets, encoder.encode(inputs), observed, rows, qualifiers)
         data._warn_of_wild_cells(getattr(inputs, "index", frame.index), scaling, settings)
@@ -70,9 +75,7 @@ class TrainingData:
     @cached_property
     def averages_gaps(self) -> np.ndarray:
         """For each used column, whether a prediction averages over what a gap could be."""
-        pairs = zip(self.inputs.used, self.inputs.spans, strict=True)
-        gaps = [one.flagged * self.features[:, span.stop - 1].sum() for one, span in pairs]
-        return np.less(gaps, _FEWEST_GAPS)
+        return np.array([one.has_few_gaps or not one.flagged for one in self.inputs.used], bool)
 
     def _warn_of_wild_cells(
         self, index: pd.Index, scaling: Scaling, settings: TargetSettings
@@ -110,7 +113,7 @@ class TrainingData:
         Column types, levels and classes stay those of the whole table.
         """
         targets, observed, qualifiers = self.targets, self.observed[kept], self.qualifiers[kept]
-        if targets.kind != "class":
+        if not targets.has_labels:
             frame = pd.DataFrame(observed, columns=list(targets.names))
             _require_every_target(frame)
             targets = TargetEncoder.learn(frame, targets.flat, settings, qualifiers.sample_weight)

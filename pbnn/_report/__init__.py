@@ -58,16 +58,19 @@ def _picture(description: str, draw: Callable[..., Any]) -> Picture:
 
 def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list[Picture]:
     if hasattr(predictive, "classes"):
-        return [_picture("Accuracy against confidence", partial(plot.reliability, predictive, y))]
+        draw = partial(plot.reliability, predictive, y)
+        if predictive.classes.ndim == 1:
+            return [_picture("Accuracy against confidence", draw)]
+        return [_picture(f"Accuracy: {one}", partial(draw, target=one)) for one in targets]
     kinds = {
         "Predicted against observed": plot.predicted_vs_observed,
         "Where the targets fell": plot.pit,
         "Coverage against level": plot.reliability,
     }
     return [
-        _picture(f"{title}: {target}", partial(draw, predictive, y, target=target))
+        _picture(f"{title}: {target}", partial(kind, predictive, y, target=target))
         for target in targets
-        for title, draw in kinds.items()
+        for title, kind in kinds.items()
     ]
 
 
@@ -102,7 +105,7 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
         predictive = posterior.predict(rows)
         scores, shortfall = judge(posterior, rows, y)
     names = fitted_y.columns.tolist()
-    if hasattr(predictive, "classes"):
+    if hasattr(predictive, "classes") and len(names) == 1:
         names = predictive.classes.tolist()
         names = names[1:] if len(names) == 2 else names  # one of two classes tells all
     targets = names[:_MOST_TARGETS]

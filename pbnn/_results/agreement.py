@@ -9,19 +9,24 @@ import torch
 from torch import Tensor
 
 from pbnn._results.draws import Draws
+from pbnn.models.mlp import MLPNetwork
+from pbnn.models.network import Network
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
 _MOST_LEVERAGE = 0.7
 
 
-def probe_rows(x: Tensor, outputs: int) -> Tensor:
+def probe_rows(network: Network, x: Tensor) -> Tensor:
     """Some training rows, and then as many points between and beyond them."""
     generator = torch.Generator().manual_seed(0)
-    count = min(len(x), max(12, _PROBE_VALUES // outputs))
+    count = min(len(x), max(12, _PROBE_VALUES // network.width))
     near = x[torch.randperm(len(x), generator=generator)[:count]]
     partners = x[torch.randint(len(x), (count,), generator=generator)]
     along = 2 * torch.rand(count, generator=generator, dtype=x.dtype).to(x.device) - 0.5
-    return torch.cat([near, torch.lerp(near, partners, along.view(-1, *[1] * (x.ndim - 1)))])
+    away = torch.lerp(near, partners, along.view(-1, *[1] * (x.ndim - 1)))
+    if not isinstance(network, MLPNetwork):  # a module may look its whole numbers up in a table
+        away = partners.where((near == near.round()).all(0), away)
+    return torch.cat([near, away])
 
 
 class Shares(NamedTuple):

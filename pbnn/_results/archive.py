@@ -13,7 +13,8 @@ import safetensors.numpy
 import torch
 from torch import nn
 
-from pbnn._data import InputEncoder, TargetEncoder
+from pbnn._data import TargetEncoder
+from pbnn._data.bundles import restored_encoder
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
@@ -112,7 +113,7 @@ def _restore(
     stored: dict[str, Any], arrays: dict[str, np.ndarray], model: BNN, belief: type[Belief]
 ) -> Fit:
     training = TrainingData(
-        InputEncoder.from_dict(stored["inputs"]),
+        restored_encoder(stored["inputs"]),
         TargetEncoder.from_dict(stored["targets"]),
         **{name: arrays[f"data/{name}"] for name in _TRAINING_ARRAYS},
         qualifiers=Qualifiers(**under("qualifiers/", arrays)),

@@ -44,7 +44,7 @@ def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> D
     if draws < 8:
         return Diagnostics("failed", _too_short(draws), divergences=divergences)
 
-    agreement = Agreement.of(belief, probe_rows(data.x, model.network.width))
+    agreement = Agreement.of(belief, probe_rows(model.network, data.x))
     watched = [agreement.f, belief.beta[..., model.noise.learned].log().numpy(), stats["lp"]]
     quantities = np.concatenate([part.reshape(chains, draws, -1) for part in watched], axis=2)
     # A constant output has no R-hat and is left out. A constant log joint means a stuck chain.

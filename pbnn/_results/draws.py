@@ -51,7 +51,7 @@ class Networks(Belief):
 
     def _evaluator(self, draws: int, x: Tensor) -> tuple[Evaluator, int, int]:
         """How to run this many networks, the values that a row takes, and a chunk's budget."""
-        network = self.model.network
+        network = self.model.network.head
         if x.requires_grad:  # the graph keeps every chunk, so small ones would only add to it
             return network, network.values_per_row, _limits.STORED_VALUES
         is_large = draws * len(x) * network.size >= _LEAST_COMPILED_WORK
@@ -63,7 +63,7 @@ class Networks(Belief):
         return network, network.values_per_row, budget
 
     def functions(self, index: Tensor, x: Tensor) -> Tensor:
-        network = self.model.network
+        network, x = self.model.network.head, self.model.network.features(x)
         evaluate, values_per_row, budget = self._evaluator(len(index), x)
         f = x.new_empty(len(index), len(x), network.width)
         for rows in _limits.chunks(len(x), network.values_per_row, budget):

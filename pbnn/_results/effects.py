@@ -71,7 +71,8 @@ def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
     x, partners = torch.from_numpy(training.features[chosen]), rng.permutation(_ROWS)
     sample, found = belief.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
     # Several targets have no unit in common but their own spreads.
-    spreads = np.nanstd(training.observed, axis=0) if len(model.targets.names) > 1 else 1.0
+    is_mixed = len(model.targets.names) > 1 and not model.targets.has_labels
+    spreads = np.nanstd(training.observed, axis=0) if is_mixed else 1.0
     for column, span in zip(inputs.used, inputs.spans, strict=True):
         shuffled = x.clone()
         shuffled[:, span] = x[partners, span]

@@ -139,10 +139,15 @@ class _Variables:
         return {"y": self.by_chain(_per_row(targets, row), y.astype(self.kind))}
 
 
-def _inputs(X: pd.DataFrame | np.ndarray, row: str) -> dict[str, Variable]:
+def _inputs(X: Any, row: str) -> dict[str, Variable]:
     """Columns are coordinates, since NetCDF cannot take every name for a variable."""
-    if isinstance(X, np.ndarray):
-        return {"X": ((row, *(f"X_dim_{axis}" for axis in range(1, X.ndim))), X)}
+    if not isinstance(X, pd.DataFrame):
+        arrays = X.values() if isinstance(X, dict) else X if isinstance(X, tuple) else ()
+        named = {f"X_{at}": array for at, array in enumerate(arrays)} or {"X": X}
+        return {
+            name: ((row, *(f"{name}_dim_{axis}" for axis in range(1, array.ndim))), array)
+            for name, array in named.items()
+        }
     numbers = X.select_dtypes(float)
     others = X.drop(columns=numbers.columns).astype(object)
     parts = {

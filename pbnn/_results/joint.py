@@ -47,7 +47,8 @@ def given_points(model: BoundModel, points: Points) -> tuple[Tensor, Tensor]:
 def joint_sample(belief: Belief, rows: NewRows, count: int, seed: int) -> np.ndarray:
     model, draws = belief.model, belief.sample(count, torch.Generator().manual_seed(seed))
     f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
-    return model.targets.restore(model.likelihood.given(draws.beta[:, None]).simulate(f, rng))
+    y = model.likelihood.given(draws.beta[:, None]).simulate(f, rng)
+    return model.targets.answered(model.targets.restore(y))
 
 
 @torch_defaults()

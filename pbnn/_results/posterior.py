@@ -118,7 +118,7 @@ class Posterior(Summarised):
     def update(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         sample_weight: Any = None,
         y_std: Any = None,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import torch
 
 from pbnn import _checks
 from pbnn._data.frames import dimensions
@@ -108,11 +108,14 @@ class Predictive(Summarised):
             columns |= {f"p_{name}": p for name, p in zip(self.classes, self.probs.T, strict=True)}
             columns |= {"entropy": self.entropy, "mutual_information": self.mutual_information}
             return pd.DataFrame(columns, index=self._rows.index)
-        lower, upper = self.interval(level)
-        rows = self._rows
-        parts = {"mean": rows.mean, "std": rows.std(), "epistemic_std": rows.std(aleatoric=False)}
-        parts |= {"lower": lower, "upper": upper}
-        names = self._targets.names
+        rows, names = self._rows, self._targets.names
+        if self._targets.answers:
+            parts = {"label": self.labels, "p": self.probs, "entropy": self.entropy}
+            parts |= {"mutual_information": self.mutual_information}
+        else:
+            lower, upper = self.interval(level)
+            parts = {"mean": rows.mean, "std": rows.std()}
+            parts |= {"epistemic_std": rows.std(aleatoric=False), "lower": lower, "upper": upper}
         columns = {
             f"{name}_{part}" if len(names) > 1 else part: values.reshape(len(self), -1)[:, index]
             for index, name in enumerate(names)
@@ -123,7 +126,7 @@ class Predictive(Summarised):
     # Numbers
 
     def _numbers(self, member: str) -> Rowwise:
-        if self._targets.kind == "class":
+        if self._targets.has_labels:
             raise _NotApplicable(
                 f"{member} applies to numbers, and this fit predicts classes. Use probs, labels, "
                 'entropy, mutual_information or interval(of="mean").'
@@ -199,14 +202,14 @@ class Predictive(Summarised):
             self._numbers("interval")
             lower, upper = self.quantile([tail, 1 - tail])
         else:
-            rows = self._rows if self._targets.classes else self._with_moments('of="mean"')
+            rows = self._rows if self._targets.has_labels else self._with_moments('of="mean"')
             lower, upper = self._targets.shaped(rows.mean_quantiles([tail, 1 - tail]))
         return lower, upper
 
     # Classes
 
     def _classes(self, member: str) -> Rowwise:
-        if self._targets.kind != "class":
+        if not self._targets.has_labels:
             raise _NotApplicable(
                 f"{member} applies to classes, and this fit predicts numbers. Use mean, std, "
                 "quantile or interval."
@@ -215,7 +218,11 @@ class Predictive(Summarised):
 
     @property
     def probs(self) -> np.ndarray:
-        """(rows, classes), in the order of `classes`."""
+        """(rows, classes), in the order of `classes`.
+
+        For several targets of yes or no it is (rows, targets): the probability of each one's second
+        class. `classes` is then (targets, 2), and the other members are (rows, targets) too.
+        """
         return self._classes("probs").probs.copy()
 
     @property
@@ -225,12 +232,15 @@ class Predictive(Summarised):
     @property
     def labels(self) -> np.ndarray:
         """The most probable class of each row."""
-        return self._targets.restore(self._classes("labels").probs.argmax(1))
+        probs, targets = self._classes("labels").probs, self._targets
+        return (
+            targets.answered(probs > 0.5) if targets.answers else targets.restore(probs.argmax(1))
+        )
 
     @property
     def entropy(self) -> np.ndarray:
         """The whole uncertainty about the class, in nats."""
-        return special.entr(self._classes("entropy").probs).sum(1)
+        return self._classes("entropy").entropy(torch.from_numpy(self._rows.probs)).numpy()
 
     @property
     def mutual_information(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from pbnn._errors import InputError
 from pbnn.models.bnn import OWN_LIKELIHOOD
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import Likelihood
-from pbnn.models.module import ModuleNetwork
+from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.observations import Observations
 
 

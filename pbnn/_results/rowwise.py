@@ -95,7 +95,7 @@ class Rowwise:
             f, beta, _weights = outputs.draw(count, rng)
             return self.likelihood.given(beta).simulate(f, rng).swapaxes(0, 1)
 
-        return self.targets.restore(self.map(draw).swapaxes(0, 1))
+        return self.targets.answered(self.targets.restore(self.map(draw).swapaxes(0, 1)))
 
     @cached_property
     def _moments(self) -> np.ndarray:
@@ -165,15 +165,22 @@ class Rowwise:
 
     @cached_property
     def probs(self) -> np.ndarray:
+        if self.targets.answers:
+            return self.mean
         log_probs = self.likelihood.predictive_class_log_probs
         return self.map(lambda outputs, _: log_probs(outputs).exp())
+
+    def entropy(self, probs: torch.Tensor) -> torch.Tensor:
+        """Over the classes, or for each binary target."""
+        if self.targets.answers:
+            probs = torch.stack([1 - probs, probs], -1)
+        return torch.special.entr(probs.clamp(min=0)).sum(-1)
 
     def mutual_information(self) -> np.ndarray:
         def compute(outputs: OutputMixture, _: np.ndarray) -> torch.Tensor:
             f, beta, _weights = outputs.points()
-            probs = self.likelihood.given(beta).class_log_probs(f).exp()
-            entropy = torch.special.entr
-            return (entropy(probs.mean(0)) - entropy(probs).mean(0)).sum(-1).clamp(min=0)
+            probs, _variances = self.likelihood.given(beta).moments(f)
+            return (self.entropy(probs.mean(0)) - self.entropy(probs).mean(0)).clamp(min=0)
 
         return self.map(compute)
 

@@ -12,7 +12,7 @@ LEVEL = 0.9  # of the intervals whose coverage is scored
 BINS = 10  # of confidence, for the calibration error
 
 # One value a row for each score, NaN where it has none, and the rows' weights under "weight".
-# Classes also have each row's "class" and "probs".
+# Classes also have "probs", and beside each its "truth" of 1 or 0.
 RowScores = dict[str, np.ndarray]
 
 
@@ -46,14 +46,27 @@ def of_observed(predictions: Rowwise, observed: np.ndarray, given: Qualifiers = 
         "weight": weight,
         "log_likelihood": np.where(np.isneginf(log_probs), np.nan, log_probs),
     }
-    if predictions.targets.kind != "class":
+    if not predictions.targets.has_labels:
         return scores | _of_numbers(predictions, observed, given)
     probs = predictions.probs
-    errors = probs - (observed[:, None] == np.arange(probs.shape[1]))
+    if predictions.targets.answers:
+        return scores | _of_binaries(probs, observed)
+    truth = observed[:, None] == np.arange(probs.shape[1])
     scores["accuracy"] = (probs.argmax(1) == observed).astype(float)
     # As scikit-learn has it: for two classes, the error of one probability and not of both.
-    scores["brier"] = np.square(errors).sum(1) / (2 if probs.shape[1] == 2 else 1)
-    return scores | {"confidence": probs.max(1), "probs": probs, "class": observed}
+    scores["brier"] = np.square(probs - truth).sum(1) / (2 if probs.shape[1] == 2 else 1)
+    return scores | {"confidence": probs.max(1), "probs": probs, "truth": 1.0 * truth}
+
+
+def _of_binaries(probs: np.ndarray, observed: np.ndarray) -> RowScores:
+    """These have a value for each cell."""
+    return {
+        "accuracy": 1 - np.abs((probs > 0.5) - observed),
+        "brier": np.square(probs - observed),
+        "confidence": np.maximum(probs, 1 - probs),
+        "probs": probs,
+        "truth": observed,
+    }
 
 
 def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -> RowScores:
@@ -71,24 +84,31 @@ def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -
 
 
 def average(values: np.ndarray, weight: np.ndarray) -> float:
-    """Over the rows that have a value."""
+    """Over the rows, or the cells, that have a value."""
     known = ~np.isnan(values)
-    return float(np.average(values[known], weights=weight[known])) if known.any() else np.nan
+    return float(np.average(values[known], weights=_at(known, weight))) if known.any() else np.nan
+
+
+def _at(chosen: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return weight[chosen.nonzero()[0]]
 
 
 def _calibration_error(confidence: np.ndarray, is_right: np.ndarray, weight: np.ndarray) -> float:
+    known = ~np.isnan(is_right)
+    confidence, is_right, weight = confidence[known], is_right[known], _at(known, weight)
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     return float(np.abs(np.bincount(bins, weight * (confidence - is_right))).sum() / weight.sum())
 
 
 def area_under_curve(scores: RowScores) -> float:
-    """The ROC curve's: the mean over the classes that occur, each against the rest."""
+    """The ROC curve's: the mean over the classes that occur, or over binary targets."""
     from sklearn.metrics import roc_auc_score  # slow to import
 
-    truth, present = scores["class"], np.unique(scores["class"]).astype(int)
+    columns = zip(scores["truth"].T, scores["probs"].T, ~np.isnan(scores["truth"].T), strict=True)
     areas = [
-        roc_auc_score(truth == one, scores["probs"][:, one], sample_weight=scores["weight"])
-        for one in present[: len(present) * (len(present) > 1)]
+        roc_auc_score(truth[known], probs[known], sample_weight=scores["weight"][known])
+        for truth, probs, known in columns
+        if 0 < truth[known].sum() < known.sum()
     ]
     return float(np.mean(areas)) if areas else np.nan
 
@@ -100,6 +120,6 @@ def summarise(scores: RowScores) -> dict[str, float]:
             summary["rmse"] = average(values, weight) ** 0.5
         elif name == "confidence":
             summary["calibration_error"] = _calibration_error(values, scores["accuracy"], weight)
-        elif name not in ("weight", "probs", "class"):
+        elif name not in ("weight", "probs", "truth"):
             summary[name] = average(values, weight)
     return summary

@@ -167,7 +167,7 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
             "diff_se": _standard_error(own - best, weight),
         }
         row |= {key: value for key, value in summarise(entry.scores).items() if key not in row}
-        if "class" in entry.scores:
+        if "truth" in entry.scores:
             row["auc"] = area_under_curve(entry.scores)
         if reference is not None and len(entries) > 1:
             (centre, spread), (true_centre, true_spread) = entry.moments, reference.moments
@@ -184,9 +184,7 @@ def _have_same_targets(one: TrainingData, other: TrainingData) -> bool:
         given = data.qualifiers
         extras = [0 if part is None else part for part in (given.sample_weight, given.censored)]
         values = data.observed
-        if (
-            data.targets.kind == "class"
-        ):  # whose positions differ between an ordinal fit and another
+        if data.targets.classes:  # whose positions differ between an ordinal fit and another
             values = np.unique(data.targets.restore(values).astype(str), return_inverse=True)[1]
         return [values, *extras]
 

@@ -9,7 +9,7 @@ import torch
 
 from pbnn import _checks
 from pbnn._data.training import TrainingData
-from pbnn._errors import InputError
+from pbnn._errors import InputError, warn
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
@@ -47,7 +47,7 @@ def check_device(device: Any) -> torch.device:
 def fit(
     model: BNN,
     X: Any,
-    y: Any,
+    y: Any = None,
     method: Method = DEFAULT_METHOD,
     *,
     sample_weight: Any = None,
@@ -61,6 +61,7 @@ def fit(
 
     Args:
         X: an array, a list, a tensor, or any frame with named columns, with one row a case.
+            A module also takes a dict or tuple of tensors, or a `DataLoader` in place of X and y.
         y: the targets, likewise: one column or several.
         method: `Laplace()`, `NUTS()`, `HMC()`, `SGHMC()`, `Dropout()`, `SVI()`, `GPLimit()`,
             or a `Method` of your own.
@@ -103,8 +104,14 @@ def _learn(
     device: torch.device,
     monitor: Monitor,
 ) -> Fit:
-    bound, data = model._bind(training, device)
-    warn_of_units(model, bound, data)
+    bound, data = model._bind_afresh(training, device)
+    if not method._keeps_weights:  # trained weights already suit the units
+        warn_of_units(model, bound, data)
+    elif model._scaling and isinstance(model.network, torch.nn.Module):
+        warn(
+            "With standardize, the trained module is given other values than X and y. That is "
+            "right only if it was trained on them standardised alike; otherwise leave it out."
+        )
     warn_of_repeats(model.likelihood, data)
     age = math.inf if earlier is None else _age(earlier, bound, training)
 
@@ -118,7 +125,7 @@ def _learn(
         return Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
 
     with keeping(fit_of):
-        if earlier is None or age > _MOST_AGE:
+        if earlier is None or (age > _MOST_AGE and not method._keeps_weights):
             return fit_of(method._fit(bound, data, seed, monitor))
         return fit_of(method._update(bound, data, earlier.result, seed, monitor))
 

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from pbnn import _checks
+from pbnn._data.loaders import paired
 from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import ConvergenceWarning, warn
@@ -27,7 +28,7 @@ from pbnn.models.bnn import BNN, check_model
 def cross_validate(
     model: BNN,
     X: Any,
-    y: Any,
+    y: Any = None,
     method: Method = DEFAULT_METHOD,
     *,
     folds: Any = 5,
@@ -52,6 +53,7 @@ def cross_validate(
     """
     method, target = check_method(method), check_device(device)
     given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+    X, y = paired(X, y)
     data = check_model(model)._encode(X, y, **given)
     splits = split_rows(data, y, folds, groups, seed := _checks.seed(seed))
     results = fit_folds(model, data, method, splits, seed, progress, target)

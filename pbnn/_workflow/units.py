@@ -22,7 +22,8 @@ def warn_of_units(model: BNN, bound: BoundModel, data: Observations) -> None:
 def _warn_of_raw_data(model: BoundModel, data: Observations) -> None:
     """Learnt scales start near one, and from there no method finds data in the thousands."""
     could_standardize_y = model.targets.kind == "real" and model.likelihood.standardizes_targets
-    for name, values in [("X", data.x), *[("y", data.y)] * could_standardize_y]:
+    x = torch.from_numpy(model.inputs.reals(data.x.cpu().numpy()))
+    for name, values in [("X", x), *[("y", data.y)] * could_standardize_y]:
         size = float(values.norm()) / values.numel() ** 0.5
         if size > _LARGEST_SIZE or 0 < size < _LEAST_SIZE:
             warn(

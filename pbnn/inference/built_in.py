@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +15,7 @@ from pbnn._progress import Monitor
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Result
 from pbnn._settings import Settings, from_tagged, located, parse_toml
+from pbnn.inference.head import on_head
 from pbnn.inference.method import Method
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
@@ -51,7 +53,9 @@ class BuiltInMethod(Settings, Method):
         return type(self).run is not BuiltInMethod.run
 
     def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
-        return (super()._fit if self._has_users_run else self._infer)(model, data, seed, monitor)
+        if self._has_users_run:
+            return super()._fit(model, data, seed, monitor)
+        return on_head(model, data, partial(self._infer, seed=seed, monitor=monitor))
 
     def _update(
         self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
@@ -59,14 +63,16 @@ class BuiltInMethod(Settings, Method):
         # With few rows or one layer a fresh fit is quick, and one row can change what it chooses.
         is_dear = len(data) >= _FEWEST_TO_RESUME and not model.network.is_linear
         is_own = "step_size" in earlier.stats if earlier.belief.has_chains else is_dear
-        if self._has_users_run or not is_own:
+        if self._has_users_run or not (is_own or self._keeps_weights):
             return self._fit(model, data, seed, monitor)
-        return self._resume(model, data, earlier, seed, monitor)
+        resume = partial(self._resume, earlier=earlier, seed=seed, monitor=monitor)
+        return on_head(model, data, resume)
 
     def run(self, program: Program, seed: int) -> dict[str, Tensor]:
         """The method's draws by site, for use inside a `Method` of your own."""
         model = check_program(program, f"{self!r}.run").model
-        belief = self._infer(model, program.observations, _checks.seed(seed), Monitor()).belief
+        infer = partial(self._infer, seed=_checks.seed(seed), monitor=Monitor())
+        belief = on_head(model, program.observations, infer).belief
         with torch.no_grad():
             sample = belief.export()
         if sample.weights is None:

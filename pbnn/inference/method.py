@@ -46,6 +46,11 @@ class Method(ABC):
         with located(f"{type(self).__name__}.run"):
             return adoption.adopt(model, data, draws)
 
+    @property
+    def _keeps_weights(self) -> bool:
+        """Whether a module's weights stay as they are, in every update too."""
+        return False
+
     def _update(
         self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:

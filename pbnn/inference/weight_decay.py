@@ -31,8 +31,8 @@ class Candidate(NamedTuple):
     def weight_decay(self, model: BoundModel) -> Tensor:
         """The precision that penalises each weight: p l² if it is masked, else l²."""
         decay = model.prior.per_weight(self.alpha(model))
-        for layer in model.network.layers:
-            decay[layer.weight.span] *= 1 - self.rate
+        for site in model.network.masked:
+            decay[site.span] *= 1 - self.rate
         return decay
 
 

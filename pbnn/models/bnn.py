@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pbnn import _checks, _limits
-from pbnn._data.inputs import Scaling
+from pbnn._data.frames import as_frame
+from pbnn._data.inputs import InputEncoder, Scaling
+from pbnn._data.loaders import paired
 from pbnn._data.targets import TargetSettings
 from pbnn._data.training import TrainingData
 from pbnn._data.transforms import TRANSFORMS
@@ -21,7 +23,10 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import Gaussian, Likelihood
 from pbnn.models.likelihoods.built_in import LIKELIHOODS, BuiltInLikelihood
 from pbnn.models.mlp import MLP, MLPNetwork
-from pbnn.models.module import ModuleNetwork, frozen_copy
+from pbnn.models.modules.calling import bundled
+from pbnn.models.modules.checks import check_module
+from pbnn.models.modules.network import bind_module
+from pbnn.models.modules.preparing import frozen_copy
 from pbnn.models.network import Network
 from pbnn.models.observations import Observations
 from pbnn.models.priors import Prior
@@ -97,7 +102,7 @@ class BNN(Settings):
             program()                        # observes y
             program.restore(program(X_new))  # draws y at new rows, in the user's units
         """
-        return Program(*self._bind(self._encode(X, y)))
+        return Program(*self._bind_afresh(self._encode(X, y)))
 
     @torch_defaults()
     def to_pyro_module(self, X: Any, y: Any) -> PyroNetwork:
@@ -135,6 +140,10 @@ class BNN(Settings):
         return self.likelihood.target_settings(bool(self._scaling), self.transform)
 
     def _encode(self, X: Any, y: Any, **qualifiers: Any) -> TrainingData:
+        X, y = paired(X, y)
+        if isinstance(self.network, nn.Module):
+            with torch_defaults():
+                X = bundled(self.network, X, len(as_frame(y, "y")))
         return TrainingData.encode(X, y, self._scaling, self._target_settings, **qualifiers)
 
     def _bind(
@@ -146,9 +155,17 @@ class BNN(Settings):
         noise = Precisions.of("noise_precision", likelihood.noise_scales(targets), device)
         likelihood.given(noise.value).check_targets(targets, data.y, training.rows)
         check_qualifiers(likelihood.given(noise.value), data)
-        network = _bind_network(self.network, data.x, likelihood.outputs)
+        network = _bind_network(self.network, inputs, data.x, likelihood.outputs)
         prior = WeightPrior.of(self.prior, network, inputs, device)
         return BoundModel(network, likelihood, prior, noise, inputs, targets, device), data
+
+    def _bind_afresh(
+        self, training: TrainingData, device: torch.device = CPU
+    ) -> tuple[BoundModel, Observations]:
+        """With the checks that a stored fit is spared, so that it always opens."""
+        bound, data = self._bind(training, device)
+        check_module(bound, data.x)
+        return bound, data
 
     def _to_dict(self) -> dict[str, Any]:
         """A module or a user's likelihood is code, so it is left out and `load` asks for it."""
@@ -181,7 +198,7 @@ class BNN(Settings):
         return f"BNN({', '.join(parts)})"
 
 
-def _bind_network(network: MLP | nn.Module, x: Tensor, width: int) -> Network:
+def _bind_network(network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, width: int) -> Network:
     if isinstance(network, MLP) and x.ndim > 2:
         raise InputError(
             f"X has shape {tuple(x.shape)}, but an MLP takes rows by columns. Reshape X, or use "
@@ -191,7 +208,7 @@ def _bind_network(network: MLP | nn.Module, x: Tensor, width: int) -> Network:
     if isinstance(network, MLP):
         bound = MLPNetwork(network, x.shape[1], width)
     else:
-        bound = ModuleNetwork(network, x, width)
+        bound = bind_module(network, inputs, x, width)
     if bound.size > _limits.WEIGHTS:
         raise InputError(
             f"The network has {bound.size:,} weights, and the limit is {_limits.WEIGHTS:,}. Use "

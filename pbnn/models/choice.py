@@ -48,6 +48,8 @@ def choose(
     weights = np.ones(targets.shape) if weights is None else weights
     if targets.shape[1] == 1 and not is_plain_number(targets.iloc[:, 0]):
         network, choice = FOR_CLASSES, _for_classes(targets.iloc[weights[:, 0] > 0, 0])
+    elif _are_yes_or_no([one.dropna() for _, one in targets.items()]):
+        network, choice = FOR_CLASSES, Choice({"likelihood": Bernoulli()}, ["is yes or no in each"])
     else:
         cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
         columns = [values[~np.isnan(values)] for values in cells.T]
@@ -67,6 +69,13 @@ def _typed(column: pd.Series) -> pd.Series:
         return pd.Series(as_numbers(column), column.index, name=column.name)
     is_declared = isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b"
     return column if is_declared or is_plain_number(column) else as_text(column).interpret()
+
+
+def _are_yes_or_no(columns: list[pd.Series]) -> bool:
+    """Zeros and ones count only beside labels, since numbers alone never become classes."""
+    labelled = [one.nunique() == 2 for one in columns if not is_plain_number(one)]
+    numbers = [one.isin([0, 1]).all() for one in columns if is_plain_number(one)]
+    return bool(labelled) and all(labelled + numbers)
 
 
 def _for_classes(column: pd.Series) -> Choice:

@@ -99,9 +99,22 @@ class Network(ABC):
         return torch.cat([torch.zeros(0, dtype=torch.long, device="cpu"), *spans])
 
     @property
+    def masked(self) -> list[Site]:
+        """The weights whose inputs, or input channels, dropout masks."""
+        return [layer.weight for layer in self.layers]
+
+    @property
     def mask_widths(self) -> list[int]:
-        """The inputs of each linear layer, which dropout masks."""
-        return [layer.weight.fan_in for layer in self.layers]
+        return [site.shape[1] for site in self.masked]
+
+    @property
+    def head(self) -> "Network":
+        """The same function of the same weights, but of `features(x)` in place of x."""
+        return self
+
+    def features(self, x: Tensor) -> Tensor:
+        """What a frozen trunk makes of the rows."""
+        return x
 
     def jacobian_values(self, dense: bool) -> int:
         """The memory that one row's Jacobian takes, written out or in factors."""

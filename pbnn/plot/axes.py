@@ -54,9 +54,12 @@ def centre_of(predictive: Any) -> tuple[np.ndarray, str]:
 
 
 def classes_of(y: pd.DataFrame) -> list[Any]:
-    """Empty if the targets are numbers."""
-    dtype = y.dtypes.iloc[0]
-    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
+    """Empty if the targets are numbers, or several of yes or no."""
+    return y.iloc[:, 0].cat.categories.tolist() if has_labels(y) and y.shape[1] == 1 else []
+
+
+def has_labels(y: pd.DataFrame) -> bool:
+    return isinstance(y.dtypes.iloc[0], pd.CategoricalDtype)
 
 
 def chosen_target(y: pd.DataFrame, target: Any) -> tuple[int, str]:
@@ -68,4 +71,7 @@ def chosen_target(y: pd.DataFrame, target: Any) -> tuple[int, str]:
     elif (position := match_labels([target], options)[0]) < 0:
         kind = "class" if classes else "target"
         raise InputError(f"There is no {kind} {target!r}. {suggestion(str(target), options)}")
-    return position, literal(f"P({options[position]})" if classes else options[position])
+    name = options[position]
+    if has_labels(y) and not classes:
+        name = f"{name} = {y.iloc[:, position].cat.categories[1]}"
+    return position, literal(f"P({name})" if has_labels(y) else name)

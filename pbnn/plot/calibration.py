@@ -9,7 +9,7 @@ from scipy import stats
 
 from pbnn import Predictive
 from pbnn._errors import InputError, counted, warn
-from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of
+from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of, has_labels
 
 _BINS = 10
 _MOST_BARS = 400
@@ -25,12 +25,16 @@ def _with_targets(predictive: Predictive, y: Any, target: Any) -> tuple[Predicti
         return predictive, observed
     if not known.any():
         raise InputError("No row of y has a value to plot.")
-    warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
+    rows, name = counted((~known).sum(), "row"), observed.columns[position]
+    if observed.shape[1] > 1:
+        warn(f"{rows} with no {name!r}, left out of its pictures.")
+    else:
+        warn(f"{rows} with no target, left out of the scores.")
     return predictive.take(known), observed[known]
 
 
 def _require_numbers(plot: str, observed: pd.DataFrame) -> None:
-    if classes_of(observed):
+    if has_labels(observed):
         raise InputError(
             f"{plot} applies to numbers, and this fit predicts classes. Use reliability()."
         )
@@ -96,9 +100,12 @@ def reliability(
     The grey bars hold 90% of what a calibrated fit would show on this many rows.
     """
     predictive, observed = _with_targets(predictive, y, target)
-    if classes_of(observed):
-        probs = predictive.probs
-        is_right = probs.argmax(1) == observed.iloc[:, 0].cat.codes.to_numpy()
+    if has_labels(observed):
+        probs, position = predictive.probs, 0
+        if not classes_of(observed):
+            position, _ = chosen_target(observed, target)
+            probs = np.column_stack([1 - probs[:, position], probs[:, position]])
+        is_right = probs.argmax(1) == observed.iloc[:, position].cat.codes.to_numpy()
         table = pd.DataFrame({"claimed": probs.max(1), "found": is_right})
         bins = table.groupby(np.minimum((probs.max(1) * _BINS).astype(int), _BINS - 1))
         rows, (claimed, found) = bins.size().to_numpy(), bins.mean().to_numpy().T

@@ -17,6 +17,7 @@ from pbnn.plot.axes import (
     check_kind,
     chosen_target,
     classes_of,
+    has_labels,
     legend,
 )
 from pbnn.plot.inputs import Input, training_tables, typical_rows
@@ -57,7 +58,7 @@ def _draw_curve(
     tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
     (X, y), at = tables, one.positions(values)
     (position, label), rows = chosen_target(y, target), typical_rows(X, values)
-    predictive, is_class = _predict_on_purpose(posterior, rows), bool(classes_of(y))
+    predictive, is_class = _predict_on_purpose(posterior, rows), has_labels(y)
     centres, name = centre_of(predictive)
     centre = centres.reshape(len(rows), -1)[:, position]
     (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label=name)
@@ -81,6 +82,8 @@ def _draw_curve(
 def _draw_data(one: Input, y: pd.DataFrame, target: Any, ax: Axes) -> None:
     position, _ = chosen_target(y, target)
     heights = y.iloc[:, 0].cat.codes == position if classes_of(y) else y.iloc[:, position]
+    if isinstance(heights.dtype, pd.CategoricalDtype):
+        heights = heights.cat.codes.where(heights.notna())
     some = slice(None, None, 1 + len(y) // MOST_POINTS)
     at = one.positions(one.seen)[some]
     ax.plot(at, heights.to_numpy()[some], ".", color="black", markersize=4, label="data")
@@ -160,7 +163,7 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
     check_kind(posterior, Posterior)
     X, y = training_tables(posterior)
     if not (classes := classes_of(y)):
-        raise InputError("decision_surface is for classes. For numbers, use effect().")
+        raise InputError("decision_surface is for classes, of one target. Use effect().")
     pair = Input.all_of(X, 2, "Use effect(), or fit two columns.")
     if any(one.seen.dtype != float for one in pair):
         raise InputError("decision_surface needs two numeric columns. Use effect().")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
+from torch.utils._pytree import tree_map
 
 from pbnn import Posterior, _checks
 from pbnn._errors import InputError, InputWarning
@@ -45,7 +46,7 @@ def traces(
     row = _checks.whole("row", row, 0, len(y) - 1)
     position, label = chosen_target(pd.DataFrame(y), target)
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
-        means = posterior.mean_draws(X[row : row + 1])
+        means = posterior.mean_draws(tree_map(lambda part: part[row : row + 1], X))
     ax = axes(ax)
     for chain, values in enumerate(means.reshape(*means.shape[:2], -1)[..., position]):
         ax.plot(values, linewidth=0.6, alpha=0.8, label=f"chain {chain}")

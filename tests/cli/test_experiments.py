@@ -67,7 +67,7 @@ def test_update_adds_the_rows(run, fit):
     "text", ["a,b\n1,2\n", "a,y\n1,2\n", "a,b,y\n1,2,high\n", "a,b,y\n1,2,\n", None]
 )
 def test_a_failed_update_leaves_the_fit_whole(run, fit, text, monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     before = fit.read_bytes()

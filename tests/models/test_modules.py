@@ -139,7 +139,7 @@ def test_load_refuses_another_network(tmp_path):
         (nn.Linear(2, 4), "laplace", r"returns shape \(3, 4\).*need shape \(3, 1\)"),
         (nn.Linear(2, 1), "gp", "GPLimit needs an MLP"),
         (
-            nn.Sequential(nn.Unflatten(1, (1, 2)), nn.Conv1d(1, 1, 2), nn.Flatten()),
+            nn.Sequential(nn.PReLU(2), nn.AvgPool1d(2)),
             "dropout",
             "nn.Linear",
         ),

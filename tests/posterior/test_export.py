@@ -196,8 +196,8 @@ def test_power_scaling_tells_a_prior_that_fights_the_data_from_one_that_does_not
     for scale in (0.03, 30.0):
         bnn = replace(LINEAR, prior=pbnn.Prior(weight=scale, bias=scale))
         exported = pbnn.fit(bnn, X, y, pbnn.NUTS(draws=500)).to_arviz(weights=True)
-        part = {"component": "prior"} if IS_OLD else {"group": "prior"}
-        found.append(float(az.psense(exported, var_names=["bias_1"], **part)["bias_1"].max()))
+        psense = az.stats.stats.psens if IS_OLD else az.psense  # of the prior, by default
+        found.append(float(psense(exported, var_names=["bias_1", "weight_1"])["bias_1"].max()))
     assert found[0] > 0.05 > found[1]  # ArviZ's own threshold
 
 

@@ -230,3 +230,28 @@ def test_any_bytes_give_a_table_or_an_input_error(tmp_path_factory, content, opt
             assert len(pbnn.read_table(path, **options)) > 0
         except pbnn.InputError as error:
             assert str(error).startswith(str(path))
+
+
+@pytest.mark.parametrize("missing", [[-99.9, "2199-12-31"], {-99.9, "2199-12-31"}])
+def test_a_code_for_gaps_holds_in_typed_columns(read, missing):
+    days = pd.to_datetime(["2020-01-01", "2199-12-31"])
+    frame = read(parquet(a=np.float32([-99.9, 1]), day=days), missing=missing)
+    assert frame.isna().to_numpy().tolist() == [[True, False], [False, True]]
+    with pytest.raises(pbnn.InputError, match="every column"):
+        read("a\n1\n", missing={"a": 1})
+
+
+def test_a_first_row_of_codes_is_a_row_and_a_rule_is_none(read):
+    assert len(read("a,b\nBDL,BDL\n1,0.5\n2,1\n", missing="BDL")) == 3
+    for text in ("a    b\n---  ---\n1    2\n3    4\n", "|a|b|\n|:---|---:|\n|1|2|\n|3|4|\n"):
+        with pytest.warns(pbnn.InputWarning, match="Line 2 .* a rule"):
+            assert read(text).to_dict("list") == {"a": [1, 3], "b": [2, 4]}
+
+
+def test_aligned_text_whose_labels_hold_spaces_is_not_taken_for_one_column(read):
+    with pytest.raises(pbnn.InputError, match="line 2 has 4 cells"):
+        read(PEOPLE[["town", "x", "n"]].to_string(index=False))
+
+
+def test_a_parquet_index_that_repeats_a_column_is_read_once(read):
+    assert list(read(PEOPLE.set_index("n", drop=False).to_parquet())) == list(PEOPLE)

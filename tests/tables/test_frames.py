@@ -164,7 +164,7 @@ FRAME = pd.DataFrame({"a": Y4, "b": Y4**2}, index=[5, 6, 7, 8])
         (X4, Y4[:3], "gaussian", "X has 4 rows, but y has 3"),
         (X4[:0], Y4[:0], "gaussian", "no rows"),
         (X4[:, :0], Y4, "gaussian", "no columns"),
-        (X4, None, "gaussian", "y must be an array"),
+        (X4, None, "gaussian", "Give the targets"),
         ("data.csv", Y4, "gaussian", "X must be an array"),
         ([[1, 2], [3], [4, 5], [6, 7]], Y4, "gaussian", "differ in length"),
         (np.where(X4 == 5, -np.inf, X4), Y4, "gaussian", "'x1', row 2: the value is infinite"),

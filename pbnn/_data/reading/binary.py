@@ -87,6 +87,7 @@ def parquet_grid(content: bytes) -> Grid:
         frame = file.read().to_pandas()
     if len(frame) == 0:
         raise InputError("the file has no rows.")
-    frame = frame.reset_index(drop=not any(frame.index.names))
+    frame = frame.reset_index([one for one in frame.index.names if one and one not in frame])
+    frame.index = pd.RangeIndex(len(frame))
     columns = [one.array if infer_dtype(one) in _LIKE_TEXT else one for _, one in frame.items()]
     return Grid(list(frame.columns), columns, range(1, len(frame) + 1))

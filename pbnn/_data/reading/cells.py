@@ -155,12 +155,15 @@ def _merged(column: pd.Series) -> pd.Series:
     return column.map(respelt).astype(object) if changed else column
 
 
-def settled(column: pd.Series, kind: str, missing: Sequence[Any]) -> pd.Series:
+def settled(column: pd.Series, kind: str, missing: Sequence[str]) -> pd.Series:
     """Without its codes for gaps, and of the type that pandas would give it."""
     if missing and column.dtype.kind != "b":
-        column = column.mask(
-            column.isin([*missing, *(parse_number(str(one), ".") for one in missing)])
-        )
+        codes = pd.Series([parse_number(one, ".") for one in missing])
+        if column.dtype.kind == "M":
+            codes = pd.Series(spellings.parse_dates(missing, str(column.name), None))
+            codes = codes.dt.tz_localize(column.dt.tz)
+        codes = codes.astype(column.dtype) if column.dtype.kind == "f" else codes
+        column = column.mask(column.isin([*missing, *codes]))
     if kind == "category":
         return column.astype("category")
     if column.dtype.kind == "f" and ((column.abs() < 2**53) & (column % 1 == 0)).all():

@@ -61,7 +61,9 @@ def _fitness(sample: list[str], separator: str) -> float:
     # Spaces also part the words of one column's labels, and a date from its time.
     values = sum(is_value(cell) and not cell.endswith(",") for cell in rows[-1]) or '"' in sample[0]
     trust = 0.995 if values == len(rows[-1]) else 0.98 if values > 1 else values * (not start) / 2
-    is_regular = share > (0.8 if separator == " " else 0.5)
+    # Numbers at the end of every line are columns, though labels with spaces make them ragged.
+    is_table = len(rows[0]) > 2 and all(is_value(cell) for one in rows[1:] for cell in one[-2:])
+    is_regular = share > (0.8 if separator == " " else 0.5) or is_table
     return share * trust * is_regular * (not is_value(" ".join(rows[-1])))
 
 

@@ -14,6 +14,7 @@ from pbnn._errors import InputError, counted, warn
 Line = tuple[int, list[Any]]  # the line's number and its cells
 
 SAMPLE_LINES = 200
+_RULE = re.compile(r"[ :]*(?:[-=]{3,}+[ :]*)+")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ def filled(cells: Iterable[Any]) -> int:
     return sum(bool(str(cell).strip()) for cell in cells)
 
 
-def arrange(lines: list[Line], header: bool | None) -> Grid:
+def arrange(lines: list[Line], header: bool | None, missing: Sequence[str]) -> Grid:
     """Find the header below any title, and drop a line of units, empty columns and an index."""
     if not lines:
         raise InputError("the file is empty.")
@@ -35,14 +36,19 @@ def arrange(lines: list[Line], header: bool | None) -> Grid:
     start = _savetxt_start(top)
     start = _table_start(top) if start is None else start
     names, *below = top[start:]
+    below = [["NA" if cell in missing else cell for cell in cells] for cells in below]
     if header is None and not (header := _has_header(names, below[:20])):
         warn(
             f"Line {lines[start][0]} holds values, not names, so the columns are called column_1, "
             "column_2, ... Give --header or --no-header (read_table: header=) to settle it."
         )
     names, body = (names, lines[start + 1 :]) if header else ([""] * len(names), lines[start:])
-    if header and len(below) > 1 and _holds_units(*below[:20]):
-        warn(f"Line {body.pop(0)[0]} looks like the columns' units, and is left out.")
+    if (
+        header
+        and len(below) > 1
+        and (_holds_units(*below[:20]) or _RULE.fullmatch(" ".join(below[0])))
+    ):
+        warn(f"Line {body.pop(0)[0]} looks like the columns' units or a rule, and is left out.")
     while body and _is_remark(body[-1][1]) and all(map(is_value, map(label_text, body[0][1]))):
         body.pop()
     if not body:
@@ -74,6 +80,7 @@ def _savetxt_start(top: list[list[str]]) -> int | None:
         return None
     names, width = top[first - 1], len(top[first])
     names[:1] = [] if names[:-width] == ["#"] else [re.sub(r"^# (?=\S+$)", "", names[0])]
+    names[:] = [name.removesuffix(",") for name in names]
     return first - (len(names) == width)
 
 

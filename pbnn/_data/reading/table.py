@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pbnn import _checks, _limits
-from pbnn._data.names import find_columns
+from pbnn._data.names import find_columns, label_text
 from pbnn._data.reading import binary, delimited, layout
 from pbnn._data.reading.cells import TextColumn, settled
+from pbnn._errors import InputError
 from pbnn._files import FilePath, reading
 from pbnn._settings import located
 
@@ -69,7 +69,10 @@ class Table:
         self.place, skip = "standard input" if path == "-" else path, skip or 0
         self._decimal = decimal if decimal is None else _checks.one_of("decimal", decimal, [*".,"])
         self._dayfirst = dayfirst
-        self._missing = [] if missing is None else np.ravel(np.array(missing, object)).tolist()
+        if isinstance(missing, Mapping):
+            raise InputError("missing takes a code or a list of them, which hold in every column.")
+        codes = missing if pd.api.types.is_list_like(missing) else [missing]
+        self._missing = [label_text(code) for code in codes if code is not None]
         skip, separator, unit = _checks.whole("skip", skip, 0), "", "row"
         with nullcontext(sys.stdin.buffer) if path == "-" else reading(path) as file:
             content = file.read(_limits.FILE_BYTES + 1)
@@ -78,10 +81,11 @@ class Table:
             if content.startswith(b"PAR1") and b"\0" in content:
                 self.grid = binary.parquet_grid(content)
             elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                self.grid = layout.arrange(binary.workbook_lines(content, sheet, skip), header)
+                lines = binary.workbook_lines(content, sheet, skip)
+                self.grid = layout.arrange(lines, header, self._missing)
             else:
                 lines, separator = delimited.lines(delimited.decode(content, encoding), skip)
-                self.grid, unit = layout.arrange(lines, header), "line"
+                self.grid, unit = layout.arrange(lines, header, self._missing), "line"
             names = layout.distinct_names(self.grid.names, number_duplicates)
         # Semicolons go with decimal commas, so there even 1.234 needs evidence.
         self._usual_mark = None if separator == ";" else "."

@@ -17,18 +17,18 @@ from pbnn.models.program import Program, check_program
 
 
 def check_has_layers(network: Network) -> None:
-    if not network.layers:
+    if not network.masked:
         raise InputError(
-            "Dropout needs a trainable nn.Linear that sees one vector a row, and the module "
-            "has none. Use Laplace or SVI."
+            "Dropout needs a trainable convolution, or an nn.Linear that sees one vector a row, "
+            "and the module has none. Use Laplace or SVI."
         )
 
 
 def masked(network: Network, means: Tensor, masks: Tensor) -> Tensor:
-    """W = M diag(z) in each linear layer, for masks (..., the inputs of every layer)."""
+    """W = M diag(z) in each masked layer, for masks (..., the inputs of every layer)."""
     keep = masks.new_ones(*masks.shape[:-1], network.size)
-    for layer, mask in zip(network.layers, masks.split(network.mask_widths, -1), strict=True):
-        keep[..., layer.weight.span].unflatten(-1, layer.weight.shape).copy_(mask[..., None, :])
+    for site, mask in zip(network.masked, masks.split(network.mask_widths, -1), strict=True):
+        keep[..., site.span].unflatten(-1, (*site.shape[:2], -1)).copy_(mask[..., None, :, None])
     return means * keep
 
 

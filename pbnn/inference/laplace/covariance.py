@@ -5,7 +5,7 @@ A block covers all the weights, one linear layer's, or those outside linear laye
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -42,11 +42,15 @@ class Block(ABC):
         return self.index_of(self.network, self.part)
 
     def colour(self, z: Tensor) -> Tensor:
-        """C z. Like the next, only a fit's final covariance needs it."""
+        """C z. Like the next two, only a fit's final covariance needs it."""
         raise NotImplementedError
 
     def whiten(self, v: Tensor) -> Tensor:
         """C⁻¹ v."""
+        raise NotImplementedError
+
+    def scaled(self, factor: float) -> "Block":
+        """With the covariance `factor` Σ."""
         raise NotImplementedError
 
     @abstractmethod
@@ -89,6 +93,9 @@ class Dense(Block):
     def whiten(self, v: Tensor) -> Tensor:
         return v @ self.cholesky
 
+    def scaled(self, factor: float) -> Self:
+        return replace(self, cholesky=self.cholesky / factor**0.5)
+
     def solve(self, v: Tensor) -> Tensor:
         return self.colour(self._against(v, transposed=False))
 
@@ -116,6 +123,9 @@ class Diagonal(Block):
 
     def whiten(self, v: Tensor) -> Tensor:
         return v * self.precision.sqrt()
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, precision=self.precision / factor)
 
     def solve(self, v: Tensor) -> Tensor:
         return v / self.precision
@@ -154,6 +164,9 @@ class Kronecker(Block):
 
     def whiten(self, v: Tensor) -> Tensor:
         return (self.left.T @ (v * self.prior) @ self.right) * self.precision.sqrt()
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, precision=self.precision / factor)
 
     def solve(self, v: Tensor) -> Tensor:
         return self.left @ ((self.left.T @ v @ self.right) / self.precision) @ self.right.T
@@ -211,6 +224,9 @@ class Covariance:
 
     def output_covariance(self, linear: Linearisation) -> Tensor:
         return torch.stack([block.output_covariance(linear) for block in self.blocks]).sum(0)
+
+    def scaled(self, factor: float) -> "Covariance":
+        return Covariance([block.scaled(factor) for block in self.blocks])
 
     def tensors(self) -> dict[str, Tensor]:
         return {

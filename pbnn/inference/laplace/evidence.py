@@ -61,12 +61,13 @@ class Tracker:
             self.search.allow_for(variance[:, : data.y.shape[1]].minimum(self._spread))
         return mode
 
-    def proposal(self, mode: Mode) -> Tensor:
-        """MacKay's new alpha and beta, end to end."""
-        prior, gamma = self.search.model.prior, mode.gamma(self.search.model)
-        squares = prior.summed(prior.multiplier * mode.weights.square())
-        alpha = prior.precisions.reestimated(gamma, squares)
-        return torch.cat([alpha, noise_estimate(self.search, mode, float(gamma.sum()))])
+
+def proposal(search: ModeSearch, mode: Mode) -> Tensor:
+    """MacKay's new alpha and beta, end to end."""
+    prior, gamma = search.model.prior, mode.gamma(search.model)
+    squares = prior.summed(prior.multiplier * mode.weights.square())
+    alpha = prior.precisions.reestimated(gamma, squares)
+    return torch.cat([alpha, noise_estimate(search, mode, float(gamma.sum()))])
 
 
 class Updates:
@@ -89,7 +90,7 @@ class Updates:
             tuning.FINAL_EFFORT, 1 + self._is_guarded * self.rounds // tuning.ROUNDS_AN_EFFORT
         )
         modes = [tracker.step(alpha, beta, effort) for tracker in trackers]
-        proposals = [tracker.proposal(mode) for tracker, mode in zip(trackers, modes, strict=True)]
+        proposals = [proposal(one.search, mode) for one, mode in zip(trackers, modes, strict=True)]
         old = torch.cat([alpha, beta])
         change = (torch.stack(proposals) / old).log().mean(0)
         new = old * change.clamp(-tuning.LARGEST_CHANGE, tuning.LARGEST_CHANGE).exp()

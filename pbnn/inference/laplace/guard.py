@@ -138,7 +138,7 @@ class _Trial:
         at_modes = self._predict(self._converged())
         converges = self._score(at_modes) > self.best - tuning.MOST_LOST
         factors = tuning.NOISE_FACTORS if self._model.likelihood.has_conjugate_noise else [1.0]
-        temperatures = tuning.TEMPERATURES if self._model.targets.kind == "class" else [1.0]
+        temperatures = tuning.TEMPERATURES if self._model.targets.has_labels else [1.0]
         widths = [Width(*values) for values in product(factors, temperatures)]
         scores = self._scores(at_modes if converges else self._predictions, widths)
         losses = scores[scores.sum(1).argmax()] - scores

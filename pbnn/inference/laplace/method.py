@@ -1,42 +1,32 @@
 """Laplace's settings, and the course of a fit."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pbnn import _checks
+from pbnn._errors import InputError
 from pbnn._progress import Monitor
-from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
-from pbnn.inference.laplace import tuning
+from pbnn.inference.laplace import post_hoc, tuning
 from pbnn.inference.laplace.belief import LaplaceBelief
-from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature
+from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature, covariance_at
 from pbnn.inference.laplace.evidence import Point
 from pbnn.inference.laplace.guard import Width
 from pbnn.inference.laplace.guides import AutoNetworkLaplace
-from pbnn.inference.laplace.mode import Mode
-from pbnn.inference.laplace.procedure import HALTED, OUTCOMES, Tuned, retune, tune
+from pbnn.inference.laplace.procedure import OUTCOMES, Tuned, retune, tune
 from pbnn.inference.laplace.search import ModeSearch
+from pbnn.inference.laplace.verdict import Found, diagnose, diagnose_kept, measured
 from pbnn.models.bound import BoundModel
+from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.observations import Observations
 from pbnn.models.program import Program
-
-
-class _Found(NamedTuple):
-    mode: Mode
-    log_evidence: float
-    gamma: float
-    gradient_norm: float
-    distance: float  # of a Newton step, in posterior standard deviations per weight
-    outcome: str
-    width: Width
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -51,6 +41,8 @@ class Laplace(BuiltInMethod):
             variance at unusual rows. Without it, this is the textbook procedure.
         engine: "pyro" takes the density and its gradient from the Pyro program. "auto" takes
             the same density from faster code.
+        refit: False keeps a trained module's weights as the mode, and tunes only the scales.
+            The guard then holds no rows out, since the module may have seen them all.
     """
 
     _name = "laplace"
@@ -58,20 +50,66 @@ class Laplace(BuiltInMethod):
     curvature: str = "auto"
     guard: bool = True
     engine: str = "auto"
+    refit: bool = True
 
     def __post_init__(self) -> None:
         self._check("modes", _checks.whole)
         self._check("curvature", _checks.one_of, CURVATURES)
         self._check("guard", _checks.flag)
         self._check("engine", _checks.one_of, ("auto", "pyro"))
+        self._check("refit", _checks.flag)
+        if not self.refit and self.modes > 1:
+            raise InputError("refit=False keeps one set of weights, so modes must be 1.")
+
+    @property
+    def _keeps_weights(self) -> bool:
+        return not self.refit
 
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
-        return self._from([None] * self.modes, model, data, seed, monitor)
+        if self.refit:
+            return self._from([None] * self.modes, model, data, seed, monitor)
+        if not isinstance(model.network, ModuleNetwork):
+            raise InputError(
+                "refit=False is for a trained torch module. An MLP has no weights yet."
+            )
+        return self._about(model.network.initial(torch.Generator()), model, data, monitor)
+
+    @torch.no_grad()
+    def _about(
+        self, weights: Tensor, model: BoundModel, data: Observations, monitor: Monitor
+    ) -> Result:
+        curvature = chosen_curvature(self.curvature, model.network)
+        monitor.begin(f"Laplace ({curvature})", tuning.ROUNDS)
+        search = self._search(model, data, curvature, monitor)
+        mode, is_settled = post_hoc.tune_scales(search, weights.to(model.device))
+        if curvature == "hessian":
+            exact = covariance_at(model, data, mode.weights, mode.alpha, mode.beta, curvature)
+            mode = replace(mode, covariance=exact)
+        outcome = (
+            "still moving" if not is_settled else "settled" if model.learns_scales else "fixed"
+        )
+        found = measured(search, mode, outcome)
+        diagnostics = diagnose_kept(found, curvature)
+        if self.guard and model.likelihood.target_kind != "real":
+            mode = post_hoc.narrowed(search, mode)
+        return Result(
+            LaplaceBelief(model, [mode]),
+            log_evidence=found.log_evidence,
+            diagnostics=downgraded_on_few_rows(diagnostics, model, len(data)),
+        )
+
+    def _search(
+        self, model: BoundModel, data: Observations, curvature: str, monitor: Monitor
+    ) -> ModeSearch:
+        structure = "full" if curvature == "hessian" else curvature
+        return ModeSearch(model, data, structure, self.engine, monitor)
 
     def _resume(
         self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         assert isinstance(earlier.belief, LaplaceBelief)
+        if not self.refit:
+            return self._about(earlier.belief.modes[0].weights, model, data, monitor)
         if "outcome" not in earlier.state:  # a version 1 archive
             return self._infer(model, data, seed, monitor)
         starts = []
@@ -104,7 +142,7 @@ class Laplace(BuiltInMethod):
         return Result(
             LaplaceBelief(model, [one.mode for one in found]),
             log_evidence=found[0].log_evidence,
-            diagnostics=downgraded_on_few_rows(_diagnose(found, curvature), model, len(data)),
+            diagnostics=downgraded_on_few_rows(diagnose(found, curvature), model, len(data)),
             state={
                 "outcome": np.array([OUTCOMES.index(one.outcome) for one in found]),
                 "width": np.array([one.width for one in found]),
@@ -121,11 +159,8 @@ class Laplace(BuiltInMethod):
         index: int,
         seed: int,
         monitor: Monitor,
-    ) -> _Found:
-        def search_on(rows: Observations) -> ModeSearch:
-            structure = "full" if curvature == "hessian" else curvature
-            return ModeSearch(model, rows, structure, self.engine, monitor)
-
+    ) -> Found:
+        search_on = partial(self._search, model, curvature=curvature, monitor=monitor)
         generator = torch.Generator().manual_seed(seed)
         start = model.network.initial(generator, index).to(model.device)
         search = search_on(data)
@@ -137,53 +172,7 @@ class Laplace(BuiltInMethod):
         guide = AutoNetworkLaplace(Program(model, data), curvature=curvature)
         guide.hold(weights, alpha, beta)
         (mode,) = guide.laplace_approximation().modes
-        gradient = search.gradient(mode)
-        return _Found(
-            mode if width is None else width.applied(model, data, mode),
-            search.density.log_evidence(mode),
-            float(mode.gamma(model).sum()),
-            float(gradient.norm()),
-            math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
-            outcome,
-            width or Width(),
-        )
-
-
-def _diagnose(found: list[_Found], curvature: str) -> Diagnostics:
-    distance = max(one.distance for one in found)
-    outcomes = sorted({one.outcome for one in found})
-    details = {
-        "curvature": curvature,
-        "gradient_norm": max(one.gradient_norm for one in found),
-        "distance_to_mode": distance,
-        "gamma": found[0].gamma,
-        "evidence": ", ".join(outcomes),
-    }
-    if not distance < tuning.FAILED_DISTANCE:
-        return Diagnostics(
-            "failed",
-            "The search ended far from a mode. Standardise the data, use a smooth activation "
-            "or a stronger prior, or sample with NUTS.",
-            details=details,
-        )
-    if HALTED in outcomes:
-        return Diagnostics(
-            "usable",
-            "The search was stopped short of a mode, which predicted held-out rows worse. Use the "
-            "predictions, but not the evidence; NUTS is likely to do better.",
-            details=details,
-        )
-    if distance > tuning.USABLE_DISTANCE or "still moving" in outcomes:
-        what = "weights" if distance > tuning.USABLE_DISTANCE else "scales"
-        return Diagnostics(
-            "usable",
-            f"The {what} were still creeping when the search ended, by less than the posterior's "
-            "spread. Check the predictions on held-out rows, or average more modes.",
-            details=details,
-        )
-    return Diagnostics(
-        "converged",
-        "The search reached a mode. That does not show the Gaussian to be a good approximation: "
-        "compare with NUTS if you can.",
-        details=details,
-    )
+        found = measured(search, mode, outcome)
+        if width is None:
+            return found
+        return found._replace(mode=width.applied(model, data, mode), width=width)

@@ -10,6 +10,7 @@ from pbnn._progress import Monitor
 from pbnn._results import arviz_bridge
 from pbnn._results.result import Result
 from pbnn.inference.built_in import METHODS, BuiltInMethod, runs_compiled
+from pbnn.inference.head import on_head
 from pbnn.inference.mcmc import extension, forecast, tuning
 from pbnn.inference.mcmc.engine import Engine
 from pbnn.inference.mcmc.pyro_engine import PyroEngine
@@ -63,9 +64,12 @@ class Sampler(BuiltInMethod):
     def _extend(
         self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
     ) -> Result:
-        engine = self._engine(model, data, monitor)
-        length = self._request(engine).first_length
-        return extension.extend(result, engine, length, draws, type(self).__name__, monitor)
+        def extend(model: BoundModel, data: Observations) -> Result:
+            engine = self._engine(model, data, monitor)
+            length = self._request(engine).first_length
+            return extension.extend(result, engine, length, draws, type(self).__name__, monitor)
+
+        return on_head(model, data, extend)
 
 
 def sampler_of(settings: Mapping[str, Any], result: Result) -> Sampler | None:

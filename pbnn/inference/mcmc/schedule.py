@@ -64,7 +64,7 @@ class Schedule:
         self._window = self.warmup // 8
         self._opening = self.warmup - self._window * (2 if engine.doublings else 5)
         self._windows: list[tuple[int, int]] = []  # after the opening: iterations, and length
-        self._probes = probe_rows(engine.data.x, engine.model.network.width)
+        self._probes = probe_rows(engine.model.network, engine.data.x)
         self._starts = tuning.CHEAP_STARTS if is_cheap else tuning.STARTS
         if self._window < tuning.FEWEST_JUDGED:  # too short for it to catch up, or to be judged
             self._give_up_the_smooth_start()

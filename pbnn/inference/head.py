@@ -1,0 +1,27 @@
+"""Running a method past a frozen trunk, whose features are then worked out only once."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from pbnn._results.result import Result, keeping
+from pbnn.models.bound import BoundModel
+from pbnn.models.observations import Observations
+
+
+def on_head(
+    model: BoundModel, data: Observations, infer: Callable[[BoundModel, Observations], Result]
+) -> Result:
+    network = model.network
+    if network.head is network:
+        return infer(model, data)
+
+    def whole(result: Result) -> Result:
+        belief = result.belief.restore(model, data, result.belief.tensors())
+        return replace(result, belief=belief)
+
+    with torch.no_grad():
+        features = network.features(data.x)
+    with keeping(whole):
+        return whole(infer(replace(model, network=network.head), replace(data, x=features)))

@@ -1,0 +1,87 @@
+"""What a fit found at a mode, and the verdict on it."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from pbnn._results.diagnostics import Diagnostics
+from pbnn.inference.laplace import tuning
+from pbnn.inference.laplace.guard import Width
+from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.procedure import HALTED
+from pbnn.inference.laplace.search import ModeSearch
+
+
+class Found(NamedTuple):
+    mode: Mode
+    log_evidence: float
+    gamma: float
+    gradient_norm: float
+    distance: float  # of a Newton step, in posterior standard deviations per weight
+    outcome: str
+    width: Width
+
+
+def measured(search: ModeSearch, mode: Mode, outcome: str) -> Found:
+    gradient = search.gradient(mode)
+    return Found(
+        mode,
+        search.density.log_evidence(mode),
+        float(mode.gamma(search.model).sum()),
+        float(gradient.norm()),
+        math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
+        outcome,
+        Width(),
+    )
+
+
+def diagnose(found: list[Found], curvature: str) -> Diagnostics:
+    distance = max(one.distance for one in found)
+    outcomes = sorted({one.outcome for one in found})
+    details = {
+        "curvature": curvature,
+        "gradient_norm": max(one.gradient_norm for one in found),
+        "distance_to_mode": distance,
+        "gamma": found[0].gamma,
+        "evidence": ", ".join(outcomes),
+    }
+    if not distance < tuning.FAILED_DISTANCE:
+        return Diagnostics(
+            "failed",
+            "The search ended far from a mode. Standardise the data, use a smooth activation "
+            "or a stronger prior, or sample with NUTS.",
+            details=details,
+        )
+    if HALTED in outcomes:
+        return Diagnostics(
+            "usable",
+            "The search was stopped short of a mode, which predicted held-out rows worse. Use the "
+            "predictions, but not the evidence; NUTS is likely to do better.",
+            details=details,
+        )
+    if distance > tuning.USABLE_DISTANCE or "still moving" in outcomes:
+        what = "weights" if distance > tuning.USABLE_DISTANCE else "scales"
+        return Diagnostics(
+            "usable",
+            f"The {what} were still creeping when the search ended, by less than the posterior's "
+            "spread. Check the predictions on held-out rows, or average more modes.",
+            details=details,
+        )
+    return Diagnostics(
+        "converged",
+        "The search reached a mode. That does not show the Gaussian to be a good approximation: "
+        "compare with NUTS if you can.",
+        details=details,
+    )
+
+
+def diagnose_kept(found: Found, curvature: str) -> Diagnostics:
+    """No search was made, so none can have failed."""
+    diagnostics = diagnose([found], curvature)
+    if diagnostics.verdict == "converged":
+        return diagnostics
+    advice = (
+        "The module's weights were kept, and are no mode for these rows and this prior. So the "
+        "evidence is rough: check the error bars on rows that the module has not seen."
+    )
+    return replace(diagnostics, verdict="usable", advice=advice)

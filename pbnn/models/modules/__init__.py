@@ -1,0 +1,1 @@
+"""A user's own `torch.nn.Module` as the network."""
