@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import digits
 import growth
 import kernel
 import leapfrog
@@ -178,6 +179,10 @@ CASES: dict[str, tuple[list[str], Callable[[Path], Any]]] = {
     "numpyro": (["Data", "Goal", "Iterations", "pbnn", "NumPyro", "Ratio"], time_to_quality),
     "bde": (["Data", "Units and prior", "pbnn", "bde", "Ratio"], heteroscedastic),
     "laplace": (["Data", "pbnn", "laplace-torch", "Ratio"], laplace),
+    "digits": (
+        ["Weights", "Library", "Log-likelihood", "Calibration error", "Time"],
+        lambda _: digits.rows(),
+    ),
     "dropout": (["Engine", "A step", "Ratio"], dropout_steps),
     "cores": (["One core", "Two cores", "Ratio"], two_cores),
     "start": (["Work", "Time"], start_up),
