@@ -63,6 +63,7 @@ def predicted_vs_observed(
     ax.plot(truth, mean, ".", color="C0", label=name)
     ax.axline((truth.mean(), truth.mean()), slope=1, color="black", linewidth=0.8)
     ax.set(xlabel=f"observed {label}", ylabel=f"predicted {label}")
+    ax.locator_params(nbins=4)  # prices' labels are long
     return ax
 
 

@@ -49,8 +49,10 @@ def pin_padding(module: nn.Module) -> None:
     for part in module.modules():
         if isinstance(part, nn.Embedding) and part.padding_idx is not None:
             row = part.weight[part.padding_idx].detach().clone()
-            part.register_forward_hook(partial(_padded, row))
+            part.register_forward_hook(partial(_padded, part.padding_idx, row))
 
 
-def _padded(row: Tensor, part: nn.Embedding, arguments: tuple[Tensor], output: Tensor) -> Tensor:
-    return output.where(arguments[0][..., None] != part.padding_idx, row.to(output))
+def _padded(
+    index: int, row: Tensor, _: nn.Module, arguments: tuple[Tensor], output: Tensor
+) -> Tensor:
+    return output.where(arguments[0][..., None] != index, row.to(output))
