@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
+from itertools import repeat
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pbnn._data.names import label_text, spelling_key
+from pbnn._data.names import label_text, spelling_key, tidy
 from pbnn._data.reading import spellings
 from pbnn._data.reading.spellings import DURATION, GAPS, NO_VALUE, parse_number
 from pbnn._errors import InputError, counted, warn
@@ -36,10 +37,13 @@ class TextColumn:
         self._cells = np.append(distinct, "")
         if codes := {label_text(code).casefold() for code in missing}:
             self._cells[[label_text(cell).casefold() in codes for cell in self._cells]] = ""
-        self._texts = [label_text(cell) for cell in self._cells]
+        self._texts = [tidy(one) if type(one) is str else label_text(one) for one in self._cells]
         self._counts = np.bincount(self._codes, minlength=len(self._texts))
-        self._present = np.array([text.casefold() not in NO_VALUE for text in self._texts])
-        self.has_comma = "," in "".join(self._texts)
+        self._present = ~np.fromiter(
+            map(NO_VALUE.__contains__, map(str.casefold, self._texts)), bool
+        )
+        self._joined = "\n".join(self._texts)  # to search in one pass
+        self.has_comma = "," in self._joined
         self._parsed: dict[str, np.ndarray] = {}
 
     def converted(self, kind: str, decimal: str | None, dayfirst: bool | None) -> pd.Series:
@@ -70,7 +74,7 @@ class TextColumn:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The mark under which more cells are numbers, if there is one."""
-        if not self.has_comma and not any(text.count(".") > 1 for text in self._texts):
+        if not self.has_comma and not re.search(r"\.[^.\n]*+\.", self._joined):
             # With no comma, one cell that cannot be grouped thousands settles it.
             pairs = zip(self._cells, self._texts, strict=True)
             values = ([_value(*pair, mark) for mark in ".,"] for pair in pairs if "." in pair[1])
@@ -88,7 +92,8 @@ class TextColumn:
             np.isnan(values), f"is not a number. Correct it, give --missing, or {_AS_LABELS}"
         )
         for sign, name in {"%": "per cent sign", ":": "colon"}.items():
-            if (has_it := np.array([sign in text for text in self._texts])).any():
+            if sign in self._joined:
+                has_it = np.array([sign in text for text in self._texts])
                 self._refuse(~has_it & (np.abs(values) > 1), f"has no {name}, where others have")
         return pd.Series(values[self._codes], name=self.name)
 
@@ -111,8 +116,8 @@ class TextColumn:
 
     def _under(self, mark: str) -> np.ndarray:
         if mark not in self._parsed:
-            pairs = zip(self._cells, self._texts, strict=True)
-            self._parsed[mark] = np.array([_value(cell, text, mark) for cell, text in pairs])
+            values = map(_value, self._cells, self._texts, repeat(mark))
+            self._parsed[mark] = np.fromiter(values, float)
         return self._parsed[mark]
 
     def _is_mostly(self, fits: np.ndarray) -> bool:
