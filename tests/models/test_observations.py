@@ -298,6 +298,6 @@ def test_plots_use_every_row_that_has_their_target():
     predictive = quiet_fit(pbnn.BNN(pbnn.MLP(())), X, Y, pbnn.Laplace()).predict(X)
     Y.iloc[:20, 0] = Y.iloc[20:, 1] = np.nan
     for target, rows in [("p", 28), ("r", 20)]:
-        with pytest.warns(pbnn.InputWarning, match=f"{48 - rows} rows with no target"):
+        with pytest.warns(pbnn.InputWarning, match=f"{48 - rows} rows with no {target!r}"):
             bars = pbnn.plot.pit(predictive, Y, target=target).containers[0]
         assert bars.datavalues.sum() == rows
