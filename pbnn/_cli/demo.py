@@ -1,49 +1,46 @@
-"""`pbnn demo`: one model under three methods, on the diabetes data of Efron et al. (2004)."""
+"""`pbnn demo`: one model of diamonds' prices under three methods, beside a linear model."""
 
 import io
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from sklearn.datasets import load_diabetes
-from sklearn.model_selection import train_test_split
 
 import pbnn
 from pbnn import plot
 from pbnn._cli.output import note, result, table
 from pbnn._files import write_atomically
 
+_TRAINING_ROWS = 600
+
 
 def run(picture: Path) -> None:
-    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    X, X_test, y, y_test = train_test_split(
-        X, y.rename("progression"), test_size=0.25, random_state=0
+    (X, X_test), (y, y_test) = (
+        (part[:_TRAINING_ROWS], part[_TRAINING_ROWS:]) for part in pbnn.datasets.diamonds()
     )
-    model = pbnn.BNN(pbnn.MLP([50]), pbnn.Gaussian())
-    result(
-        f"A year's progression of diabetes, from {X.shape[1]} measurements of {len(X)} patients."
-    )
+    model = pbnn.BNN.for_data(X, y)
+    result(f"The prices of {len(X)} diamonds, from their {', '.join(X)}.")
     result(f"Model: {model}")
 
     fits = {}
-    for method in (pbnn.Laplace(), pbnn.Dropout(), pbnn.NUTS()):
+    for method in (pbnn.NUTS(), pbnn.Laplace(), pbnn.Dropout()):
         name, began = type(method).__name__, time.perf_counter()
         fits[name] = pbnn.fit(model, X, y, method)
         result(f"\n{name}, {time.perf_counter() - began:.0f} s. {fits[name].diagnostics()}")
+    linear = replace(model, network=pbnn.MLP(()), likelihood=pbnn.Gaussian())
+    fits["Linear"] = pbnn.fit(linear, X, y, pbnn.Laplace())
 
-    result(f"\nOn {len(X_test)} held-out patients, best first (coverage is of 90% intervals):")
+    result(f"\nOn {len(X_test)} held-out diamonds, best first (coverage is of 90% intervals):")
     scores = pbnn.compare(fits, X_test, y_test)
     table(scores[["log_likelihood", "diff", "diff_se", "rmse", "crps", "coverage", "verdict"]])
 
-    figure, content = Figure(figsize=(11, 6.5), layout="constrained"), io.BytesIO()
-    for (name, posterior), (top, bottom) in zip(
-        fits.items(), figure.subplots(2, 3, sharey="row").T, strict=True
-    ):
+    figure, content = Figure(figsize=(13, 6.5), layout="constrained"), io.BytesIO()
+    columns = figure.subplots(2, len(fits), sharex="row", sharey="row").T
+    for (name, posterior), (top, bottom) in zip(fits.items(), columns, strict=True):
         plot.predicted_vs_observed(posterior.predict(X_test), y_test, ax=top).set_title(name)
-        plot.effect(posterior, "bmi", ax=bottom)
-    figure.suptitle(
-        "Held-out patients with 90% intervals (top); the effect of body mass index (bottom)"
-    )
+        plot.effect(posterior, "carat", ax=bottom)
+    figure.suptitle("Held-out diamonds with 90% intervals (top); the effect of weight (bottom)")
     figure.savefig(content, format="png", dpi=110)
     write_atomically(picture, content.getvalue())
     note(f"Saved {picture}.")

@@ -156,11 +156,8 @@ def test_demo(run, monkeypatch):
         monkeypatch.setattr(pbnn, name, lambda name=name: METHODS[name.lower()])
     outcome = run("demo")
     assert outcome.code == 0 and "R-hat" in outcome.out
-    assert {line.split()[0] for line in outcome.out.splitlines()[-3:]} == {
-        "Laplace",
-        "Dropout",
-        "NUTS",
-    }
+    ranked = [line.split()[0] for line in outcome.out.splitlines()[-4:]]
+    assert set(ranked) == {"Laplace", "Dropout", "NUTS", "Linear"} and ranked[0] != "Linear"
     assert image.imread("pbnn-demo.png").std() > 0.05
 
 
