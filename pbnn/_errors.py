@@ -11,15 +11,42 @@ _PACKAGE = str(Path(__file__).parent / "_")[:-1]
 
 
 class InputError(ValueError):
-    """Data, a setting or a file cannot be used. The message names the cause and the place."""
+    """Data, a setting or a file cannot be used. The message names the cause and the place.
+
+    Examples:
+        >>> import pbnn
+        >>> try:
+        ...     pbnn.Dropout(rate=2)
+        ... except pbnn.InputError as error:
+        ...     print(error)
+        rate (if not "auto") must be a number between 0 and 1, not 2.
+    """
 
 
 class InputWarning(UserWarning):
-    """The data were usable only after a repair, such as filling a gap."""
+    """The data were usable only after a repair, such as filling a gap.
+
+    Examples:
+        >>> import warnings
+        >>> import pbnn
+        >>> with warnings.catch_warnings(action="error", category=pbnn.InputWarning):
+        ...     pbnn.fit(pbnn.BNN(), [1, 2, None, 4], [2, 4, 6, 8], pbnn.GPLimit())
+        Traceback (most recent call last):
+        pbnn._errors.InputWarning: ...
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit failed its diagnostics, so its predictions should not be trusted."""
+    """A fit failed its diagnostics, so its predictions should not be trusted.
+
+    Examples:
+        >>> import warnings
+        >>> import pbnn
+        >>> with warnings.catch_warnings(action="error", category=pbnn.ConvergenceWarning):
+        ...     pbnn.fit(pbnn.BNN(), *pbnn.datasets.toy(), pbnn.NUTS(draws=10))
+        Traceback (most recent call last):
+        pbnn._errors.ConvergenceWarning: The fit failed its diagnostics...
+    """
 
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:

@@ -87,8 +87,17 @@ class BNNModel(Model):
     X has the fit's columns in their order, which must all be numbers. Inputs and outputs are in
     your units.
 
-        acquisition = qLogNoisyExpectedImprovement(BNNModel(posterior), X_baseline=X)
-        candidates, _ = optimize_acqf(acquisition, bounds, q=2, num_restarts=8, raw_samples=256)
+    Examples:
+        >>> import torch
+        >>> from botorch.acquisition import qSimpleRegret
+        >>> from botorch.optim import optimize_acqf
+        >>> import pbnn
+        >>> posterior = pbnn.fit(pbnn.BNN(), *pbnn.datasets.toy(100), pbnn.GPLimit())
+        >>> acquisition = qSimpleRegret(pbnn.botorch.BNNModel(posterior))
+        >>> bounds = torch.tensor([[0.1], [0.4]], dtype=torch.float64)
+        >>> best, _ = optimize_acqf(acquisition, bounds, q=1, num_restarts=2, raw_samples=16)
+        >>> 0.2 < best.item() < 0.3  # the peak is at 0.25
+        True
     """
 
     def __init__(self, posterior: "pbnn.Posterior") -> None:

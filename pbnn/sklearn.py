@@ -115,6 +115,14 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
     Attributes:
         posterior_: the fitted `Posterior`.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> estimator = pbnn.sklearn.BNNRegressor(method=pbnn.GPLimit()).fit(X, y)
+        >>> mean, std = estimator.predict(X, return_std=True)
+        >>> std.shape
+        (16,)
     """
 
     _default_likelihood = Gaussian()
@@ -146,7 +154,16 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
 
 class BNNClassifier(ClassifierMixin, _Estimator):
-    """Classification, by default with `Categorical()`. The arguments are `BNNRegressor`'s."""
+    """Classification, by default with `Categorical()`. The arguments are `BNNRegressor`'s.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> import pbnn
+        >>> X, y = load_iris(return_X_y=True)
+        >>> estimator = pbnn.sklearn.BNNClassifier(method=pbnn.Laplace(), hidden=[]).fit(X, y)
+        >>> estimator.predict(X[[0, 60, 120]]).tolist()
+        [0, 1, 2]
+    """
 
     _default_likelihood = Categorical()
 

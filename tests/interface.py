@@ -1,6 +1,5 @@
 """pbnn's public interface as plain data. `python -m tests.interface` prints it, for a release."""
 
-import importlib
 import inspect
 import json
 
@@ -9,10 +8,12 @@ import typer
 import pbnn
 from pbnn._cli import app
 
-MODULES = [
-    "pbnn",
-    *(f"pbnn.{name}" for name in ("datasets", "inference", "models", "plot", "sklearn")),
-]
+SUBMODULES = ("botorch", "datasets", "inference", "models", "plot", "sklearn")
+
+
+def public_names():
+    modules = [pbnn, *(getattr(pbnn, name) for name in SUBMODULES)]
+    return {f"{one.__name__}.{name}": getattr(one, name) for one in modules for name in one.__all__}
 
 
 def parameters(function):
@@ -33,14 +34,12 @@ def members(owner):
 
 def interface():
     found = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            is_exception = inspect.isclass(value) and issubclass(value, Exception)
-            is_result = value in (pbnn.Posterior, pbnn.Predictive)  # which only pbnn constructs
-            found[path] = [] if is_exception or is_result else parameters(value)
-            if inspect.isclass(value):
-                found |= {f"{path}.{member}": call for member, call in members(value)}
+    for path, value in public_names().items():
+        is_exception = inspect.isclass(value) and issubclass(value, Exception)
+        is_result = value in (pbnn.Posterior, pbnn.Predictive)  # which only pbnn constructs
+        found[path] = [] if is_exception or is_result else parameters(value)
+        if inspect.isclass(value):
+            found |= {f"{path}.{member}": call for member, call in members(value)}
     for name, command in typer.main.get_command(app).commands.items():
         found[f"pbnn {name}"] = [
             "*" * flag.startswith("-") + flag + "=" * (not option.required)

@@ -37,6 +37,13 @@ class Diagnostics(Summarised):
         details: the method's other figures, by name.
 
     The three figures are None where there are no Markov chains.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(50)
+        >>> diagnostics = pbnn.fit(pbnn.BNN(), X, y, pbnn.GPLimit()).diagnostics()
+        >>> diagnostics.verdict, diagnostics.max_rhat
+        ('converged', None)
     """
 
     verdict: Literal["converged", "usable", "failed"]

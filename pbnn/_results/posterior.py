@@ -29,7 +29,18 @@ from pbnn.models.program import Program
 
 
 class Posterior(Summarised):
-    """What `fit` returns: a model, its training data, and what was learnt from them."""
+    """What `fit` returns: a model, its training data, and what was learnt from them.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
+        >>> posterior.predict([0.25]).mean.round()
+        array([1.])
+        >>> posterior = posterior.update(*pbnn.datasets.toy(4, seed=1))
+        >>> len(posterior.training_data[0])
+        20
+    """
 
     def __init__(self, fit: Fit) -> None:
         # Predictions stay on the device of the fit; everything else is done on the CPU.
@@ -54,6 +65,7 @@ class Posterior(Summarised):
 
     @property
     def model(self) -> BNN:
+        """The model that was fitted."""
         return self._fit.model
 
     @property
@@ -78,6 +90,7 @@ class Posterior(Summarised):
     def hyperparameters(self) -> dict[str, Any]:
         """Every scale by name, in the model's own units, as `BNN.fix` takes them.
 
+        The names are such as `weight_1[age]`, `bias_1` and `noise`.
         Draws give their medians. `noise` is a tuple where each target has its own.
         """
         alpha, beta = (part.rsqrt().tolist() for part in self._belief.precisions())
@@ -89,9 +102,7 @@ class Posterior(Summarised):
     def to_pyro(self) -> Program:
         """The fit's own Pyro program, which takes new rows under the fit's encoder.
 
-        program = posterior.to_pyro()
-        draws = pyro.infer.Predictive(program, guide=posterior.guide, num_samples=500)(X_new)
-        program.restore(draws["y"])
+        `pyro.infer.Predictive(program, guide=posterior.guide)` then agrees with `predict`.
         """
         return Program(self._bound, self._observations)
 
@@ -199,7 +210,8 @@ class Posterior(Summarised):
         """The slopes of the predicted mean at each row, against each column of numbers.
 
         Its `mean` and `std` are frames, in units of y for one unit of the column. For two classes
-        they are of the second one's probability.
+        they are of the second one's probability. More classes, or several targets, add a level of
+        columns.
         """
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
@@ -224,7 +236,7 @@ class Posterior(Summarised):
     def to_torch(self, draws: int = 256) -> MeanDraws:
         """The fit as a differentiable function, if all its inputs are numbers.
 
-        means, noise_variances = posterior.to_torch()(X)  # (draws, ..., rows, targets) each
+        It maps (..., rows, columns) to means and noise variances, each (draws, ..., rows, targets).
         """
         return MeanDraws(self._belief, _checks.whole("draws", draws))
 
@@ -265,7 +277,7 @@ class Posterior(Summarised):
         """Each input column's learnt ARD scale, times the spread of its features.
 
         Larger means more relevant; a constant or unused column has zero. With `skip`, a column's
-        linear effect counts too.
+        linear effect counts too. `Dropout` has no such scales. To rank inputs, prefer `importance`.
         """
         return relevance.by_column(self._belief, self._fit.training.features)
 

@@ -26,7 +26,19 @@ class Predictive(Summarised):
     """What `Posterior.predict` returns: NumPy arrays in the user's units and labels.
 
     Numbers have the shape of y: (rows,) or (rows, targets). Members are computed when first
-    asked for, in chunks of rows.
+    asked for, in chunks of rows. Those from `median` to `quantile` are for numbers, and those from
+    `probs` on for classes; one that does not apply raises an error that names those that do.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(100)
+        >>> posterior = pbnn.fit(pbnn.BNN(), X, y, pbnn.GPLimit())
+        >>> predictive = posterior.predict([0.25])
+        >>> lower, upper = predictive.interval(0.9)
+        >>> predictive.cdf(upper).round(2)
+        array([0.95])
+        >>> list(predictive.to_frame())
+        ['mean', 'std', 'epistemic_std', 'lower', 'upper']
     """
 
     def __init__(self, rows: Rowwise, belief: Belief | None = None) -> None:
@@ -144,11 +156,13 @@ class Predictive(Summarised):
 
     @property
     def median(self) -> np.ndarray:
+        """What a new observation is as likely to exceed as to fall short of."""
         self._numbers("median")
         return self.quantile(0.5)
 
     @property
     def mean(self) -> np.ndarray:
+        """The expected value of a new observation."""
         return self._targets.shaped(self._with_moments("mean").mean)
 
     @property
@@ -227,6 +241,7 @@ class Predictive(Summarised):
 
     @property
     def classes(self) -> np.ndarray:
+        """The classes' labels: sorted, or under `Ordinal` lowest first."""
         return self._classes("classes").targets.labels
 
     @property

@@ -50,6 +50,17 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
     `log_likelihood` is a mean over rows, `diff` is its distance from the best fit's, and
     `diff_se` is the standard error of that distance, paired row by row. If a sampler's fit is
     among them, `mean_gap` and `spread_ratio` show how far each prediction lies from its one.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(200)
+        >>> models = {"line": pbnn.BNN(pbnn.MLP(())), "network": pbnn.BNN()}
+        >>> fits = {
+        ...     name: pbnn.fit(model, X[:100], y[:100], pbnn.GPLimit())
+        ...     for name, model in models.items()
+        ... }
+        >>> pbnn.compare(fits, X[100:], y[100:]).index.tolist()
+        ['network', 'line']
     """
     _check_comparable(posteriors)
     if (X is None) != (y is None):

@@ -57,14 +57,14 @@ def fit(
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
 ) -> Posterior:
-    """Fit a model to data. A fit that fails its diagnostics raises `ConvergenceWarning`.
+    """Fit a model to data. A fit that fails its diagnostics gives a `ConvergenceWarning`.
 
     Args:
         X: an array, a list, a tensor, or any frame with named columns, with one row a case.
             A module also takes a dict or tuple of tensors, or a `DataLoader` in place of X and y.
         y: the targets, likewise: one column or several.
-        method: `Laplace()`, `NUTS()`, `HMC()`, `SGHMC()`, `Dropout()`, `SVI()`, `GPLimit()`,
-            or a `Method` of your own.
+        method: `NUTS()`, which is the default; `HMC()`, `SGHMC()`, `Laplace()`, `Dropout()`,
+            `SVI()`, `GPLimit()`, or a `Method` of your own.
         sample_weight: how many rows each one counts as. Like the next two, it is one value for
             all, one a row, or one for each cell of y.
         y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
@@ -72,6 +72,13 @@ def fit(
         seed: the same seed gives the same fit; no global random state is read or changed.
         progress: show a bar always, never, or ("auto") in a terminal or a notebook.
         device: "cpu" or "cuda".
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.diamonds()
+        >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:100], y[:100], pbnn.GPLimit())
+        >>> posterior.importance().index[0]
+        'carat'
     """
     method, seed = check_method(method), _checks.seed(seed)
     with monitored(progress) as monitor:
@@ -170,7 +177,14 @@ class Refit:
 
 @torch_defaults()
 def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 0) -> Posterior:
-    """Networks drawn from the prior, to check it by. The data give only shapes and units."""
+    """Networks drawn from the prior, to check it by. The data give only shapes and units.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> pbnn.sample_prior(pbnn.BNN(), X, y).sample_functions(X, n=10).shape
+        (10, 16)
+    """
     draws, rng = _checks.whole("draws", draws), np.random.default_rng(_checks.seed(seed))
     training = check_model(model)._encode(X, y)
     belief = Draws.from_prior(model._bind(training)[0], draws, rng)

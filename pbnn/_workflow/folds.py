@@ -50,6 +50,13 @@ def cross_validate(
             scikit-learn splitter, such as `TimeSeriesSplit()`.
         groups: one label a row, such as its subject or batch. A number of folds then keeps each
             group whole; a splitter is given them.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(60)
+        >>> scores = pbnn.cross_validate(pbnn.BNN(), X, y, pbnn.GPLimit(), folds=3)
+        >>> len(scores), scores["rmse"].mean().round(1).item()
+        (3, 0.1)
     """
     method, target = check_method(method), check_device(device)
     given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}

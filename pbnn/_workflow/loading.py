@@ -22,6 +22,14 @@ def load(
     Args:
         network: the module, if the fit used one. It is checked to be the same.
         likelihood: likewise, if the fit used a likelihood of your own.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
+        >>> posterior.save("fit.pbnn")
+        >>> pbnn.load("fit.pbnn").model == posterior.model
+        True
     """
     fit = archive.read(path, BELIEFS, network, likelihood)
     return Posterior(replace(fit, sampler=sampler_of(fit.method, fit.result), refit=Refit()))

@@ -45,6 +45,15 @@ def suggest(
         goal: "max" or "min" picks by the expected improvement on the best row so far. "learn"
             picks what would tell most about the mean.
         target: the one to judge by, among several; or the class whose probability counts.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(100)
+        >>> posterior = pbnn.fit(pbnn.BNN(), X, y, pbnn.GPLimit())
+        >>> candidates = pd.DataFrame({"x": [0.15, 0.25, 0.35]})
+        >>> pbnn.suggest(posterior, candidates, goal="max")["x"].tolist()
+        [0.25]
     """
     if not isinstance(posterior, Posterior):
         raise InputError(f"suggest takes a fit, from pbnn.fit, not a {type(posterior).__name__}.")

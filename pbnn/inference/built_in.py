@@ -90,7 +90,15 @@ class BuiltInMethod(Settings, Method):
 
 
 def read_method(path: FilePath) -> Method:
-    """The inference method that a TOML file describes."""
+    r"""The inference method that a TOML file describes.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import pbnn
+        >>> _ = Path("method.toml").write_text('method = "nuts"\ndraws = 1000')
+        >>> pbnn.read_method("method.toml")
+        NUTS(draws=1000)
+    """
     with reading(path) as file:
         table = parse_toml(file.read(), path)
     with located(path):

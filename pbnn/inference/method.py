@@ -23,11 +23,17 @@ from pbnn.models.program import Program
 class Method(ABC):
     """An inference method. A subclass gives `run`, and may then be passed to `fit`.
 
-    class Walk(pbnn.Method):
-        def run(self, program, seed):
-            mcmc = pyro.infer.MCMC(pyro.infer.RandomWalkKernel(program), 2000)
-            mcmc.run()
-            return mcmc.get_samples(group_by_chain=True)
+    Examples:
+        >>> from pyro.infer import MCMC, RandomWalkKernel
+        >>> import pbnn
+        >>> class Walk(pbnn.Method):
+        ...     def run(self, program, seed):
+        ...         mcmc = MCMC(RandomWalkKernel(program), 500, disable_progbar=True)
+        ...         mcmc.run()
+        ...         return mcmc.get_samples(group_by_chain=True)
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(1.0), pbnn.Prior(weight=1.0, bias=1.0))
+        >>> pbnn.fit(model, *pbnn.datasets.toy(), Walk()).mean_draws([0.25]).shape
+        (1, 500, 1)
     """
 
     @abstractmethod

@@ -51,6 +51,13 @@ class BNN(Settings):
             "robust" also squashes the input columns that have values far from the rest.
         transform: model the "log" of a positive target, or the Box-Cox "power" of it that looks
             most Gaussian, which also takes zeros. Results stay in the units of y.
+
+    Examples:
+        >>> import pbnn
+        >>> pbnn.BNN(pbnn.MLP([20, 20]), pbnn.StudentT(), transform="log")
+        BNN(MLP([20, 20]), StudentT(), transform='log')
+        >>> pbnn.BNN.for_data(*pbnn.datasets.diamonds())
+        BNN(MLP([16, 16], skip=True), Heteroscedastic(), standardize='robust', transform='power')
     """
 
     network: MLP | nn.Module = MLP()
@@ -98,9 +105,8 @@ class BNN(Settings):
         and the weights: `weight_1`, `bias_1`, ... or `net.` and a module's parameter names.
         `f` is the network's output and `y` the target, both in the model's units.
 
-            program = model.to_pyro(X, y)
-            program()                        # observes y
-            program.restore(program(X_new))  # draws y at new rows, in the user's units
+        `program()` observes y, and `program(X_new)` draws it at new rows. `program.restore(values)`
+        brings targets to your units.
         """
         return Program(*self._bind_afresh(self._encode(X, y)))
 
@@ -108,11 +114,8 @@ class BNN(Settings):
     def to_pyro_module(self, X: Any, y: Any) -> PyroNetwork:
         """The network with its priors, as a `PyroModule` for a model of your own.
 
-        The data give only shapes and units.
-
-            net = model.to_pyro_module(X, y)
-            f = net(net.encode(X))  # (rows, outputs), in the model's units
-            mean = net.restore(f)   # in the units of y
+        The data give only shapes and units. `f = net(net.encode(X))` is (rows, outputs), in the
+        model's units, and `net.restore(f)` is in those of y.
         """
         return PyroNetwork(self._bind(self._encode(X, y))[0])
 
@@ -218,7 +221,15 @@ def _bind_network(network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, wid
 
 
 def read_model(path: FilePath) -> BNN:
-    """The model that a TOML file describes."""
+    r"""The model that a TOML file describes.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import pbnn
+        >>> _ = Path("model.toml").write_text("[network]\nhidden = [20, 20]")
+        >>> pbnn.read_model("model.toml").network
+        MLP([20, 20])
+    """
     with reading(path) as file:
         table = parse_toml(file.read(), path)
     with located(path):

@@ -24,6 +24,12 @@ class MLP(Settings):
         hidden: the width of each hidden layer; `()` is a linear model.
         activation: "tanh", "erf", "sigmoid" or "relu".
         skip: add a linear path from the inputs to the outputs, with a prior scale of its own.
+
+    Examples:
+        >>> import pbnn
+        >>> network = pbnn.MLP([30, 15], activation="relu", skip=True)
+        >>> pbnn.BNN(network).network.hidden
+        (30, 15)
     """
 
     hidden: Sequence[int] = (50,)

@@ -19,7 +19,14 @@ class Learned(Settings):
     """A scale that is learnt from the data: precision ~ Gamma(shape, rate=shape × scale²).
 
     `scale` acts as a soft floor and a small `shape` makes the prior vague. Whichever is left
-    out takes the default of its role: 0.3 and 0.5 for weights and biases, 0.003 and 0.1 for noise.
+    out takes the default of its role: 0.3 and 0.5 for weights and biases, 0.003 and 0.1 for noise
+    (whose floor is higher on a few rows), and 0.1 and 0.5 for the gaps of `Ordinal`.
+
+    Examples:
+        >>> import pbnn
+        >>> likelihood = pbnn.Gaussian(pbnn.Learned(1e-5))  # for data with almost no noise
+        >>> likelihood.noise
+        Learned(scale=1e-05, shape=0.1)
     """
 
     scale: float | None = None
@@ -67,6 +74,14 @@ class Prior(Settings):
             layer. "auto": "ard" for an `MLP`, "layer" for a module.
         fan_in: divide a weight's scale by the square root of its layer's input width.
         scales: fixed scales for single groups, named as in `Posterior.hyperparameters`.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> prior = pbnn.Prior(groups="layer", scales={"bias_2": 10.0})
+        >>> posterior = pbnn.fit(pbnn.BNN(prior=prior), X, y, pbnn.GPLimit())
+        >>> list(posterior.hyperparameters)
+        ['weight_1', 'bias_1', 'weight_2', 'bias_2', 'noise']
     """
 
     weight: Scale = Learned()

@@ -48,7 +48,14 @@ def predicted_vs_observed(
     target: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each row's predictive mean and interval against its target."""
+    """Each row's predictive mean and interval against its target.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(100)
+        >>> posterior = pbnn.fit(pbnn.BNN(), X[:50], y[:50], pbnn.GPLimit())
+        >>> ax = pbnn.plot.predicted_vs_observed(posterior.predict(X[50:]), y[50:])
+    """
     predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("predicted_vs_observed", observed)
     position, label = chosen_target(observed, target)
@@ -83,6 +90,12 @@ def pit(predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None =
 
     A calibrated fit keeps about nine bars in ten inside the grey band. A U means intervals that
     are too narrow, and a hump intervals that are too wide.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(100)
+        >>> posterior = pbnn.fit(pbnn.BNN(), X[:50], y[:50], pbnn.GPLimit())
+        >>> ax = pbnn.plot.pit(posterior.predict(X[50:]), y[50:])
     """
     predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("pit", observed)
@@ -99,6 +112,12 @@ def reliability(
     """Accuracy against confidence for classes, or coverage against level for numbers.
 
     The grey bars hold 90% of what a calibrated fit would show on this many rows.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(100)
+        >>> posterior = pbnn.fit(pbnn.BNN(), X[:50], y[:50], pbnn.GPLimit())
+        >>> ax = pbnn.plot.reliability(posterior.predict(X[50:]), y[50:])
     """
     predictive, observed = _with_targets(predictive, y, target)
     if has_labels(observed):

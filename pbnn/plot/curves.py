@@ -100,6 +100,12 @@ def bands(
     """For one input: the data, the mean, and bands for the mean and for new data.
 
     X gives the inputs to draw at; by default they go a little past the training rows.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
+        >>> pbnn.plot.bands(posterior).figure.savefig("bands.png")
     """
     check_kind(posterior, Posterior)
     tables = training_tables(posterior)
@@ -113,7 +119,14 @@ def bands(
 def functions(
     posterior: Posterior, X: Any = None, *, n: int = 20, target: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """For one input: the data, and n draws of the mean function. X is as for `bands`."""
+    """For one input: the data, and n draws of the mean function. X is as for `bands`.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
+        >>> ax = pbnn.plot.functions(posterior, n=10)
+    """
     check_kind(posterior, Posterior)
     table, y = training_tables(posterior)
     (one, values), n = _only_input(posterior, table, X), _checks.whole("n", n)
@@ -140,6 +153,12 @@ def effect(
 
     It spans the middle 95% of the training rows, which ticks mark. It describes the fit, not
     causes.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.diamonds()
+        >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:80], y[:80], pbnn.GPLimit())
+        >>> ax = pbnn.plot.effect(posterior, "carat")
     """
     check_kind(posterior, Posterior)
     tables = training_tables(posterior)
@@ -159,6 +178,13 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
     """For two inputs: the classes' colours, fading to white as their entropy grows.
 
     `margin` is how far the picture goes past the training rows, as a share of their range.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> import pbnn
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Categorical())
+        >>> ax = pbnn.plot.decision_surface(pbnn.fit(model, X[:, :2], y, pbnn.Laplace()))
     """
     check_kind(posterior, Posterior)
     X, y = training_tables(posterior)

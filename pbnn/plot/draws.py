@@ -15,7 +15,14 @@ from pbnn.plot.axes import axes, check_kind, chosen_target, classes_of, legend, 
 
 
 def relevance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -> Axes:
-    """The `most` relevant input columns, as bars."""
+    """The `most` relevant input columns, as bars.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.diamonds()
+        >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:80], y[:80], pbnn.GPLimit())
+        >>> ax = pbnn.plot.relevance(posterior)
+    """
     check_kind(posterior, Posterior)
     values = posterior.relevance().nlargest(_checks.whole("most", most))[::-1]
     ax = axes(ax)
@@ -26,7 +33,14 @@ def relevance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -
 
 
 def importance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) -> Axes:
-    """The `most` important input columns, as bars with their 90% bounds."""
+    """The `most` important input columns, as bars with their 90% bounds.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.diamonds()
+        >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:80], y[:80], pbnn.GPLimit())
+        >>> ax = pbnn.plot.importance(posterior)
+    """
     check_kind(posterior, Posterior)
     table, ax = posterior.importance().head(_checks.whole("most", most))[::-1], axes(ax)
     ax.barh(range(len(table)), table["importance"], color="C0")
@@ -40,7 +54,14 @@ def importance(posterior: Posterior, *, most: int = 20, ax: Axes | None = None) 
 def traces(
     posterior: Posterior, *, row: int = 0, target: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Each chain's prediction at one training row, draw by draw. Mixed chains overlap."""
+    """Each chain's prediction at one training row, draw by draw. Mixed chains overlap.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> model = pbnn.BNN(pbnn.MLP([5]))
+        >>> ax = pbnn.plot.traces(pbnn.fit(model, X, y, pbnn.NUTS(draws=200)))
+    """
     check_kind(posterior, Posterior)
     X, y = posterior.training_data
     row = _checks.whole("row", row, 0, len(y) - 1)
@@ -66,6 +87,13 @@ def softmax_scatter(
     """n draws of the softmax's inputs at each row of X, or with `outputs` of its outputs.
 
     Only the leading `classes` are shown. Where their clouds overlap, the fit is unsure.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> import pbnn
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Categorical())
+        >>> ax = pbnn.plot.softmax_scatter(pbnn.fit(model, X, y, pbnn.Laplace()), X[::15])
     """
     check_kind(posterior, Posterior)
     if not (labels := classes_of(pd.DataFrame(posterior.training_data[1]))):

@@ -29,7 +29,7 @@ def read_table(
     skip: int | None = None,
     missing: Any = None,
 ) -> pd.DataFrame:
-    """Read delimited text, an xlsx workbook or a Parquet file; "-" is standard input.
+    r"""Read delimited text, an xlsx workbook or a Parquet file; "-" is standard input.
 
     Where a file is ambiguous, the error names the option that settles it.
 
@@ -43,6 +43,15 @@ def read_table(
         encoding: such as "cp1250", for text in neither Unicode nor Windows-1252.
         skip: how many lines at the top are no part of the table.
         missing: a code for a gap, such as -999, or a list of them.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import pbnn
+        >>> _ = Path("runs.csv").write_text("dose;site\n1,5;north\n-999;south")
+        >>> pbnn.read_table("runs.csv", missing=-999)
+           dose   site
+        0   1.5  north
+        1   NaN  south
     """
     table = Table(
         path, decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing

@@ -41,12 +41,19 @@ class AutoDropout(PointGuide):
     That loss cannot learn the prior's scale, so a `Learned` one is held at 3, or as near as its
     hyperprior allows. `Dropout` chooses it, and the rate, on held-out rows.
 
-        guide = AutoDropout(program, rate=0.05)
-        svi = pyro.infer.SVI(program, guide, pyro.optim.Adam({"lr": 0.01}), Trace_ELBO())
-
     Args:
         program: from `BNN.to_pyro`.
         rate: the probability of dropping each input of a linear layer.
+
+    Examples:
+        >>> from pyro import infer, optim
+        >>> import pbnn
+        >>> program = pbnn.BNN(pbnn.MLP([5])).to_pyro(*pbnn.datasets.toy())
+        >>> guide = pbnn.inference.AutoDropout(program, rate=0.05)
+        >>> svi = infer.SVI(program, guide, optim.Adam({"lr": 0.02}), infer.Trace_ELBO())
+        >>> losses = [svi.step() for _ in range(200)]
+        >>> guide()["weight_1"].shape
+        torch.Size([5, 1])
     """
 
     def __init__(self, program: Program, rate: float = 0.05) -> None:

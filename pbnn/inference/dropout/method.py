@@ -37,6 +37,14 @@ class Dropout(BuiltInMethod):
         draws: masks to predict with, each of which is one function.
         engine: "pyro" trains `AutoDropout` by Pyro's SVI, and "torch" by an equal, faster loss.
             "compiled" is that loss in Numba, for an `MLP` on the CPU. "auto" takes the fastest.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> model = pbnn.BNN(pbnn.MLP([5]))
+        >>> posterior = pbnn.fit(model, X, y, pbnn.Dropout(rate=0.1))
+        >>> posterior.diagnostics().details["rate"]
+        0.1
     """
 
     _name = "dropout"

@@ -25,6 +25,13 @@ class GPLimit(BuiltInMethod):
 
     It is exact for `Gaussian` noise, and a Laplace approximation for classes, counts and
     censored targets.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> posterior = pbnn.fit(pbnn.BNN(), X, y, pbnn.GPLimit())
+        >>> posterior.predict([0.25]).mean.round()
+        array([1.])
     """
 
     _name = "gp"

@@ -33,15 +33,19 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
     `laplace_approximation` then gives the Gaussian, with the Gauss-Newton curvature: the exact
     Hessian, which Pyro's own guide inverts, is seldom positive definite for a network.
 
-        guide = AutoNetworkLaplace(program)
-        svi = pyro.infer.SVI(program, guide, pyro.optim.Adam({"lr": 0.01}), Trace_ELBO())
-        for _ in range(2000):
-            svi.step()
-        gaussian = guide.laplace_approximation()
-
     Args:
         program: from `BNN.to_pyro`.
         curvature: as for `Laplace`.
+
+    Examples:
+        >>> from pyro import infer, optim
+        >>> import pbnn
+        >>> program = pbnn.BNN(pbnn.MLP([5])).to_pyro(*pbnn.datasets.toy())
+        >>> guide = pbnn.inference.AutoNetworkLaplace(program)
+        >>> svi = infer.SVI(program, guide, optim.Adam({"lr": 0.02}), infer.Trace_ELBO())
+        >>> losses = [svi.step() for _ in range(200)]
+        >>> guide.laplace_approximation()()["weight_1"].shape
+        torch.Size([5, 1])
     """
 
     def __init__(self, program: Program, *, curvature: str = "auto") -> None:

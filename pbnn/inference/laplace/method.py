@@ -43,6 +43,14 @@ class Laplace(BuiltInMethod):
             the same density from faster code.
         refit: False keeps a trained module's weights as the mode, and tunes only the scales.
             The guard then holds no rows out, since the module may have seen them all.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> model = pbnn.BNN(pbnn.MLP([5]))
+        >>> posterior = pbnn.fit(model, X, y, pbnn.Laplace(modes=2))
+        >>> posterior.predict([0.25]).mean.round()
+        array([1.])
     """
 
     _name = "laplace"

@@ -125,6 +125,14 @@ class NUTS(_ExactSampler):
             and allows more for a smaller `tolerance`.
         engine: "compiled", for an `MLP` with a built-in likelihood on the CPU; "pyro"; or "auto"
             for the first that applies.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> model = pbnn.BNN(pbnn.MLP([5]))
+        >>> posterior = pbnn.fit(model, X, y, pbnn.NUTS(draws=200, chains=2))
+        >>> posterior.mean_draws([0.25]).shape  # chains, draws, rows
+        (2, 200, 1)
     """
 
     _name = "nuts"
@@ -148,7 +156,16 @@ class NUTS(_ExactSampler):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class HMC(_ExactSampler):
-    """Hamiltonian Monte Carlo with `steps` leapfrog steps a trajectory; otherwise as `NUTS`."""
+    """Hamiltonian Monte Carlo with `steps` leapfrog steps a trajectory; otherwise as `NUTS`.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> model = pbnn.BNN(pbnn.MLP([5]))
+        >>> posterior = pbnn.fit(model, X, y, pbnn.HMC(draws=200, steps=100))
+        >>> posterior.extend(100).mean_draws([0.25]).shape  # chains, draws, rows
+        (4, 300, 1)
+    """
 
     _name = "hmc"
     draws: Count = "auto"
@@ -176,7 +193,14 @@ class SGHMC(Sampler):
 
     Args:
         draws: kept from each chain. Like `warmup` and `chains`, it is as in `NUTS`.
-        batch_size: the rows in a batch. "auto" is 1,000, or more on a very long table.
+        batch_size: the rows in a batch. "auto" is 1,000, or a 200th of the rows if that is more.
+
+    Examples:
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy(2000)
+        >>> method = pbnn.SGHMC(draws=100, chains=2, batch_size=200)
+        >>> pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, method).predict([0.25]).mean.round(1)
+        array([1.])
     """
 
     _name = "sghmc"

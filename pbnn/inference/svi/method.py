@@ -54,6 +54,15 @@ class SVI(BuiltInMethod):
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
         draws: taken from the guide to predict with.
         guard: weigh the prior term down if the guide underfits. Without it, the plain ELBO.
+
+    Examples:
+        >>> from pyro.infer.autoguide import AutoMultivariateNormal
+        >>> import pbnn
+        >>> X, y = pbnn.datasets.toy()
+        >>> method = pbnn.SVI(AutoMultivariateNormal, steps=200, draws=100)
+        >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(())), X, y, method)
+        >>> posterior.guide()["weight_1"].shape
+        torch.Size([1, 1])
     """
 
     _name = "svi"

@@ -44,14 +44,6 @@ class Likelihood(ABC):
     """The distribution of a row's target, given the network's output there.
 
     A subclass gives `outputs` and `distribution`. Its targets stay in the user's units.
-
-        class Gamma(pbnn.Likelihood):
-            outputs = 2
-
-            def distribution(self, f):
-                mean, shape = f.exp().unbind(-1)
-                return pyro.distributions.Gamma(shape, shape / mean)
-
     It may also give `information`, and set `target_kind`. The other members are pbnn's own:
     each has a general form here, which the built-in likelihoods replace by a faster one.
 
@@ -59,6 +51,19 @@ class Likelihood(ABC):
         outputs: the number of the network's outputs.
         target_kind: "real", "count", or "class" for labels, which the distribution sees as
             their positions 0, 1, ... in sorted order.
+
+    Examples:
+        >>> import pyro.distributions as dist
+        >>> import pbnn
+        >>> class Exponential(pbnn.Likelihood):
+        ...     outputs = 1
+        ...
+        ...     def distribution(self, f):
+        ...         return dist.Exponential(f[..., 0].neg().exp())
+        >>> model = pbnn.BNN(pbnn.MLP(()), Exponential())
+        >>> posterior = pbnn.fit(model, [1, 2, 3, 4], [0.3, 1.4, 0.9, 2.5], pbnn.Laplace())
+        >>> print(posterior.predict([2]).interval()[0] > 0)
+        [ True]
     """
 
     outputs: int

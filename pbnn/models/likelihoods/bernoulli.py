@@ -22,6 +22,14 @@ class Bernoulli(BuiltInLikelihood):
     """Two classes, of which the second in sorted order has the probability sigmoid(f).
 
     With several target columns, each has an output and two classes of its own.
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Bernoulli())
+        >>> x, y = [1, 2, 3, 4, 5, 6], ["no", "no", "no", "yes", "yes", "yes"]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> posterior.predict([1, 6]).labels.tolist()
+        ['no', 'yes']
     """
 
     _name = "bernoulli"

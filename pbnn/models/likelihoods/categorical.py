@@ -14,7 +14,17 @@ from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 
 @dataclass(frozen=True, repr=False)
 class Categorical(BuiltInLikelihood):
-    """Two or more classes, with the probabilities softmax(f) in sorted order."""
+    """Two or more classes, with the probabilities softmax(f) in sorted order.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> import pbnn
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Categorical())
+        >>> predictive = pbnn.fit(model, X, y, pbnn.Laplace()).predict(X[[0, 60, 120]])
+        >>> predictive.labels.tolist(), predictive.probs.shape
+        ([0, 1, 2], (3, 3))
+    """
 
     _name = "categorical"
     target_kind = "class"

@@ -26,6 +26,14 @@ class Gaussian(NoisyLikelihood):
     Args:
         noise: the standard deviation: fixed, fixed per target (a list), or `Learned`.
         shared: learn one noise for all targets, in standardised units when standardising.
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(noise=0.2))
+        >>> x, y = [1, 2, 3, 4, 5, 6], [2.1, 3.9, 6.2, 8.0, 9.8, 12.1]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> posterior.predict([3.5]).mean.round(1)
+        array([7.])
     """
 
     _name = "gaussian"

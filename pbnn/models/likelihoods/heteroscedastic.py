@@ -25,6 +25,16 @@ class Heteroscedastic(BuiltInLikelihood):
     """y ~ N(f, (softplus(s) + floor)²): the network gives all the means f, then all the s.
 
     The floor is 0.001 once standardised, and for whole numbers at least their rounding error.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pbnn
+        >>> x = np.linspace(1, 10, 200)
+        >>> y = np.random.default_rng(0).normal(0, x)
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Heteroscedastic())
+        >>> quiet, noisy = pbnn.fit(model, x, y, pbnn.Laplace()).predict([2, 9]).aleatoric_std
+        >>> print(noisy > 3 * quiet)
+        True
     """
 
     _name = "heteroscedastic"

@@ -27,6 +27,14 @@ class NegativeBinomial(NoisyLikelihood):
     Args:
         noise: how far the rate varies between rows with the same inputs, as a share of its mean.
             It is fixed, fixed per target (a list), or `Learned`. Near zero, this is `Poisson`.
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.NegativeBinomial())
+        >>> x, y = [1, 2, 3, 4, 5, 6], [0, 14, 2, 41, 5, 63]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> print(posterior.predict([4]).std ** 2 > posterior.predict([4]).mean)
+        [ True]
     """
 
     _name = "negative-binomial"

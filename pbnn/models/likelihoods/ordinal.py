@@ -28,6 +28,14 @@ class Ordinal(BuiltInLikelihood):
         order: the levels, lowest first. By default, an ordered categorical's, or that of numbers.
         gaps: the distances between neighbouring cut points, one for each level but the two ends.
             They are `Learned`, fixed, or fixed one by one (a list).
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Ordinal(["poor", "fair", "good"]))
+        >>> x, y = [1, 2, 3, 4, 5, 6], ["poor", "poor", "fair", "fair", "good", "good"]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> posterior.predict([6]).classes.tolist()
+        ['poor', 'fair', 'good']
     """
 
     _name = "ordinal"

@@ -17,7 +17,16 @@ from pbnn.models.outputs import OutputMixture
 
 @dataclass(frozen=True, repr=False)
 class Poisson(BuiltInLikelihood):
-    """y ~ Poisson(exp f), for counts. When standardising, f is relative to the mean count."""
+    """y ~ Poisson(exp f), for counts. When standardising, f is relative to the mean count.
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Poisson())
+        >>> x, y = [1, 2, 3, 4, 5, 6], [1, 3, 4, 9, 15, 33]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> posterior.predict([4]).median
+        array([9.])
+    """
 
     _name = "poisson"
     target_kind = "count"

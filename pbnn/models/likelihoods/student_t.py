@@ -28,6 +28,14 @@ class StudentT(NoisyLikelihood):
     Args:
         df: the degrees of freedom, above 2 so that the variance is finite.
         noise: the scale, given as for `Gaussian`.
+
+    Examples:
+        >>> import pbnn
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.StudentT())
+        >>> x, y = [1, 2, 3, 4, 5, 6, 7, 8], [2.1, 3.9, 6.2, 8.0, 30.0, 12.1, 13.9, 16.1]
+        >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
+        >>> posterior.predict([5]).mean.round()  # the 30 is taken for an outlier
+        array([10.])
     """
 
     _name = "student-t"
