@@ -1,15 +1,23 @@
 """The README's example, the manual's examples and the notebooks all run."""
 
+import doctest
+import os
 import re
+import shlex
 
 import nbformat
+import pyro
 import pytest
 from nbclient import NotebookClient
 
 import pbnn
+from pbnn._cli import main
 from tests.cases import ROOT, run_python
+from tests.interface import public_names
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PUBLIC = {value: path for path, value in reversed(public_names().items())}
 NUMBER = r"-?\d+\.\d+"
 
 
@@ -27,8 +35,20 @@ def test_readme_example_prints_what_it_shows(tmp_path):
     assert numbers[0] == pytest.approx(numbers[1], abs=0.08)
 
 
+@pytest.mark.slow
+def test_tutorial_runs_in_python_and_at_the_command_line(tmp_path, monkeypatch):
+    printed = run_python("\n".join(blocks(TUTORIAL, "python")), cwd=tmp_path)
+    assert f"`{printed.splitlines()[0]}`" in TUTORIAL.read_text(encoding="utf-8")
+    assert "\nUsable. " in printed and "\n[ True]\n" in printed
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(line)[1:])
+    assert {"predictions.csv", "report.html", "quick.pbnn"} < set(os.listdir())
+
+
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
+    "page", [p for p in PAGES[1:] if blocks(p, "python") and p != TUTORIAL], ids=lambda p: p.name
 )
 @pytest.mark.slow
 def test_examples_in_the_manual_run(page, tmp_path):
@@ -43,14 +63,21 @@ def test_toml_examples_load(tmp_path):
     assert pbnn.read_method(tmp_path / "method.toml") == pbnn.NUTS(draws=1000, target_accept=0.95)
 
 
-def test_reference_names_everything_public_with_todays_defaults():
+def test_reference_lists_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in pbnn.__all__ if name not in reference] == []
-    calls = re.findall(r"`((?:NUTS|HMC|SGHMC|Laplace|Dropout|SVI)\(.*?\))`", reference)
-    assert len(calls) == 6
-    for call in calls:
-        method = eval("pbnn." + call.replace("*, ", "").replace("guide=AutoNormal, ", ""))
-        assert method == type(method)()
+    assert sorted(re.findall(r"^::: (.+)", reference, re.MULTILINE)) == sorted(PUBLIC.values())
+
+
+@pytest.mark.parametrize("value", PUBLIC, ids=PUBLIC.get)
+@pytest.mark.slow
+def test_docstring_has_examples_that_hold(value, tmp_path, monkeypatch, seeded_torch):
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    with pyro.get_param_store().scope():
+        found = doctest.DocTestFinder().find(value, globs={})
+        results = {test.name: runner.run(test) for test in found}
+    assert results[value.__name__].attempted
+    assert not any(result.failed for result in results.values())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
