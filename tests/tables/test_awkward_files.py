@@ -109,6 +109,7 @@ def test_a_doubt_is_a_warning_that_names_its_cause(read, content, message, shape
         ("dob,y\n25/03/55,1\n30/01/69,3\n", {}, "line 2: '25/03/55' has a year of two digits"),
         ("dob,y\n25-Mar-85,1\n30-Jan-62,3\n", {}, "line 3: '30-Jan-62' has a year of two digits"),
         ("t\n8:00:00\n9:00:00\n45\n", {}, "line 4: '45' has no colon"),
+        ("t\n8:00:00\n" + "9" * 24 + ":00:00\n", {}, "line 3: .* too long for a duration"),
         ("x,y\n<0.5,<1\n1.5,2.5\n2.5,3.5\n", {}, "line 2: '<0.5' is not a number"),
         ("a\nŠťáhlavy\n".encode("cp1250"), {}, "give --encoding"),
         ("a\né\n".encode("cp1252"), {"encoding": "utf-8"}, "encoding 'utf-8'.* position 2"),

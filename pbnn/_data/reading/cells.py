@@ -57,7 +57,13 @@ class TextColumn:
             return self.numbers(".")
         if self._is_mostly(~np.isnan(self._under(self.decimal_mark or "."))):
             values, first = self.numbers(decimal), self._texts[self._present.argmax()]
-            return pd.to_timedelta(values, unit="s") if DURATION.fullmatch(first) else values
+            if not DURATION.fullmatch(first):
+                return values
+            self._refuse(
+                np.abs(self._under(self.decimal_mark or ".")) >= pd.Timedelta.max.total_seconds(),
+                f"is too long for a duration. Correct it, or {_AS_LABELS}",
+            )
+            return pd.to_timedelta(values, unit="s")
         if self._is_mostly(np.array([spellings.looks_like_date(text) for text in self._texts])):
             return self.dates(dayfirst)
         folded = (labels := self.labels()).str.casefold()
