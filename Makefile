@@ -82,9 +82,9 @@ $(ARVIZ1)/.installed: pyproject.toml
 	$(ARVIZ1)/bin/python -m pip install "arviz>=1" -e ".[test]"
 	touch $@
 
-# pip cannot choose the lowest versions, so uv does.
+# pip cannot choose the lowest versions, so uv does. It must choose again the NumPy that came with torch.
 $(OLDEST)/.installed: pyproject.toml
 	$(call other_environment,$(OLDEST),3.11,pytorch-cpu=2.5)
 	$(OLDEST)/bin/python -m pip install uv
-	$(OLDEST)/bin/python -m uv pip install --resolution lowest-direct -e ".[test]"
+	$(OLDEST)/bin/python -m uv pip install --upgrade-package numpy --resolution lowest-direct -e ".[test]"
 	touch $@

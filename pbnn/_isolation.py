@@ -20,7 +20,8 @@ def torch_defaults() -> Iterator[None]:
     with ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
-        if torch.get_default_device() != CPU:  # a device context slows every operation
+        # A device context slows every operation. Older torches' `get_default_device` can fail.
+        if torch.empty(0).device != CPU:
             stack.enter_context(CPU)
         yield
 
