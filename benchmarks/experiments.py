@@ -49,31 +49,38 @@ def by_gp(X: Tensor, y: Tensor) -> Tensor:
 
 
 class ByNetwork:
-    def __init__(self, method: pbnn.Method, is_continuous: bool) -> None:
+    def __init__(
+        self, method: pbnn.Method, is_continuous: bool = False, noise: float | None = None
+    ) -> None:
         self.method, self.is_continuous, self.posterior = method, is_continuous, None
+        self.model = pbnn.BNN(likelihood=pbnn.Gaussian(0.01)) if noise else pbnn.BNN()
+        self.options = {"y_std": noise, "progress": False}
 
     def __call__(self, X: Tensor, y: Tensor) -> Tensor:
         if self.posterior is None:
-            self.posterior = pbnn.fit(pbnn.BNN(), X, y, self.method, progress=False)
+            self.posterior = pbnn.fit(self.model, X, y, self.method, **self.options)
         else:
-            self.posterior = self.posterior.update(X[-BATCH:], y[-BATCH:], progress=False)
+            self.posterior = self.posterior.update(X[-BATCH:], y[-BATCH:], **self.options)
         if self.is_continuous:
             return by_acquisition(BNNModel(self.posterior), X)
         candidates = torch.rand(CANDIDATES, X.shape[1]).to(X)
         return candidates[pbnn.suggest(self.posterior, candidates, n=BATCH).index.tolist()]
 
 
-CHOOSERS: dict[str, Callable[[], Chooser]] = {
-    "Random search": lambda: at_random,
-    "BoTorch's GP": lambda: by_gp,
-    "`suggest`, NUTS": lambda: ByNetwork(pbnn.NUTS(), False),
-    "`BNNModel`, NUTS": lambda: ByNetwork(pbnn.NUTS(), True),
+CHOOSERS: dict[str, Callable[[float], Chooser]] = {
+    "Random search": lambda _: at_random,
+    "BoTorch's GP": lambda _: by_gp,
+    "`suggest`, NUTS": lambda _: ByNetwork(pbnn.NUTS()),
+    "`BNNModel`, NUTS": lambda _: ByNetwork(pbnn.NUTS(), is_continuous=True),
+    "`suggest`, GP limit": lambda _: ByNetwork(pbnn.GPLimit()),
+    "`suggest`, NUTS, told the noise": lambda noise: ByNetwork(pbnn.NUTS(), noise=noise),
 }
 
 
 def loop(problem: str, chooser: str, seed: int) -> dict[str, object]:
     """The regret is that of the best row measured, without its noise."""
-    (function, noise, first, batches), choose = PROBLEMS[problem], CHOOSERS[chooser]()
+    function, noise, first, batches = PROBLEMS[problem]
+    choose = CHOOSERS[chooser](noise)
     torch.manual_seed(seed)
     low, high = function.bounds
 
