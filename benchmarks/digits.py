@@ -1,5 +1,6 @@
 """A trained convolutional network made Bayesian afterwards, by pbnn and by laplace-torch."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -76,6 +77,7 @@ def measure(library: Callable[..., Any], trained: Trained, weights: str) -> list
     """The test log-likelihood, the calibration error of the top label, and the seconds."""
     work, truth = library(trained, weights), trained.y_test.numpy()
     torch.func.grad(torch.sum)(torch.ones(1))  # torch.func imports much at its first use
+    gc.collect()  # or a sweep of all that is imported falls, by chance, in one library's time
     began = time.process_time()
     probs = work()
     seconds, confidence = time.process_time() - began, probs.max(1)
