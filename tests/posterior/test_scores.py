@@ -72,6 +72,22 @@ def test_crps_of_a_lopsided_mixture_is_its_integral(df, y):
     assert mixture.crps(np.array([[y]]), UNITS).item() == pytest.approx(below + above, rel=1e-4)
 
 
+def test_crps_of_many_draws_is_the_closed_form_in_every_cell():
+    rng = np.random.default_rng(0)
+    loc = rng.standard_t(3, (1000, 3, 2)) * [[0.01], [0.3], [3]]  # tails of unlike lengths
+    scale, y = rng.uniform(0.5, 1.5, loc.shape), rng.normal(size=(3, 2))
+
+    def mean_size(mean, sd):
+        return mean * (2 * stats.norm.cdf(mean / sd) - 1) + 2 * sd * stats.norm.pdf(mean / sd)
+
+    between = mean_size(loc - loc[:, None], np.hypot(scale, scale[:, None])).mean((0, 1))
+    expected = mean_size(loc - y, scale).mean(0) - between / 2
+    found = LocationScaleMixture(loc, scale).crps(y, UNITS)
+    np.testing.assert_allclose(found[:2], expected[:2], rtol=5e-5)
+    # A lone draw far from the others is a step between two points of the grid.
+    np.testing.assert_allclose(found[2], expected[2], rtol=1e-2)
+
+
 @pytest.mark.parametrize("size", [0.1, 5, 3000])
 def test_crps_and_quantiles_of_counts_are_their_sums(size):
     rate, counts, y = size * np.array([0.8, 1, 1.5]), np.arange(10_000), round(size)

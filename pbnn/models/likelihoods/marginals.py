@@ -49,9 +49,11 @@ class LocationScaleMixture:
     def _by_cell(self) -> tuple[Tensor, Tensor, Tensor]:
         """The locations and inverse scales, (cells, components), and the components' weights."""
         count = len(self.loc)
-        loc, scale = (torch.tensor(one).reshape(count, -1).T for one in (self.loc, self.scale))
+        loc, scale = (
+            torch.from_numpy(one.reshape(count, -1).T.copy()) for one in (self.loc, self.scale)
+        )
         weights = np.full(count, 1 / count) if self.weights is None else self.weights
-        return loc.contiguous(), scale.contiguous().reciprocal_(), torch.from_numpy(weights)
+        return loc, scale.reciprocal_(), torch.from_numpy(weights)
 
     def _average(
         self, of: Callable[[Tensor, Tensor], Tensor], value: np.ndarray, cells: Tensor | None = None
@@ -65,20 +67,24 @@ class LocationScaleMixture:
             parts.append(of((at[block] - loc[own]).mul_(gains), gains) @ weights)
         return torch.cat(parts, -1).unflatten(-1, value.shape).numpy()
 
-    def cdf(self, value: np.ndarray) -> np.ndarray:
-        return self._average(lambda z, _: self._standard.cdf(z), value).clip(max=1)
+    def cdf(self, value: np.ndarray, cells: Tensor | None = None) -> np.ndarray:
+        return self._average(lambda z, _: self._standard.cdf(z), value, cells).clip(max=1)
 
-    def _rough_cdfs(self, grid: np.ndarray) -> np.ndarray:
-        """At several values a cell, (values, rows, targets), in float32."""
+    def _rough_cdfs(self, grid: np.ndarray, cells: Tensor | None = None) -> np.ndarray:
+        """At several values a cell, which the first axis holds, in float32."""
         loc, gain, weights = self._by_cell
-        at, found = torch.tensor(grid).reshape(len(grid), -1, 1), torch.empty(len(grid), len(loc))
-        for block in _limits.chunks(len(loc), len(weights), _limits.CACHED_VALUES):
-            origin, gains, shares = at[0, block], gain[block].float(), weights.float()
-            first = ((origin - loc[block]) * gain[block]).float()
+        at = torch.tensor(grid).reshape(len(grid), -1, 1)
+        found = torch.empty(at.shape[:2])
+        for block in _limits.chunks(at.shape[1], len(weights), _limits.CACHED_VALUES):
+            own = block if cells is None else cells[block]
+            origin, gains, shares = at[0, block], gain[own].float(), weights.float()
+            first = ((origin - loc[own]) * gain[own]).float()
             for index, offset in enumerate((at[:, block] - origin).float()):
                 found[index, block] = (
                     self._standard.rough_cdf(first.addcmul(offset, gains)) @ shares
                 )
+            # Rounded as the sums were, so that beyond every component they are exactly one.
+            found[:, block] /= torch.ones_like(first) @ shares
         return found.double().view(grid.shape).numpy()
 
     @cached_property
@@ -138,22 +144,28 @@ class LocationScaleMixture:
         return total
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
-        """E|X − y| in closed form, less ∫ F (1 − F) by the trapezoid rule on a sinh grid."""
-        standard, (centre, width) = self._standard, self._bulk
+        """E|X − y|, which has a closed form, less half the mean distance between two draws."""
+        standard = self._standard
 
         def distance(z: Tensor, gain: Tensor) -> Tensor:
             signs = standard.rough_cdf(z.clone()).mul_(2).sub_(1)
             return signs.mul_(z).add_(standard.upper_moment(z), alpha=2).div_(gain)
 
-        overlap, steps = np.zeros_like(centre), np.arange(-10, 11)
-        while abs(steps).min() * _STEP <= _LAST_STEP:
-            u = _STEP * steps[:, None, None]
-            grid = centre + width * np.sinh(u)
-            is_far = abs(steps).min() * _STEP > _LAST_ROUGH_STEP  # where rounding would add up
-            shares = np.stack(list(map(self.cdf, grid))) if is_far else self._rough_cdfs(grid)
+        return self._average(distance, y) - self._overlap()
+
+    def _overlap(self) -> np.ndarray:
+        """∫ F (1 − F), by the trapezoid rule on a sinh grid that grows until a cell's tails end."""
+        centre, width = (one.ravel() for one in self._bulk)
+        overlap, cells, steps = np.zeros_like(centre), np.arange(centre.size), np.arange(-10, 11)
+        while len(cells) and abs(steps).min() * _STEP <= _LAST_STEP:
+            u, own = _STEP * steps[:, None], torch.from_numpy(cells)
+            grid = centre[cells] + width[cells] * np.sinh(u)
+            if abs(steps).min() * _STEP > _LAST_ROUGH_STEP:  # where rounding would add up
+                shares = np.stack([self.cdf(value, own) for value in grid])
+            else:
+                shares = self._rough_cdfs(grid, own)
             heights = shares * (1 - shares) * np.cosh(u)
-            overlap += heights.sum(0) * width * _STEP
-            if heights[[0, -1]].max() < 1e-5:
-                break
+            overlap[cells] += heights.sum(0) * width[cells] * _STEP
+            cells = cells[heights[[0, -1]].max(0) >= 1e-5]
             steps = np.concatenate([steps[0] - np.arange(2, 0, -1), steps[-1] + np.arange(1, 3)])
-        return self._average(distance, y) - overlap
+        return overlap.reshape(self.loc.shape[1:])

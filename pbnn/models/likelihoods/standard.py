@@ -13,6 +13,16 @@ _TABULATED = 8_192  # values of Student's distribution function
 _LOG_RANGE = 30.0
 
 
+def _interpolate(polynomials: Tensor, place: Tensor) -> Tensor:
+    """A piecewise polynomial, (powers, steps) with the highest first. It overwrites `place`."""
+    start = place.floor().clamp_(max=_TABULATED - 1)
+    step, offset = start.int().clamp_(min=0).ravel(), place.sub_(start)
+    value, *lower = (one.index_select(0, step).view(place.shape) for one in polynomials)
+    for coefficient in lower:
+        value = coefficient.addcmul_(value, offset)
+    return value
+
+
 @dataclass(frozen=True)
 class Normal:
     def cdf(self, z: Tensor) -> Tensor:
@@ -51,23 +61,19 @@ class Student(Normal):
     def cdf(self, z: Tensor) -> Tensor:
         """Good to about ten digits, and several times faster than SciPy's."""
         place = z.abs().log1p_().clamp_(max=_LOG_RANGE).mul_(_TABULATED / _LOG_RANGE)
-        below = place.long().clamp_(0, _TABULATED - 1)
-        place, log_tail = place.sub_(below), self._cubics[0].take(below)
-        for coefficients in self._cubics[1:]:
-            log_tail.mul_(place).add_(coefficients.take(below))
-        tail = log_tail.exp_()
+        tail = _interpolate(self._cubics, place).exp_()
         return tail.where(z < 0, 1 - tail)
 
     @cached_property
-    def _table(self) -> Tensor:
-        """At even steps of z/(1 + |z|)."""
+    def _lines(self) -> Tensor:
+        """For the distribution function between even steps of z/(1 + |z|): (2, steps)."""
         u = np.linspace(-1, 1, _TABULATED + 1)
-        return self.cdf(torch.from_numpy(u / (1 - np.abs(u) + 1e-100)))
+        values = self.cdf(torch.from_numpy(u / (1 - np.abs(u) + 1e-100)))
+        return torch.stack([values.diff(), values[:-1]])
 
     def rough_cdf(self, z: Tensor) -> Tensor:
         place = z.clamp_(-1e6, 1e6).div_(z.abs().add_(1)).add_(1).mul_(_TABULATED / 2)
-        below, table = place.long().clamp_(0, _TABULATED - 1), self._table.to(z.dtype)
-        return table.diff().take(below).mul_(place.sub_(below)).add_(table.take(below))
+        return _interpolate(self._lines.to(z.dtype), place)
 
     def pdf(self, z: Tensor) -> Tensor:
         log_peak = -0.5 * math.log(self.df) - special.betaln(0.5, self.df / 2)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyro.distributions as dist
 import torch
+from scipy import special
 from torch import Tensor
 
 from pbnn import _checks
@@ -55,6 +56,15 @@ class StudentT(NoisyLikelihood):
     def distribution(self, f: Tensor) -> dist.Distribution:
         df, scale = f.new_tensor(self.df), self._scale
         return dist.StudentT(df, f, scale, validate_args=False).to_event(1)
+
+    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
+        return self.cell_log_probs(f, y).sum(-1)
+
+    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
+        # Written out because torch works out the constant again for every cell.
+        precision, power = self._precision(self.beta) / self.df, (self.df + 1) / 2
+        constant = 0.5 * precision.log() - float(special.betaln(0.5, self.df / 2))
+        return constant - power * (precision * (y - f).square()).log1p()
 
     def information(self, f: Tensor) -> Tensor:
         return (self._precision(self.beta) * (self.df + 1) / (self.df + 3)).expand_as(f)
