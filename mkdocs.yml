@@ -20,7 +20,7 @@ validation:
 
 markdown_extensions:
   - pymdownx.arithmatex: { generic: true }
-  - pymdownx.highlight
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - toc: { permalink: true }
 
@@ -34,6 +34,7 @@ plugins:
             heading_level: 3
             members: false
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true
@@ -52,7 +53,7 @@ nav:
       - Decisions: decisions.md
       - Command line: command-line.md
       - Extending: extending.md
-      - pbnn inside Pyro: pyro.md
+      - With Pyro: pyro.md
   - Notebooks:
       - notebooks/bayesian-workflow.md
       - notebooks/next-experiment.md

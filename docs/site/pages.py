@@ -46,7 +46,12 @@ def on_page_content(content: str, **_: Any) -> str:
 
     def typeset(match: re.Match[str]) -> str:
         display = "block" if match["tag"] == "div" else "inline"
-        return convert(html.unescape(match["latex"]), display=display)
+        mathml = convert(html.unescape(match["latex"]), display=display)
+        # The converter marks these as letters, which get no space around them.
+        mathml = mathml.replace("<mi>&#x0007E;</mi>", "<mo>&#x0223C;</mo>")
+        return re.sub(
+            r"<mi>([a-z]{2,})</mi>", r'<mo lspace="0.17em" rspace="0.17em">\1</mo>', mathml
+        )
 
     formula = r'<(?P<tag>div|span) class="arithmatex">\\[\[(](?P<latex>.*?)\\[\])]</(?P=tag)>'
     return re.sub(formula, typeset, content, flags=re.DOTALL)

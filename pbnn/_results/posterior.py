@@ -267,7 +267,7 @@ class Posterior(Summarised):
         return convergence.diagnose(result, self._observations, self._fit.method)
 
     def diagnostics(self) -> Diagnostics:
-        """Whether the fit can be trusted. A verdict of "failed" raises `ConvergenceWarning`."""
+        """Whether the fit can be trusted. A verdict of "failed" gives a `ConvergenceWarning`."""
         if self._diagnostics.verdict == "failed":
             warn(f"The fit failed its diagnostics. {self._diagnostics.advice}", ConvergenceWarning)
         return self._diagnostics

@@ -120,7 +120,7 @@ class NUTS(_ExactSampler):
             warm-up.
         target_accept: the mean acceptance probability that warm-up aims for.
         tolerance: the pooled prediction's Monte Carlo error, as a share of the predictive
-            standard deviation, at which `draws="auto"` stops.
+            standard deviation, at which `draws="auto"` stops. By default 0.05.
         max_draws: a chain's draws, at which it stops in any case. "auto" limits the work instead,
             and allows more for a smaller `tolerance`.
         engine: "compiled", for an `MLP` with a built-in likelihood on the CPU; "pyro"; or "auto"
@@ -156,7 +156,10 @@ class NUTS(_ExactSampler):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class HMC(_ExactSampler):
-    """Hamiltonian Monte Carlo with `steps` leapfrog steps a trajectory; otherwise as `NUTS`.
+    """Hamiltonian Monte Carlo with trajectories of a set length; otherwise as `NUTS`.
+
+    Args:
+        steps: the leapfrog steps in a trajectory. "auto" is chosen in warm-up.
 
     Examples:
         >>> import pbnn

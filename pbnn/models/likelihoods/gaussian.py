@@ -24,8 +24,10 @@ class Gaussian(NoisyLikelihood):
     """y ~ N(f, noise²), for one or several real targets.
 
     Args:
-        noise: the standard deviation: fixed, fixed per target (a list), or `Learned`.
-        shared: learn one noise for all targets, in standardised units when standardising.
+        noise: the standard deviation: fixed, fixed per target (a list), or `Learned`. When
+            standardising, it is a share of the target's spread. For an error in the units of y,
+            give `fit` a `y_std`.
+        shared: learn one noise for all targets.
 
     Examples:
         >>> import pbnn
