@@ -36,7 +36,8 @@ def neal(folder: Path, name: str, method: pbnn.Method) -> list[str]:
         lower, upper = (predictive := posterior.predict(INPUTS)).interval(0.8)
         gaps.append(np.abs(predictive.mean - MEANS).max())
         covered += bool((lower < MEANS).all() and (upper > MEANS).all())
-    found = f"test log-likelihood {min(scores):.3f} to {max(scores):.3f}, for {published:.3f}"
+    found = f"test log-likelihood {min(scores):.3f} to {max(scores):.3f}"
+    found += f", against Neal's {published:.3f}"
     if name == "rdata":
         found += f"; means within {max(gaps):.2f}; 80% intervals hold them in {covered} seeds"
     return [name, f"`{method!r}`", f"{max(seconds):.0f}", found]
