@@ -72,7 +72,8 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
         array = array[:, None] if array.ndim == 1 else array
         names = [f"{stem}{index}" for index in range(array.shape[1])]
         data = pd.DataFrame(array, columns=["y"] if names == ["y0"] else names, copy=False)
-    frame = data.set_axis([str(name) for name in data.columns], axis=1)
+    frame = data.copy(deep=False)  # before pandas 3, `set_axis` would copy the cells
+    frame.columns = [str(name) for name in data.columns]
     if len(frame) == 0 or frame.shape[1] == 0:
         raise InputError(f"{role} has no {'rows' if len(frame) == 0 else 'columns'}.")
     if frame.columns.has_duplicates:

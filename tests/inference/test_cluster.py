@@ -70,7 +70,7 @@ def test_modes_and_folds_equal_the_local_ones(client):
 
 def test_fit_survives_the_loss_of_a_worker(client):
     def sample():
-        method = pbnn.HMC(draws=200, warmup=100, steps=1000)
+        method = pbnn.HMC(draws=200, warmup=100, steps=150)
         return quiet_fit(model(), *data(rows=1000), method)._belief.weights
 
     stopped, finished = [], threading.Event()

@@ -93,7 +93,8 @@ class TextColumn:
         values = self._under((mark := self.decimal_mark or decimal) or ".")
         if mark is None:
             reason = "may have a decimal point or comma. Give --decimal (read_table: decimal=)"
-            self._refuse(np.abs(values - self._under(",")) > 0, reason)
+            other = self._under(",")
+            self._refuse((values < other) | (values > other), reason)
         self._refuse(
             np.isnan(values), f"is not a number. Correct it, give --missing, or {_AS_LABELS}"
         )

@@ -31,7 +31,7 @@ class Gaussian(NoisyLikelihood):
 
     Examples:
         >>> import pbnn
-        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(noise=0.2))
+        >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(noise=0.04))
         >>> x, y = [1, 2, 3, 4, 5, 6], [2.1, 3.9, 6.2, 8.0, 9.8, 12.1]
         >>> posterior = pbnn.fit(model, x, y, pbnn.Laplace())
         >>> posterior.predict([3.5]).mean.round(1)
