@@ -89,14 +89,17 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 @pytest.mark.slow
 def test_notebook_runs_from_a_clean_kernel(path):
-    def pictures(notebook):
-        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        return sum("image/png" in output.get("data", {}) for output in outputs)
+    def outputs():
+        return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+    def pictures():
+        return sum("image/png" in output.get("data", {}) for output in outputs())
 
     notebook = nbformat.read(path, as_version=4)
-    stored = pictures(notebook)
+    stored = pictures()
+    assert [output.text for output in outputs() if output.get("name") == "stderr"] == []
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
-    assert pictures(notebook) == stored > 0
+    assert pictures() == stored > 0
 
 
 @pytest.mark.slow
