@@ -94,16 +94,17 @@ def potential(
     members, size = system.groups.members, len(system.groups.members)
     for group in range(len(stretch)):
         stretch[group] = math.exp(position[size + group])
-    for index in range(size):
-        density.weights[index] = position[index] * stretch[members[index]]
+    for index in range(size):  # an unsigned index spares a test for negatives
+        density.weights[index] = position[index] * stretch[np.uint64(members[index])]
     force[:] = 0.0
     cost = _likelihood(system, force, int(batch))
     pull, prior, precision = force[size:], 0.0, density.precision
     for index in range(size):
-        slope = force[index] * stretch[members[index]]
-        pull[members[index]] += slope * position[index]
-        force[index] = slope + precision[index] * position[index]
-        prior += precision[index] * position[index] ** 2
+        member, weight = np.uint64(members[index]), position[index]
+        slope = force[index] * stretch[member]
+        pull[member] += slope * weight
+        force[index] = slope + precision[index] * weight
+        prior += precision[index] * weight**2
     for group in range(len(stretch)):
         if system.slack[group]:
             log_stretch, spring = position[size + group], 1 / system.slack[group] ** 4

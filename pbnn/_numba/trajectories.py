@@ -87,8 +87,14 @@ def _launch(system: Hamiltonian, workspace: Workspace) -> float:
     return energy + kinetic(point[MOMENTUM])
 
 
+@compiled
+def follow(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+    """Not pasted: in an entry point, every step would count references to each array."""
+    return _hmc(system, workspace, path) if path.steps else _nuts(system, workspace, path)
+
+
 @pasted
-def hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+def _hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
     """With minibatches, each step but the last takes the next one in turn."""
     start = end = _launch(system, workspace)
     batches = max(1, len(system.batch_gradients) - 1)
@@ -107,7 +113,7 @@ def hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStat
 
 
 @pasted
-def nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+def _nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
     """Multinomial NUTS without recursion."""
     start = chosen = _launch(system, workspace)
     uniforms, max_depth = workspace.uniforms, path.max_depth

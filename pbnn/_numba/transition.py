@@ -10,7 +10,7 @@ from pbnn._numba.density import forward, likelihood_cost, likelihood_normaliser,
 from pbnn._numba.hamiltonian import Hamiltonian, release, tether
 from pbnn._numba.jit import compiled, entry_point
 from pbnn._numba.metric import follow_noise
-from pbnn._numba.trajectories import MOMENTUM, Path, Workspace, copy, hmc, nuts
+from pbnn._numba.trajectories import MOMENTUM, Path, Workspace, copy, follow
 
 _FRESH_TETHERS = 0.1
 
@@ -52,7 +52,7 @@ def transition(
     for index in range(len(workspace.uniforms)):
         workspace.uniforms[index] = rng.random()
 
-    stats = hmc(system, workspace, path) if path.steps else nuts(system, workspace, path)
+    stats = follow(system, workspace, path)
     release(system, workspace.position, state.weights, alpha, offsets)
     _run_network(system, state.weights)
     energy = stats.energy + likelihood_normaliser(density)
