@@ -80,9 +80,9 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     if "mixing" in arguments.cases:
-        runs = [(name, pbnn.NUTS(), 5) for name in ("diabetes", "penguins")]
+        runs = [(name, pbnn.NUTS(), 15) for name in ("diabetes", "penguins")]
         runs.append(("diabetes", pbnn.NUTS(draws=5_000, max_depth=6), 2))
-        header = ["Table", "Method", "Seconds", "R-hat", "Least ESS", "A second"]
+        header = ["Table", "Method", "Seconds", "R-hat", "Least ESS", "ESS a second"]
         print_table(header, (isolated(mixing, *run) for run in runs))
     if "errors" in arguments.cases:
         print_table(["Table", "Reported", "Real", "Ratio"], error_rows(arguments.data))
