@@ -1,5 +1,6 @@
 """pbnn's public interface as plain data. `python -m tests.interface` prints it, for a release."""
 
+import dataclasses
 import inspect
 import json
 
@@ -9,6 +10,8 @@ import pbnn
 from pbnn._cli import app
 
 SUBMODULES = ("botorch", "datasets", "inference", "models", "plot", "sklearn")
+# Beside its settings, all that a likelihood promises. Its docstring reserves the rest.
+LIKELIHOOD_MEMBERS = {"outputs", "distribution", "information", "target_kind"}
 
 
 def public_names():
@@ -27,6 +30,9 @@ def parameters(function):
 def members(owner):
     ours = [cls for cls in owner.__mro__ if cls.__module__.startswith("pbnn")]
     names = {name for cls in ours for name in [*vars(cls), *inspect.get_annotations(cls)]}
+    if issubclass(owner, pbnn.Likelihood):
+        settings = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+        names &= LIKELIHOOD_MEMBERS | {one.name for one in settings}
     for name in sorted(name for name in names if not name.startswith("_")):
         member = getattr(owner, name, None)
         yield name, parameters(member) if inspect.isroutine(member) and callable(member) else []
