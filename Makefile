@@ -44,9 +44,11 @@ bench: $(BENCH)/.installed
 	$(if $(DATA),,$(error Run make bench DATA=DIR; docs/benchmarks.md says where to get DIR))
 	$(BENCH)/bin/python benchmarks/speed.py --data $(DATA) $(if $(CASES),--cases $(CASES))
 
-# A new environment in $(1), with the pinned torch.
+# A new environment in $(1), with the pinned torch. Python may bring a pip, such as 23.0, that
+# discards wheels of PyTorch's index over the spelling of their names.
 define pinned_environment
 	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --upgrade pip
 	$(if $(CPU),,@echo "On x86-64 Linux, torch brings 2.7 GB of CUDA libraries. To do without, press Ctrl-C and add CPU=1.")
 	$(1)/bin/python -m pip install -c constraints.txt torch $(if $(CPU),--index-url $(TORCH_INDEX))
 endef
@@ -57,7 +59,7 @@ define other_environment
 	if command -v micromamba >/dev/null; then \
 		micromamba create -y -q -p $(abspath $(1)) -c conda-forge python=$(2) $(3) pip; \
 	else \
-		python$(2) -m venv $(1); \
+		python$(2) -m venv $(1) && $(1)/bin/python -m pip install --upgrade pip; \
 	fi
 endef
 
