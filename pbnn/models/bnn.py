@@ -167,7 +167,7 @@ class BNN(Settings):
     ) -> tuple[BoundModel, Observations]:
         """With the checks that a stored fit is spared, so that it always opens."""
         bound, data = self._bind(training, device)
-        check_module(bound, data.x)
+        check_module(bound, data)
         return bound, data
 
     def _to_dict(self) -> dict[str, Any]:

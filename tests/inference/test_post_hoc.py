@@ -17,10 +17,19 @@ def trained(width=1, seed=0):
         return nn.Sequential(nn.Linear(2, 5), nn.Tanh(), nn.Linear(5, width)).double()
 
 
+def explained_by(module, X, likelihood="gaussian"):
+    """Targets for which the module's weights are the true ones."""
+    f, rng = module(torch.as_tensor(X)).detach().double().numpy(), np.random.default_rng(0)
+    if likelihood == "categorical":
+        return (f + rng.gumbel(size=f.shape)).argmax(1)
+    return rng.poisson(np.exp(f[:, 0])) if likelihood == "poisson" else rng.normal(f[:, 0], 0.1)
+
+
 @pytest.mark.parametrize("curvature", ["full", "kron", "diag"])
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson", "categorical"])
 def test_the_weights_and_the_outputs_stay(likelihood, curvature):
-    module, (X, y) = trained(3 if likelihood == "categorical" else 1), data(likelihood)
+    module, X = trained(3 if likelihood == "categorical" else 1), data()[0]
+    y = explained_by(module, X, likelihood)
     bnn = pbnn.BNN(module, getattr(pbnn, likelihood.title())())
     posterior = pbnn.fit(bnn, X, y, pbnn.Laplace(refit=False, curvature=curvature))
     x = torch.tensor(X)
@@ -56,7 +65,8 @@ def test_the_scales_maximise_the_evidence_and_the_spread_is_its_gaussians():
 
 
 def test_an_update_after_loading_keeps_the_stored_weights(tmp_path):
-    (X, y), module = data(), trained()
+    X, module = data()[0], trained()
+    y = explained_by(module, X)
     pbnn.fit(pbnn.BNN(module), X[:30], y[:30], pbnn.Laplace(refit=False)).save(tmp_path / "a.pbnn")
     updated = pbnn.load(tmp_path / "a.pbnn", network=trained(seed=1)).update(X[30:], y[30:])
     np.testing.assert_allclose(updated.predict(X).mean, module(torch.tensor(X)).detach()[:, 0])
@@ -69,15 +79,21 @@ def test_it_needs_one_set_of_weights():
         pbnn.Laplace(refit=False, modes=2)
 
 
-def test_pixels_reach_the_module_as_they_were_given_unless_it_is_told_otherwise():
+def test_pixels_reach_the_module_as_they_were_given():
     module = Written(
         lambda p, x: p.net(x / 255 if x.dtype == torch.uint8 else x), net=trained().float()
     )
-    X, y = torch.arange(80, dtype=torch.uint8).reshape(40, 2), data(rows=40)[1]
-    posterior = pbnn.fit(pbnn.BNN(module), X, y, pbnn.Laplace(refit=False))
+    X = torch.arange(80, dtype=torch.uint8).reshape(40, 2)
+    posterior = pbnn.fit(pbnn.BNN(module), X, explained_by(module, X), pbnn.Laplace(refit=False))
     np.testing.assert_allclose(posterior.predict(X).mean, module(X).detach()[:, 0], atol=1e-6)
-    with pytest.warns(pbnn.InputWarning, match="trained on them standardised"):
-        pbnn.fit(pbnn.BNN(trained(), standardize=True), *data(), pbnn.Laplace(refit=False))
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_weights_that_were_never_trained_on_such_rows_are_refused(likelihood):
+    bnn = pbnn.BNN(nn.Linear(2, 1), getattr(pbnn, likelihood.title())())
+    nn.utils.vector_to_parameters(torch.zeros(3), bnn.network.parameters())
+    with pytest.raises(pbnn.InputError, match="worse than a constant.*refit=True"):
+        pbnn.fit(bnn, *data(likelihood), pbnn.Laplace(refit=False))
 
 
 def test_the_guard_makes_draws_cost_what_the_curvature_says():

@@ -273,7 +273,8 @@ ENDINGS = [
     ("poisson", 1, Written(lambda _, f: functional.softplus(f) + 1e-3), "never cross zero"),
     ("categorical", 3, nn.LogSoftmax(-1), None),
     ("poisson", 1, nn.Hardtanh(-6, 6), None),
-    ("gaussian", 1, nn.Sigmoid(), None),
+    ("gaussian", 1, nn.Sigmoid(), "stays below 1"),
+    ("gaussian", 1, nn.Softplus(), None),
 ]
 
 

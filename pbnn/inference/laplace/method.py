@@ -25,6 +25,7 @@ from pbnn.inference.laplace.search import ModeSearch
 from pbnn.inference.laplace.verdict import Found, diagnose, diagnose_kept, measured
 from pbnn.models.bound import BoundModel
 from pbnn.models.modules.network import ModuleNetwork
+from pbnn.models.modules.trained import check_trained
 from pbnn.models.observations import Observations
 from pbnn.models.program import Program
 
@@ -72,6 +73,17 @@ class Laplace(BuiltInMethod):
     @property
     def _keeps_weights(self) -> bool:
         return not self.refit
+
+    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+        if isinstance(model.network, ModuleNetwork):
+            if self.curvature == "hessian" and model.network.uses_autograd:
+                raise InputError(
+                    "torch cannot take the exact Hessian of a module that calls autograd.grad in "
+                    'forward. Use curvature="full", its Gauss-Newton form.'
+                )
+            if not self.refit:
+                check_trained(model, data)
+        return super()._fit(model, data, seed, monitor)
 
     def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
         if self.refit:

@@ -2,45 +2,24 @@
 
 import copy
 import inspect
-from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from pyro import poutine
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from pbnn._data import InputEncoder
 from pbnn._data.bundles import Bundle, BundleEncoder, in_form, is_bundle
 from pbnn._data.frames import as_array, is_labelled
 from pbnn._isolation import isolated_pyro, seeded
+from pbnn.models.modules.modes import LikeInputs, without_cudnn
 
-_CASTS = (Tensor.float, Tensor.double)
-
-
-class _OnePrecision(TorchFunctionMode):
-    """Whatever a module makes or holds, such as `torch.zeros(...)`, gets the inputs' precision."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._dtype = dtype
-
-    def _cast(self, value: Any) -> Any:
-        if isinstance(value, Tensor) and value.is_floating_point():
-            return value.to(self._dtype)
-        return self._dtype if isinstance(value, torch.dtype) and value.is_floating_point else value
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
-    ) -> Any:
-        if function in _CASTS:
-            return arguments[0].to(self._dtype)
-        arguments, options = tree_map(self._cast, (arguments, options or {}))
-        result = function(*arguments, **options)
-        return self._cast(result) if isinstance(result, Tensor) else result
+# What `autograd.grad` inside `forward` may need switched on, least first.
+_AUTOGRAD = ("nothing", "grad mode", "inputs too")
 
 
 class Called(nn.Module):
@@ -49,15 +28,21 @@ class Called(nn.Module):
     def __init__(self, net: nn.Module, inputs: InputEncoder, x: Tensor) -> None:
         super().__init__()
         self.net, self._bundle = net, inputs if isinstance(inputs, BundleEncoder) else None
-        self._casts, ways = True, _ways_to_call(net, self._bundle)
-        self._way = ways[0]
-        if len(ways) > 1 and _output(self, x) is None:
-            self._way = ways[1]
-            self._way = ways[0] if _output(self, x) is None else ways[1]
+        self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in net.modules())
+        self._casts, choices = True, list(product(_AUTOGRAD, _ways_to_call(net, self._bundle)))
+        for self._autograd, self._way in choices:
+            if _output(self, x) is not None:
+                break
+        else:
+            self._autograd, self._way = choices[0]
         self._casts = False  # which slows every operation, so it is only for those that need it
         self._casts = any(
             _output(self, x.to(one)) is None for one in (torch.float64, torch.float32)
         )
+
+    @property
+    def uses_autograd(self) -> bool:
+        return self._autograd != "nothing"
 
     def _given(self, x: Tensor) -> Any:
         if self._bundle is None:
@@ -78,8 +63,21 @@ class Called(nn.Module):
         return tree_map(one, self._given(x))
 
     def forward(self, x: Tensor) -> Any:
+        if not self.uses_autograd:
+            return self._call(x)
+        with torch.enable_grad():
+            is_bare = self._autograd == "inputs too" and not x.requires_grad
+            output = self._call(x.detach().requires_grad_() if is_bare else x)
+        is_recorded = isinstance(output, Tensor) and not torch.is_grad_enabled()
+        return output.detach() if is_recorded else output
+
+    def _call(self, x: Tensor) -> Any:
         given = self._given(x.clone())  # the first layer may work in place
-        with _OnePrecision(x.dtype) if self._casts else nullcontext():
+        with ExitStack() as modes:
+            if self._is_recurrent:
+                modes.enter_context(without_cudnn)
+            if self._casts:
+                modes.enter_context(LikeInputs(x))
             if self._way == "whole":
                 return self.net(given)
             if self._way == "by name":
@@ -100,11 +98,11 @@ def _ways_to_call(net: nn.Module, bundle: BundleEncoder | None) -> list[str]:
 
 
 def _output(module: nn.Module, x: Tensor) -> Tensor | None:
-    """None unless the module runs in the precision of x."""
+    """None unless the module runs in the precision of x, and on its device."""
     try:
         with isolated_pyro(0, x.device), poutine.block(), torch.no_grad():
             output = copy.deepcopy(module).to(x)(x)
-            return output if output.dtype == x.dtype else None
+            return output if (output.dtype, output.device) == (x.dtype, x.device) else None
     except Exception:  # the user's code may raise anything, and a later check reports it
         return None
 

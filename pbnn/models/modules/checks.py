@@ -4,24 +4,28 @@ import torch
 from torch import Tensor
 
 from pbnn._errors import InputError
-from pbnn._isolation import seeded
+from pbnn._isolation import CPU, seeded
 from pbnn.models.bound import BoundModel
-from pbnn.models.likelihoods import Likelihood
+from pbnn.models.modules.gradients import check_gradients
 from pbnn.models.modules.network import ModuleNetwork
+from pbnn.models.modules.ranges import check_ranges
+from pbnn.models.observations import Observations
 
 _ROWS, _TRIES = 32, 4
-_WILD_SCALE = 30.0  # of weights that drive any squashing to its limits
-_SLACK = 0.01  # for the epsilon that is often added to a probability or a rate
 
 
 @torch.no_grad()
-def check_module(model: BoundModel, x: Tensor) -> None:
-    if isinstance(network := model.network, ModuleNetwork):
-        x, generator = x[:: 1 + len(x) // _ROWS], torch.Generator().manual_seed(0)
-        with seeded(0, x.device):
-            _check_is_function(network, network.initial(generator, 1).to(x), x)
-        wild = _WILD_SCALE * torch.randn(_TRIES, network.size, generator=generator).to(x)
-        _check_is_unsquashed(model.likelihood, network(torch.cat([wild, -wild]), x))
+def check_module(model: BoundModel, data: Observations) -> None:
+    if not isinstance(network := model.network, ModuleNetwork):
+        return
+    x = data.x[:: 1 + len(data) // _ROWS]
+    with seeded(0, x.device):
+        _check_is_function(network, network.initial(torch.Generator().manual_seed(0), 1).to(x), x)
+        if model.device != CPU:
+            _check_runs_on_cpu(model, network, x)
+        head, features = network.head, network.features(x)
+        check_gradients(head, features)
+        check_ranges(model, data, head, features)
 
 
 def _differ(one: Tensor, other: Tensor) -> bool:
@@ -42,16 +46,11 @@ def _check_is_function(network: ModuleNetwork, weights: Tensor, x: Tensor) -> No
         )
 
 
-def _check_is_unsquashed(likelihood: Likelihood, f: Tensor) -> None:
-    takes_logits = likelihood._name is not None and likelihood.target_kind != "real"
-    if not takes_logits or not len(f := f[~f.isnan()]):
-        return
-    nearer, further = sorted([abs(float(f.min())), abs(float(f.max()))])
-    # A softmax ignores a shift, so log probabilities are logits too.
-    if (is_bounded := further < 1 + _SLACK) or (nearer < _SLACK and not likelihood.is_softmax):
-        what = "log rates" if likelihood.target_kind == "count" else "logits"
-        span = "stay between −1 and 1" if is_bounded else "never cross zero"
+def _check_runs_on_cpu(model: BoundModel, network: ModuleNetwork, x: Tensor) -> None:
+    try:
+        network.on_cpu(model.inputs, x)
+    except InputError as error:
         raise InputError(
-            f"The module's outputs {span} whatever its weights, but {likelihood!r} takes {what} "
-            "and would squash them again. Remove the last Softmax, Sigmoid or other activation."
-        )
+            f"A fit on {model.device} is saved and diagnosed on the CPU, where this module does "
+            f"not run. {error} In forward, take the device from the inputs, as x.device."
+        ) from error

@@ -4,7 +4,8 @@ import copy
 import operator
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -65,7 +66,8 @@ class ModuleNetwork(Network):
         calls = recorded(self._module, partial(self._check_output, x))
         more = torch.cat([x, x])
         again = recorded(self._module, partial(self._check_output, more))
-        with torch.enable_grad():
+        uses = Counter[Tensor | None]()
+        with suppress(InputError), torch.enable_grad():  # `check_gradients` names the cause
             uses = uses_of(self._check_output(x))
         self.layers, self._layer_names, self.input_site = [], [], None
         convolutions = {}
@@ -91,6 +93,54 @@ class ModuleNetwork(Network):
         outputs = [call.output for name in calls if name for call in calls[name]]
         sizes = [one.numel() for one in tree_leaves([x, outputs]) if isinstance(one, Tensor)]
         self.values_per_row = sum(sizes) // len(x)
+        with suppress(Exception):  # likewise
+            if self.layers and not self._has_factored_gradient(x):
+                self.layers, self._layer_names = [], []
+
+    @torch.enable_grad()
+    def _has_factored_gradient(self, x: Tensor) -> bool:
+        """Whether the layers' weights act only through their outputs.
+
+        If `forward` takes a derivative, they act through that too.
+        """
+        module, inputs = self._private_module(x.dtype), {}
+        weights = self.initial(torch.Generator().manual_seed(0), 1).to(x).requires_grad_()
+        nudges = [
+            x.new_zeros(len(x), layer.weight.shape[0]).requires_grad_() for layer in self.layers
+        ]
+
+        def nudge(index: int, _: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+            inputs[index] = arguments[0].detach().clone()
+            return output + nudges[index]
+
+        with seeded(0, x.device), self._hooked(module, after=nudge):
+            total = self._run(module, self.unflatten(weights), x).sin().sum()
+        whole, *slopes = torch.autograd.grad(total, [weights, *nudges], materialize_grads=True)
+        return not any(
+            (layer.weight.take(whole) - slopes[index].T @ inputs[index]).norm()
+            > 1e-5 * whole.norm()
+            for index, layer in enumerate(self.layers)
+            if index in inputs
+        )
+
+    @property
+    def uses_autograd(self) -> bool:
+        return isinstance(self._module, Called) and self._module.uses_autograd
+
+    def padding_rows(self) -> dict[str, int]:
+        """By site, of the trainable embeddings that have one."""
+        names: dict[Any, str] = {value: name for name, value in self._module.named_parameters()}
+        return {
+            names[part.weight]: part.padding_idx
+            for part in self._module.modules()
+            if isinstance(part, nn.Embedding) and part.padding_idx is not None
+            if part.weight in names and part.weight.requires_grad
+        }
+
+    def on_cpu(self, inputs: InputEncoder, x: Tensor) -> "ModuleNetwork":
+        """Bound anew, as it is when a fit on a GPU ends."""
+        called = Called(copy.deepcopy(self._module.net), inputs, x[:3].cpu())
+        return ModuleNetwork(called, x.cpu(), self.width)
 
     @property
     def masked(self) -> list[Site]:
@@ -116,7 +166,7 @@ class ModuleNetwork(Network):
                     self._head, self._entries = network, list(head.entries)
 
     @property
-    def head(self) -> Network:
+    def head(self) -> "ModuleNetwork":
         return self._head or self
 
     def features(self, x: Tensor) -> Tensor:
@@ -182,6 +232,10 @@ class ModuleNetwork(Network):
     def _run(self, module: nn.Module, values: dict[str, Tensor], x: Tensor) -> Tensor:
         return functional_call(module, values, (x,)).reshape(len(x), self.width)
 
+    def outputs(self, values: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """From each site's own tensor, so that only some need have a gradient."""
+        return on_batch(partial(self._run, self._private_module(x.dtype), dict(values)), x)
+
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         if self._head is not None:
             return self._head(weights, self.features(x), masks)
@@ -195,7 +249,9 @@ class ModuleNetwork(Network):
             return arguments[0] * masks[index][(..., *[None] * (arguments[0].ndim - 2))]
 
         with self._hooked(module, before=drop if masks else None):
-            return on_batch(partial(self._run, module, self.unflatten(weights)), x)
+            f = on_batch(partial(self._run, module, self.unflatten(weights)), x)
+        is_own_graph = self.uses_autograd and not (weights.requires_grad or x.requires_grad)
+        return f.detach() if is_own_graph else f
 
     def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
         """The module's own weights, shaken for every run but the first so that runs differ."""
