@@ -1,16 +1,25 @@
 """Reading and writing whole files, with errors that name the path."""
 
 import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pbnn._errors import InputError
 
 FilePath = str | os.PathLike[str]
+
+_MAX_STEPS = 3  # of one write, each with a draft of its own
+
+
+class Replacement(NamedTuple):
+    """New content for a file. A private one is readable by its owner alone."""
+
+    path: Path
+    content: bytes
+    is_private: bool = False
 
 
 @contextmanager
@@ -24,28 +33,21 @@ def reading(path: FilePath) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
-    """Replace the file in one step, so that a failed write leaves the earlier one whole."""
-    if _is_stream(path):
-        Path(path).write_bytes(content)
-        return
-    with _draft_beside(path) as (draft, target):
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
+@contextmanager
+def writing(path: object) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # the reader has all that it wants
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def check_writable(path: FilePath) -> None:
-    if not _is_stream(path):
-        with _draft_beside(path) as (draft, _):
-            draft.touch()
+def resolved(path: FilePath) -> Path:
+    return Path(path).expanduser().resolve()
 
 
-def _is_stream(path: FilePath) -> bool:
+def is_stream(path: FilePath) -> bool:
     """Devices and pipes are written to, never replaced."""
     try:
         return Path(path).is_char_device() or Path(path).is_fifo()
@@ -54,17 +56,106 @@ def _is_stream(path: FilePath) -> bool:
 
 
 @contextmanager
-def _draft_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    target = Path(path).expanduser().resolve()
-    draft = target.parent / f".pbnn-{uuid.uuid4().hex}.part"
+def locked(path: FilePath, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Keep other writers from the file, after waiting for any that has it. It may be nested."""
+    from filelock import FileLock, Timeout  # slow to import, and --help does without it
+
+    if is_stream(path):
+        yield
+        return
+    with writing(path):
+        if not (target := resolved(path)).parent.is_dir():  # which the library would create
+            raise InputError(f"Cannot write {path}: there is no such folder.")
+        lock = FileLock(_hidden(target, "lock"), is_singleton=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            on_wait()
+            lock.acquire()
     try:
-        if target.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder.")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise InputError(f"Cannot write {path}: it is read-only.")
-        yield draft, target
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+        yield
     finally:
-        if os.path.exists(draft):
-            draft.unlink()
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # whoever waits on it sees that it has gone, and makes another
+                os.unlink(lock.lock_file)
+        lock.release()
+
+
+def write_atomically(path: FilePath, content: bytes) -> None:
+    """Replace the file in one step, so that a failed write leaves the earlier one whole."""
+    if is_stream(path):
+        with writing(path):
+            Path(path).write_bytes(content)
+    else:
+        replace_in_order(path, [Replacement(resolved(path), content)])
+
+
+def replace_in_order(path: FilePath, steps: Sequence[Replacement]) -> None:
+    """Replace the file and those that go with it. None is touched until all are on the disk."""
+    with locked(path), writing(path), _drafts(resolved(path)) as drafts:
+        for step, draft in zip(steps, drafts, strict=False):
+            _check_replaceable(step.path)
+            _write_draft(draft, step)
+        for step, draft in zip(steps, drafts, strict=False):
+            os.replace(draft, step.path)
+
+
+def check_writable(path: FilePath) -> None:
+    if not is_stream(path):
+        with writing(path):
+            _check_replaceable(Path(path).expanduser())
+            if not (folder := resolved(path).parent).is_dir():
+                raise InputError(f"Cannot write {path}: there is no such folder.")
+            with suppress(FileNotFoundError):  # a name that is too long raises something else
+                _hidden(resolved(path), "part0").stat()
+            if not os.access(folder, os.W_OK):
+                raise InputError(f"Cannot write {path}: its folder is read-only.")
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
+
+
+def _hidden(target: Path, suffix: str) -> Path:
+    return target.parent / f".{target.name}.{suffix}"
+
+
+@contextmanager
+def _drafts(target: Path) -> Iterator[list[Path]]:
+    """Their names are fixed, so that each write clears whatever a killed one left."""
+    drafts = [_hidden(target, f"part{step}") for step in range(_MAX_STEPS)]
+
+    def clear() -> None:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+    clear()
+    try:
+        yield drafts
+    finally:
+        clear()
+
+
+def _write_draft(draft: Path, step: Replacement) -> None:
+    """At no moment can more people read it than can read the file that it replaces."""
+    is_open = not (step.is_private or step.path.exists())
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    with open(os.open(draft, flags, 0o666 if is_open else 0o600), "wb") as file:
+        file.write(step.content)
+        file.flush()
+        os.fsync(file.fileno())
+    if not (is_open or step.is_private):
+        _copy_access(step.path.stat(), draft)
+
+
+def _copy_access(earlier: os.stat_result, draft: Path) -> None:
+    mode = stat.S_IMODE(earlier.st_mode)
+    if draft.stat().st_gid != earlier.st_gid:
+        try:
+            os.chown(draft, -1, earlier.st_gid)
+        except PermissionError:
+            mode &= ~stat.S_IRWXG  # those rights were another group's
+    draft.chmod(mode)

@@ -43,11 +43,13 @@ class _Estimator(BaseEstimator):
         method: Method | None = None,
         *,
         hidden: Sequence[int] | None = None,
+        weight_kind: Literal["auto", "counts", "relative"] = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.method = method
         self.hidden = hidden
+        self.weight_kind = weight_kind
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -90,9 +92,8 @@ class _Estimator(BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         method = NUTS() if self.method is None else self.method
-        self.posterior_ = fit(
-            model, X, y, method, sample_weight=sample_weight, seed=int(seed), progress=False
-        )
+        weights = {"sample_weight": sample_weight, "weight_kind": self.weight_kind}
+        self.posterior_ = fit(model, X, y, method, **weights, seed=int(seed), progress=False)
 
     def _require_targets(self, y: Any) -> None:
         if y is None:
@@ -111,6 +112,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
         model: a `BNN`, or "auto" for `BNN.for_data`; by default an `MLP` with Gaussian noise.
         method: an inference method; by default `NUTS()`.
         hidden: the layer widths of the default or "auto" model, for grid searches.
+        weight_kind: what `sample_weight` means, as for `pbnn.fit`.
         random_state: the seed of the fit.
 
     Attributes:

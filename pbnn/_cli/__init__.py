@@ -3,7 +3,6 @@
 import atexit
 import gc
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -35,8 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except MemoryError:
             note("error: out of memory. Use fewer rows or draws, or a smaller network.")
             sys.exit(1)
-        except BrokenPipeError:  # as under `| head`; Python would complain again at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # as under `| head`
             sys.exit(1)
         finally:
             log.removeHandler(messages)

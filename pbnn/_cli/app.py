@@ -7,8 +7,9 @@ import typer
 from typer import Option
 
 import pbnn
-from pbnn._cli import fitting, using
-from pbnn._cli.output import check_output, result
+from pbnn._cli import destinations, fitting, using
+from pbnn._cli.options import Force
+from pbnn._cli.output import result
 
 app = typer.Typer(
     help="Bayesian neural networks for tables: predictions with error bars.",
@@ -37,9 +38,10 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="Where to save the picture.")] = Path(
         "pbnn-demo.png"
     ),
+    force: Force = False,
 ) -> None:
     """Fit three methods to a real data set, compare them, and save a picture."""
-    check_output(output, [])
+    destinations.check_picture(output, force)
     from pbnn._cli import demo as demonstration
 
     demonstration.run(output)

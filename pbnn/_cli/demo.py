@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import pbnn
 from pbnn import plot
+from pbnn._cli.destinations import DEMO_MARK
 from pbnn._cli.output import note, result, table
 from pbnn._files import write_atomically
 
@@ -41,6 +42,6 @@ def run(picture: Path) -> None:
         plot.predicted_vs_observed(posterior.predict(X_test), y_test, ax=top).set_title(name)
         plot.effect(posterior, "carat", ax=bottom)
     figure.suptitle("Held-out diamonds with 90% intervals (top); the effect of weight (bottom)")
-    figure.savefig(content, format="png", dpi=110)
+    figure.savefig(content, format="png", dpi=110, metadata={"Software": DEMO_MARK})
     write_atomically(picture, content.getvalue())
     note(f"Saved {picture}.")

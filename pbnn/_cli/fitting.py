@@ -1,38 +1,51 @@
 """The commands that fit."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 import pbnn
 from pbnn import _checks
+from pbnn._cli import destinations
 from pbnn._cli import options as o
-from pbnn._cli.output import check_output, note, result, table, verdict
+from pbnn._cli.output import note, result, table, verdict
+from pbnn._files import is_stream, locked, resolved
 
 _METHODS = "laplace, nuts, hmc, sghmc, dropout, svi, gp, or a file as in inference/."
 
 
-def _save(posterior: "pbnn.Posterior", output: Path) -> None:
-    posterior.save(output)
+def _save(posterior: "pbnn.Posterior", output: Path, force: bool) -> None:
+    posterior.save(output, force=force)
     result(f"{posterior}\n\n{verdict(posterior)}")
-    note(f"Saved {output}.")
+    rows = f" Its training rows are in {output}.rows, which only you can read."
+    note(f"Saved {output}." + ("" if is_stream(output) else rows))
 
 
-def _run_and_save(work: Callable[[], "pbnn.Posterior"], output: Path) -> None:
-    """After Ctrl-C, whatever has been drawn is saved."""
+def _run_and_save(
+    work: Callable[[], "pbnn.Posterior"], output: Path, force: bool, extended: Path | None = None
+) -> None:
+    """After Ctrl-C, whatever has been drawn is saved. It replaces no fit but the one it extends."""
     from pbnn._results.result import Interrupted
 
     try:
         posterior = work()
     except Interrupted as interruption:
-        interruption.kept.save(output)
+        if extended is None or resolved(extended) != resolved(output):
+            output = destinations.unused_name(output)
+        interruption.kept.save(output, force=force)
         result(f"{interruption.kept}\n\n{verdict(interruption.kept)}")
         note(f"Interrupted. Saved the draws so far to {output}; `pbnn extend` goes on from there.")
         raise typer.Exit(130) from None
-    _save(posterior, output)
+    _save(posterior, output, force)
+
+
+def _alone_with(output: Path) -> AbstractContextManager[None]:
+    """From reading a fit to replacing it, so that a second command starts from the first's."""
+    return locked(output, lambda: note(f"Waiting for another command that writes {output}."))
 
 
 @o.with_reading_flags
@@ -53,14 +66,16 @@ def fit(
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
+    weight_kind: o.WeightKind = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
     text: o.Text = None,
+    force: o.Force = False,
     *,
     reading: o.Reading,
 ) -> None:
     """Fit a network to a table, and save the fit."""
-    check_output(output, [data, model, inference])
+    destinations.check_fit(output, [data, model, inference], force)
     from pbnn._cli import tables
 
     rows = tables.training_table(
@@ -78,19 +93,22 @@ def fit(
     method = choices.methods([inference], draws, chains)[inference]
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
     chosen = choices.model(rows, wanted, [method])
-    _run_and_save(lambda: pbnn.fit(chosen, rows.X, rows.y, method, seed=seed, **rows.given), output)
+    given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
+    with _alone_with(output):
+        _run_and_save(lambda: pbnn.fit(chosen, rows.X, rows.y, method, **given), output, force)
 
 
 def extend(
     fit: o.Fit,
     draws: Annotated[int, Option(metavar="N", help="How many more, for each chain.")],
     output: o.Replaced = None,
+    force: o.Force = False,
 ) -> None:
     """Let the chains of a sampler's fit go on."""
     _checks.whole("--draws", draws)
-    posterior = pbnn.load(fit)
-    check_output(output or fit, [])
-    _run_and_save(lambda: posterior.extend(draws), output or fit)
+    destinations.check_next_fit(fit, output, [], force)
+    with _alone_with(output or fit):
+        _run_and_save(lambda: pbnn.load(fit).extend(draws), output or fit, force, fit)
 
 
 @o.with_reading_flags
@@ -101,19 +119,25 @@ def update(
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
+    weight_kind: o.WeightKind = None,
     seed: o.Seed = 0,
+    force: Annotated[
+        bool, Option("--force", help="Add rows that the fit already holds, and replace any output.")
+    ] = False,
     *,
     reading: o.Reading,
 ) -> None:
     """Add newly measured rows to a fit."""
+    destinations.check_next_fit(fit, output, [data], force)
     from pbnn._cli import tables
+    from pbnn._workflow.schema import schema_of
 
-    posterior = pbnn.load(fit)
-    check_output(output or fit, [data])
-    X, y, given, _ = tables.table_for(
-        posterior, data, reading, True, sample_weight=sample_weight, y_std=y_std, censored=censored
-    )
-    _save(posterior.update(X, y, seed=seed, **given), output or fit)
+    roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+    with _alone_with(output or fit):
+        posterior = pbnn.load(fit)
+        rows = tables.added_table(schema_of(posterior, for_update=True), data, reading, roles)
+        given: dict[str, Any] = rows.given | {"weight_kind": weight_kind, "force": force}
+        _save(posterior.update(rows.X, rows.y, seed=seed, **given), output or fit, force)
 
 
 @o.with_reading_flags
@@ -142,6 +166,7 @@ def compare(
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
+    weight_kind: o.WeightKind = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
     text: o.Text = None,
@@ -160,8 +185,9 @@ def compare(
     methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
     chosen = choices.model(rows, wanted, methods.values())
+    given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto"}
     scores, shortfall = compare_by_folds(
-        chosen, rows.X, rows.y, methods, folds, _checks.seed(seed), groups, **rows.given
+        chosen, rows.X, rows.y, methods, folds, _checks.seed(seed), groups, **given
     )
     table(scores)
     if shortfall:

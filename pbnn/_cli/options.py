@@ -32,6 +32,9 @@ Replaced = Annotated[
 Csv = Annotated[
     Path | None, Option("--output", "-o", metavar="OUT.csv", help="By default, standard output.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Replace the output, even if it holds something else.")
+]
 Targets = Annotated[
     list[str], Option("--target", metavar="COL", help="The column to predict. May repeat.")
 ]
@@ -53,7 +56,16 @@ Transform = Annotated[
 Order = Annotated[
     str | None, Option(metavar="A,B,C", help="The levels of an ordinal target, lowest first.")
 ]
-SampleWeight = Annotated[list[str] | None, _qualifier("How many rows each one counts as.")]
+SampleWeight = Annotated[list[str] | None, _qualifier("How much each row counts.")]
+WeightKind = Annotated[
+    str | None,
+    Option(
+        metavar="auto|counts|relative",
+        help="Counts are repeats of the row, and copied rows all count. Relative weights are "
+        "scaled to average one. By default, whole weights are counts.",
+        show_default=False,
+    ),
+]
 YStd = Annotated[list[str] | None, _qualifier("The target's known error, in its units.")]
 Censored = Annotated[
     list[str] | None,

@@ -4,14 +4,14 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pbnn
 from pbnn._display import printable
-from pbnn._errors import InputError
-from pbnn._files import check_writable, write_atomically
+from pbnn._files import write_atomically, writing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +23,21 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    with writing("standard output"):
+        try:
+            yield
+            sys.stdout.flush()
+        except OSError:  # or Python would try again at exit, and complain again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+
 def result(text: object) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(str(text)).encode(encoding, "replace").decode(encoding))
+    with _standard_output():
+        print(printable(str(text)).encode(encoding, "replace").decode(encoding))
 
 
 def table(frame: "pd.DataFrame") -> None:
@@ -36,14 +48,6 @@ def table(frame: "pd.DataFrame") -> None:
             )
         )
     )
-
-
-def check_output(path: Path, inputs: Iterable[object]) -> None:
-    """Before any long work: the output can be written, and would not replace an input."""
-    check_writable(path)
-    for source in map(str, inputs):
-        if path.is_file() and os.path.isfile(source) and path.samefile(source):
-            raise InputError(f"The output {path} is also an input. Choose another name.")
 
 
 def _inert(cell: Any) -> Any:
@@ -70,8 +74,8 @@ def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
             note(f"warning: {path} is written as CSV, whatever its name says.")
         write_atomically(path, text.encode())
     else:
-        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
-        sys.stdout.buffer.flush()
+        with _standard_output():
+            sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
 
 
 def verdict(posterior: "pbnn.Posterior") -> "pbnn.Diagnostics":

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from pbnn._cli.options import Reading
-from pbnn._data.names import find_columns, label_text
+from pbnn._data.names import find_columns, label_text, match_names
+from pbnn._data.qualifiers import FROM_FILE
 from pbnn._data.reading.table import Table
-from pbnn._errors import InputError, warn
+from pbnn._errors import InputError, listing, warn
 from pbnn._settings import located
 
 if TYPE_CHECKING:
-    from pbnn import Posterior
-
-_KINDS = {"f": "number", "M": "date", "O": "category"}  # by NumPy's kind of a training column
+    from pbnn._workflow.schema import Schema
 
 
 def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -71,35 +70,61 @@ class FittedTable(NamedTuple):
     y: pd.DataFrame
     given: dict[str, pd.DataFrame]
     kept: pd.DataFrame  # as the file spells them
+    columns: list[str]  # all that the file has
 
 
 def table_for(
-    posterior: "Posterior",
+    schema: "Schema",
     path: str,
     reading: Reading,
     with_targets: bool = False,
     keep: Sequence[str] | None = (),
-    **qualifiers: Sequence[str] | None,
 ) -> FittedTable:
     """The fit's columns are read, each as the type that it had then. `keep` of None is all."""
-    X, y = posterior.training_data
-    y, width = pd.DataFrame(y), X.shape[1]
-    names = list(y.columns) if with_targets else []
+    return _read_as(schema, Table(path, **reading._asdict()), with_targets, keep, {})
+
+
+def added_table(
+    schema: "Schema", path: str, reading: Reading, roles: Mapping[str, Sequence[str] | None]
+) -> FittedTable:
+    """For an update: with the columns that the fit left out, and those that qualified it."""
     file = Table(path, **reading._asdict())
+    qualifiers = schema.qualifiers | {role: names for role, names in roles.items() if names}
+    for role, names in qualifiers.items():
+        if min(match_names(names, list(file.columns)), default=0) < 0 and not roles[role]:
+            raise InputError(
+                f"{file.place}: the fit took {role} from {listing(names)}, which is not here. "
+                f"Add it, or name another column with --{role.replace('_', '-')}."
+            )
+    found = zip(
+        schema.left_out.items(), match_names(schema.left_out, list(file.columns)), strict=True
+    )
+    present = {name: kind for (name, kind), at in found if at >= 0}
+    return _read_as(schema._replace(inputs=schema.inputs | present), file, True, (), qualifiers)
+
+
+def _read_as(
+    schema: "Schema",
+    file: Table,
+    with_targets: bool,
+    keep: Sequence[str] | None,
+    qualifiers: Mapping[str, Sequence[str]],
+) -> FittedTable:
+    targets = schema.targets if with_targets else {}
     kinds = dict.fromkeys(file.columns, "")
-    if by_name := isinstance(X, pd.DataFrame) and X.attrs["by_name"]:  # or else by position
-        columns = [*pd.DataFrame(X).items(), *y[names].items()]
-        kinds = {name: "number" for named in qualifiers.values() for name in named or ()}
-        kinds |= {name: _KINDS[column.dtype.kind] for name, column in columns}
+    if schema.by_name:  # or else by position
+        kinds = {name: "number" for names in qualifiers.values() for name in names}
+        kinds |= schema.inputs | targets
         _warn_of_empty_lines(file)
     table, kept = file.typed(kinds), _verbatim(file, keep)
     with located(file.place):
-        X, y = _split(table, names)
+        X, y = _split(table, list(targets))
         given = _taken(X, qualifiers)
-    if not by_name:
+    if not schema.by_name:
         extras = [*(name for part in given.values() for name in part), *(kept if keep else ())]
-        X = X.drop(columns=[name for name in extras if name in X][: max(0, X.shape[1] - width)])
-    return FittedTable(X, y, given, kept)
+        spare = max(0, X.shape[1] - schema.width)
+        X = X.drop(columns=[name for name in extras if name in X][:spare])
+    return FittedTable(X, y, given, kept, list(file.columns))
 
 
 def _warn_of_empty_lines(file: Table) -> None:
@@ -122,8 +147,11 @@ def _verbatim(file: Table, wanted: Sequence[str] | None) -> pd.DataFrame:
 def _taken(
     X: pd.DataFrame, qualifiers: Mapping[str, Sequence[str] | None]
 ) -> dict[str, pd.DataFrame]:
-    return {
+    given = {
         argument: X.iloc[:, find_columns(names, list(X.columns))]
         for argument, names in qualifiers.items()
         if names
     }
+    for columns in given.values():
+        columns.attrs[FROM_FILE] = True
+    return given

@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 import pbnn
 from pbnn import _checks
+from pbnn._cli import destinations
 from pbnn._cli import options as o
-from pbnn._cli.output import beside, check_output, note, result, verdict, write_csv
+from pbnn._cli.output import beside, note, result, verdict, write_csv
 from pbnn._files import write_atomically
 
 
@@ -25,17 +26,19 @@ def predict(
         bool, Option("--outside", help="Add a column that marks rows beyond the training data.")
     ] = False,
     output: o.Csv = None,
+    force: o.Force = False,
     *,
     reading: o.Reading,
 ) -> None:
     """Write one row of predictions for each row of a table, in order."""
     _checks.between("--level", level, 0.0, 1.0)
-    if output is not None:
-        check_output(output, [fit, data])
+    destinations.check_table(output, [fit, data], force)
     from pbnn._cli import tables
+    from pbnn._workflow.schema import schema_of
 
     posterior = pbnn.load(fit)
-    rows = tables.table_for(posterior, data, reading, keep=keep or ())
+    rows = tables.table_for(schema_of(posterior), data, reading, keep=keep or ())
+    destinations.check_columns(output, rows.columns, force)
     posterior.diagnostics()
     predicted = (predictive := posterior.predict(rows.X)).to_frame(level)
     predicted = predicted.assign(outside=predictive.outside) if outside else predicted
@@ -57,17 +60,20 @@ def suggest(
         str | None, Option(metavar="NAME", help="Among several targets, or among the classes.")
     ] = None,
     output: o.Csv = None,
+    force: o.Force = False,
     seed: o.Seed = 0,
     *,
     reading: o.Reading,
 ) -> None:
     """Choose the next experiments: write the best candidates, with their predictions."""
-    if output is not None:
-        check_output(output, [fit, candidates])
+    destinations.check_table(output, [fit, candidates], force)
     from pbnn._cli import tables
+    from pbnn._workflow.schema import schema_of
 
     posterior = pbnn.load(fit)
-    rows = tables.table_for(posterior, candidates, reading, keep=None)
+    rows = tables.table_for(schema_of(posterior), candidates, reading, keep=None)
+    destinations.check_columns(output, rows.columns, force)
+    destinations.check_results(output, rows.kept, schema_of(posterior).targets, force)
     posterior.diagnostics()
     wanted: Any = goal.lower()
     chosen = pbnn.suggest(posterior, rows.X, goal=wanted, n=n, target=target, seed=seed)
@@ -88,16 +94,20 @@ def report(
     test: Annotated[
         str | None, Option(metavar="DATA", help="Held-out rows, with their targets, to score on.")
     ] = None,
+    force: o.Force = False,
     *,
     reading: o.Reading,
 ) -> None:
     """Write one HTML page: the verdict, scores, calibration, importance, effects and traces."""
-    check_output(output, [fit, test])
+    destinations.check_report(output, [fit, test], force)
     from pbnn import _report
     from pbnn._cli import tables
     from pbnn._workflow.comparison import beside_baselines
+    from pbnn._workflow.schema import schema_of
 
     posterior = pbnn.load(fit)
-    held_out = None if test is None else tables.table_for(posterior, test, reading, True)[:2]
+    held_out = (
+        None if test is None else tables.table_for(schema_of(posterior), test, reading, True)[:2]
+    )
     write_atomically(output, _report.render(posterior, held_out, beside_baselines).encode())
     note(f"Saved {output}.")

@@ -1,8 +1,12 @@
 """Where the training rows lie, so as to tell when a new row is beyond them."""
 
 import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+
+from pbnn._data.blurring import blurred
 
 _RATE = 0.005  # of ordinary rows that each of the two checks is meant to flag
 _MOST_TAIL = 10  # extreme values, from whose spacing a tail's length is judged
@@ -21,6 +25,7 @@ def _upper_limit(values: np.ndarray, rate: float) -> float:
     return float(top.max() + margin + 1e-9 * np.abs(values).max())
 
 
+@dataclass(frozen=True, eq=False)
 class Coverage:
     """Of numeric columns: each one's range, and the ellipsoid that they fill together.
 
@@ -28,34 +33,37 @@ class Coverage:
     as the network reads them.
     """
 
-    def __init__(self, values: np.ndarray, features: np.ndarray) -> None:
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    whitening: np.ndarray  # empty if the rows are too few for an ellipsoid
+    radius: np.ndarray  # of one value
+
+    @classmethod
+    def of(cls, values: np.ndarray, features: np.ndarray) -> Self:
         rate = _RATE / 2 / max(1, values.shape[1])
-        self._high = np.array([_upper_limit(column, rate) for column in values.T])
-        self._low = -np.array([_upper_limit(-column, rate) for column in values.T])
+        high = np.array([_upper_limit(column, rate) for column in values.T])
+        low = -np.array([_upper_limit(-column, rate) for column in values.T])
 
         x, columns = features[:: 1 + len(features) // _MOST_ROWS], features.shape[1]
-        self._centre, spread = x.mean(0), x.std(0)
-        self._whitening, self._radius = np.zeros((0, 0)), math.inf
-        if 1 < columns <= len(x) / _ROWS_A_COLUMN:
-            self._spread = np.where(spread > 0, spread, 1.0)
-            z = (x - self._centre) / self._spread
-            self._whitening = np.linalg.inv(z.T @ z + np.eye(columns))
-            leverages = self._shares(x).sum(1)
-            self._radius = _upper_limit(np.sqrt(leverages.clip(0) / (1 - leverages)), _RATE)
-
-    def _shares(self, features: np.ndarray) -> np.ndarray:
-        """Each column's part in each row's squared Mahalanobis distance."""
-        z = (features - self._centre) / self._spread
-        return z * (z @ self._whitening)
+        if not 1 < columns <= len(x) / _ROWS_A_COLUMN:
+            return cls(low, high, np.zeros(0), np.zeros((0, 0)), np.array([math.inf]))
+        centre, spread = x.mean(0), np.where(x.std(0) > 0, x.std(0), 1.0)
+        z = (blurred(x) - centre) / spread
+        whitening = np.linalg.inv(z.T @ z + np.eye(columns))
+        leverages = (z * (z @ whitening)).sum(1)
+        radius = _upper_limit(np.sqrt(leverages.clip(0) / (1 - leverages)), _RATE)
+        return cls(low, high, centre, whitening / np.outer(spread, spread), np.array([radius]))
 
     def beyond_range(self, values: np.ndarray) -> np.ndarray:
-        return (values < self._low) | (values > self._high)
+        return (values < self.low) | (values > self.high)
 
     def beyond_together(self, features: np.ndarray) -> np.ndarray:
         """For each row outside the ellipsoid, the two columns that most put it there."""
         found = np.zeros(features.shape, bool)
-        if len(self._whitening):
-            shares = self._shares(features)
-            rows = np.flatnonzero(~(shares.sum(1) <= self._radius**2))
+        if len(self.whitening):
+            offsets = features - self.centre
+            shares = offsets * (offsets @ self.whitening)  # of the squared Mahalanobis distance
+            rows = np.flatnonzero(~(shares.sum(1) <= self.radius**2))
             found[rows[:, None], shares[rows].argsort(1)[:, -2:]] = True
         return found

@@ -4,18 +4,18 @@ import numpy as np
 
 from pbnn._data.inputs import InputEncoder
 
-_MOST_DONORS = 2_000
+DONORS = 2_000
 
 
 class Imputer:
-    """Predictive mean matching (Little 1988): values come from training rows that predict alike.
+    """Predictive mean matching (Little 1988): values come from donor rows that predict alike.
 
     The prediction is a ridge regression of the unknown features on the known ones.
     """
 
     def __init__(self, inputs: InputEncoder, features: np.ndarray) -> None:
         order = np.random.default_rng(0).permutation(len(features))
-        self._donors = donors = features[order[:_MOST_DONORS]]
+        self._donors = donors = features[order[:DONORS]]
         self._centre, spread = donors.mean(0), donors.std(0)
         self._is_number = np.zeros(donors.shape[1], bool)
         for column, span in zip(inputs.used, inputs.spans, strict=True):

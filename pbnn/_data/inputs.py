@@ -161,8 +161,11 @@ class InputEncoder:
         frame.attrs["by_name"] = self.by_name
         return frame
 
+    def matches_by_name(self, frame: pd.DataFrame, has_names: bool) -> bool:
+        return has_names and (self.by_name or set(self.names) <= set(frame.columns))
+
     def positions(self, frame: pd.DataFrame, has_names: bool) -> list[int]:
-        if has_names and (self.by_name or set(self.names) <= set(frame.columns)):
+        if self.matches_by_name(frame, has_names):
             return find_columns(self.names, list(frame.columns))
         if frame.shape[1] != len(self.columns):
             raise InputError(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
 from pbnn._data.loaders import is_loader, paired
-from pbnn._data.training import TrainingData
+from pbnn._data.outline import Outline
 from pbnn._errors import counted, listing, warn
 
 COMPLETIONS = 64  # of a row with unknown inputs, over which its prediction is averaged
@@ -18,59 +18,59 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
-    training: TrainingData
+    outline: Outline
     features: np.ndarray  # with the training average for whatever is unknown
     values: np.ndarray  # as `InputEncoder.read` gives them
     index: pd.Index
 
     @classmethod
-    def read(cls, training: TrainingData, X: Any) -> Self:
-        X = as_row(X, training.inputs.names)
-        features, values = training.inputs.read(X, training.averages_gaps)
+    def read(cls, outline: Outline, X: Any) -> Self:
+        X = as_row(X, outline.inputs.names)
+        features, values = outline.inputs.read(X, outline.averages_gaps)
         is_pandas = isinstance(X, pd.DataFrame | pd.Series)
-        return cls(training, features, values, X.index if is_pandas else pd.RangeIndex(len(values)))
+        return cls(outline, features, values, X.index if is_pandas else pd.RangeIndex(len(values)))
 
     @classmethod
-    def encoded(cls, training: TrainingData, features: np.ndarray, index: Any = None) -> Self:
+    def encoded(cls, outline: Outline, features: np.ndarray, index: Any = None) -> Self:
         index = pd.RangeIndex(len(features)) if index is None else pd.Index(index)
-        return cls(training, features, training.inputs.values(features), index)
+        return cls(outline, features, outline.inputs.values(features), index)
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.training, self.features[rows], self.values[rows], self.index[rows])
+        return type(self)(self.outline, self.features[rows], self.values[rows], self.index[rows])
 
     def __add__(self, other: Self) -> Self:
         features, values = (
             np.concatenate([getattr(one, name) for one in (self, other)])
             for name in ("features", "values")
         )
-        return type(self)(self.training, features, values, pd.RangeIndex(len(values)))
+        return type(self)(self.outline, features, values, pd.RangeIndex(len(values)))
 
     def observed(self, y: Any) -> np.ndarray:
         """The targets of these rows, with NaN for gaps."""
-        y = as_row(paired(y, None)[1] if is_loader(y) else y, self.training.targets.names)
+        y = as_row(paired(y, None)[1] if is_loader(y) else y, self.outline.targets.names)
         if is_labelled(y):
             check_same_order(self.index, as_frame(y, "y").index, "X and y", "y.loc[X.index]")
-        return self.training.targets.read(y, len(self))
+        return self.outline.targets.read(y, len(self))
 
     def decoded(self) -> pd.DataFrame | np.ndarray:
         """With a gap for whatever is unknown."""
-        found = self.training.inputs.decode(self.features, self.index)
+        found = self.outline.inputs.decode(self.features, self.index)
         return found.mask(self.unknown) if isinstance(found, pd.DataFrame) else found
 
     @cached_property
     def _unseen(self) -> np.ndarray:
-        found = np.zeros((len(self), len(self.training.inputs.used)), bool)
-        for at, column in enumerate(self.training.inputs.used):
+        found = np.zeros((len(self), len(self.outline.inputs.used)), bool)
+        for at, column in enumerate(self.outline.inputs.used):
             found[:, at] = column.is_unseen(self.values[:, at])
         return found
 
     @cached_property
     def unknown(self) -> np.ndarray:
         """(rows, columns): an unseen level, or a gap where the fit had too few to learn from."""
-        averaged = self.training.averages_gaps
+        averaged = self.outline.averages_gaps
         return self._unseen | (np.isnan(self.values[:, : len(averaged)]) & averaged)
 
     @property
@@ -86,12 +86,12 @@ class NewRows:
         """
         if not self.unknown.any():
             return self.features[None]
-        inputs = self.training.inputs
+        inputs = self.outline.inputs
         widths, spans = [column.width for column in inputs.used], inputs.spans
         completed = np.repeat(self.features[None], COMPLETIONS, axis=0)
         for row in np.flatnonzero(self.incomplete):
             unknown = self.unknown[row].repeat(widths)
-            draws = self.training.imputer.draws(self.features[row], unknown, COMPLETIONS)
+            draws = self.outline.imputer.draws(self.features[row], unknown, COMPLETIONS)
             completed[:, row, unknown] = draws if rng is None else rng.permutation(draws)
         for row, at in np.argwhere(self._unseen):
             column, own = inputs.used[at], np.random.default_rng(int(abs(self.values[row, at])))
@@ -102,8 +102,8 @@ class NewRows:
     @cached_property
     def _beyond(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, numeric columns): alone, and in other rows together."""
-        coverage = self.training.coverage
-        values, features = self.training.inputs.numeric(self.values, self.features)
+        coverage = self.outline.coverage
+        values, features = self.outline.inputs.numeric(self.values, self.features)
         alone = coverage.beyond_range(values)
         is_judged = ~(alone | np.isnan(values)).any(1, keepdims=True)
         return alone, coverage.beyond_together(features) & is_judged
@@ -114,7 +114,7 @@ class NewRows:
 
     def warn_of_outside(self) -> None:
         """Unseen levels have had a warning of their own."""
-        inputs, (alone, together) = self.training.inputs, self._beyond
+        inputs, (alone, together) = self.outline.inputs, self._beyond
         if not (count := int(np.hstack(self._beyond).any(1).sum())):
             return
         names = [one.name for one in inputs.used if one.kind != "category"] or ["X", "X"]

@@ -12,6 +12,8 @@ from pbnn._data.names import match_names
 from pbnn._errors import InputError, counted
 from pbnn._settings import located
 
+FROM_FILE = "is_from_file"  # among a frame's `attrs`
+
 _RULES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
     "sample_weight": (lambda values: values >= 0, "a weight of zero or more"),
     "y_std": (lambda values: values >= 0, "a standard deviation of zero or more"),
@@ -62,6 +64,18 @@ NONE = Qualifiers()
 
 def plain_value(name: str) -> float:
     return 1.0 if name == "sample_weight" else 0.0
+
+
+def columns_of(given: dict[str, Any]) -> dict[str, list[str]]:
+    """Each qualifier that is given, with its names if the command line took it from a file.
+
+    Other names prove nothing: `0.1 * y` is still called as y is.
+    """
+    return {
+        name: list(one.columns) if getattr(one, "attrs", {}).get(FROM_FILE) else []
+        for name, one in given.items()
+        if one is not None
+    }
 
 
 def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:

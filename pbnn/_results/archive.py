@@ -1,74 +1,74 @@
-"""Fits on disk: one safetensors file with a JSON header. docs/archives.md gives the format."""
+"""What a saved fit holds, and which of it is private. docs/archives.md gives the format."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
 from torch import nn
 
-from pbnn._data import TargetEncoder
+from pbnn._data import InputEncoder, TargetEncoder
 from pbnn._data.bundles import restored_encoder
+from pbnn._data.outline import Outline, StoredOutline
 from pbnn._data.qualifiers import Qualifiers
+from pbnn._data.source import Source
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
-from pbnn._files import FilePath, reading, write_atomically
+from pbnn._files import FilePath, reading, resolved
 from pbnn._isolation import CPU
 from pbnn._results import probes
 from pbnn._results.belief import Belief, under
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Fit, Result
 from pbnn._settings import located
+from pbnn._storage import container, pair
 from pbnn._version import __version__
 from pbnn.models.bnn import BNN
 from pbnn.models.likelihoods import Likelihood
 from pbnn.models.observations import Observations
 
-VERSION = 2  # which only adds to version 1, so that one reader serves both
 _TRAINING_ARRAYS = ("features", "observed", "rows")
 
-
-def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(header.encode())
-    for name in sorted(arrays):
-        array = arrays[name]
-        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+Arrays = dict[str, np.ndarray]
 
 
-def write(path: FilePath, fit: Fit) -> None:
-    training, result, belief = fit.training, fit.result, fit.result.belief
-    probed = probes.record(belief.model, Observations.of(training, CPU))
-    arrays = {f"data/{name}": getattr(training, name) for name in _TRAINING_ARRAYS}
-    arrays |= {f"qualifiers/{name}": value for name, value in training.qualifiers.arrays().items()}
-    arrays |= {f"belief/{name}": value.numpy() for name, value in belief.tensors().items()}
-    arrays |= {f"stats/{name}": value for name, value in result.stats.items()}
-    arrays |= {f"state/{name}": value for name, value in result.state.items()}
-    arrays |= {f"probe/{name}": value.numpy() for name, value in probed.items()}
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    header = json.dumps(
-        {
-            "written_by": __version__,
-            "model": fit.model._to_dict(),
-            "method": fit.method,
-            "inputs": training.inputs.to_dict(),
-            "targets": training.targets.to_dict(),
-            "sites": probes.sites(belief.model),
-            "belief": belief.kind,
-            "log_evidence": result.log_evidence,
-            "diagnostics": result.diagnostics and asdict(result.diagnostics),
-        }
-    )
-    metadata = {"format": "pbnn", "version": str(VERSION), "header": header}
-    metadata["sha256"] = _checksum(header, arrays)
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
+    return {f"{prefix}/{name}": np.asarray(value) for name, value in values.items()}
+
+
+def write(path: FilePath, fit: Fit, force: bool) -> None:
+    outline, result, belief = fit.outline, fit.result, fit.result.belief
+    arrays = _named("outline", outline.arrays()) | _named("stats", result.stats)
+    arrays |= _named("state", result.state)
+    arrays |= _named("probe", probes.record(belief.model, torch.from_numpy(outline.blends)))
+    learnt = _named("belief", belief.tensors())
+    if isinstance(outline, StoredOutline):
+        rows, key = None, outline.rows_key
+    else:
+        rows = _rows(fit.training) | (learnt if belief.holds_rows else {})
+        key = pair.key_of(rows)
+    header = {
+        "written_by": __version__,
+        "model": fit.model._to_dict(),
+        "method": fit.method,
+        "inputs": outline.inputs.to_dict(),
+        "targets": outline.targets.to_dict(),
+        "sites": probes.sites(belief.model),
+        "belief": belief.kind,
+        "log_evidence": result.log_evidence,
+        "diagnostics": result.diagnostics and asdict(result.diagnostics),
+        "rows": key,
+        "lineage": list(fit.lineage),
+    }
+    pair.write(path, header, arrays if belief.holds_rows else arrays | learnt, rows, force)
+
+
+def _rows(training: TrainingData) -> Arrays:
+    assert training.source is not None
+    arrays = _named("data", {name: getattr(training, name) for name in _TRAINING_ARRAYS})
+    arrays |= _named("qualifiers", training.qualifiers.arrays())
+    return arrays | _named("source", training.source.arrays(training.inputs))
 
 
 def read(
@@ -78,54 +78,69 @@ def read(
     likelihood: Likelihood | None,
 ) -> Fit:
     with reading(path), located(path):
-        header, arrays = _verified(Path(path).expanduser())
         try:
-            stored = json.loads(header)
+            stored, arrays, checksum = container.unpacked(resolved(path), container.FIT)
             model = BNN._from_dict(probes.with_users_code(stored["model"], network, likelihood))
-            return _restore(stored, arrays, model, beliefs[stored["belief"]])
+            outline, arrays = _outline(path, stored, arrays)
+            result = _result(stored, arrays, model, outline, beliefs[stored["belief"]])
         except InputError:
             raise
-        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"the archive's contents do not fit together ({error!r}).") from error
+    lineage = tuple(stored.get("lineage", [checksum[:32]]))
+    return Fit(model, outline, dict(stored["method"]), result, lineage=lineage)
 
 
-def _verified(path: Path) -> tuple[str, dict[str, np.ndarray]]:
+def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Outline, Arrays]:
+    """With the rows if they are to be had; and the arrays of both files."""
+    inputs, targets = restored_encoder(stored["inputs"]), TargetEncoder.from_dict(stored["targets"])
+    if "rows" not in stored:
+        return _from_one_file(_training(inputs, targets, arrays)), arrays
+    summaries = under("outline/", arrays)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != "pbnn":
-                raise InputError("this safetensors file is not a pbnn archive.")
-            if (version := metadata.get("version")) not in ("1", str(VERSION)):
-                raise InputError(
-                    f"the archive has format version {version}, and this pbnn reads up to "
-                    f"{VERSION}. Install a newer pbnn."
-                )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, TypeError):
-        raise InputError("this is not a pbnn archive, or it is truncated or damaged.") from None
-    header = metadata.get("header", "")
-    if metadata.get("sha256") != _checksum(header, arrays):
-        raise InputError("the archive is damaged: its checksum does not match its contents.")
-    return header, arrays
+        arrays = arrays | pair.read_rows(path, stored["rows"])
+    except InputError as error:
+        absence = f"the fit's training rows, and their file, {pair.rows_path(path)}, {error}"
+        return StoredOutline(inputs, targets, summaries, stored["rows"], absence), arrays
+    source = Source.restore(inputs, under("source/", arrays))
+    training = replace(_training(inputs, targets, arrays), source=source)
+    training.adopt(summaries)
+    return training, arrays
 
 
-def _restore(
-    stored: dict[str, Any], arrays: dict[str, np.ndarray], model: BNN, belief: type[Belief]
-) -> Fit:
-    training = TrainingData(
-        restored_encoder(stored["inputs"]),
-        TargetEncoder.from_dict(stored["targets"]),
-        **{name: arrays[f"data/{name}"] for name in _TRAINING_ARRAYS},
-        qualifiers=Qualifiers(**under("qualifiers/", arrays)),
+def _training(inputs: InputEncoder, targets: TargetEncoder, arrays: Arrays) -> TrainingData:
+    features, observed, rows = (arrays[f"data/{name}"] for name in _TRAINING_ARRAYS)
+    qualifiers = Qualifiers(**under("qualifiers/", arrays))
+    return TrainingData(inputs, targets, features, observed, rows, qualifiers)
+
+
+def _from_one_file(training: TrainingData) -> TrainingData:
+    """Versions 1 and 2 hold the encoded rows alone, and filled gaps from those."""
+    source = Source.decoded(
+        training.inputs, training.features, training.observed, training.qualifiers, training.rows
     )
-    bound, data = model._bind(training)
+    training = replace(training, source=source)
+    vars(training)["donors"] = training.features
+    return training
+
+
+def _result(
+    stored: dict[str, Any], arrays: Arrays, model: BNN, outline: Outline, belief: type[Belief]
+) -> Result:
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if isinstance(outline, TrainingData):
+        bound, data = model._bind(outline)
+    elif belief.holds_rows:
+        assert isinstance(outline, StoredOutline)
+        raise InputError(f"a {stored['method']['method']!r} fit predicts from {outline.absence}.")
+    else:
+        x = torch.from_numpy(outline.blends)
+        bound, data = model._bind_outline(outline, x, CPU), Observations(x, x.new_zeros(len(x)))
     probes.check(bound, data, stored["sites"], under("probe/", tensors))
-    result = Result(
+    return Result(
         belief.restore(bound, data, under("belief/", tensors)),
         stored["log_evidence"],
         stored["diagnostics"] and Diagnostics(**stored["diagnostics"]),
         under("stats/", arrays),
         state=under("state/", arrays),
     )
-    return Fit(model, training, dict(stored["method"]), result)

@@ -41,6 +41,7 @@ class Belief(ABC):
     """A method's own form of the posterior. Its `kind` names it in archives, and in `BELIEFS`."""
 
     kind: ClassVar[str]
+    holds_rows: ClassVar[bool] = False  # whether its tensors have an entry for each training row
     model: BoundModel
 
     def __init_subclass__(cls) -> None:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
+from pbnn import _limits
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
@@ -16,6 +18,7 @@ from pbnn._results.rowwise import Rowwise, completed
 _STEP = 1e-3  # each way, in the feature's standard deviations
 _POINTS = 128  # that stand in for the Gaussian at a pair of rows
 _ROWS, _DRAWS, _TAIL = 500, 200, 0.05  # of the importance
+_JOINT_ROWS = 64  # of those, for its bounds: a GP's joint draw takes the square of the rows
 
 
 class Gradient(NamedTuple):
@@ -39,7 +42,7 @@ def gradient(predictions: Rowwise) -> Gradient:
     names = list(model.targets.classes or model.targets.names)
     found = np.empty((2, len(rows), len(names), len(numbers)))
     for position, (column, at) in enumerate(numbers):
-        step = _STEP * (rows.training.features[:, at].std() or 1.0)
+        step = _STEP * (rows.outline.feature_spreads[at] or 1.0)
         steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
         steps[:, at] = steps.new_tensor([-step, step])
         for some in predictions.chunks(4 * belief.values_per_row):
@@ -73,23 +76,46 @@ def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
     # Several targets have no unit in common but their own spreads.
     is_mixed = len(model.targets.names) > 1 and not model.targets.has_labels
     spreads = np.nanstd(training.observed, axis=0) if is_mixed else 1.0
+    units, before = np.where(spreads, spreads, 1.0), _means(belief, x)
     for column, span in zip(inputs.used, inputs.spans, strict=True):
         shuffled = x.clone()
         shuffled[:, span] = x[partners, span]
-        f = sample.functions(torch.cat([x, shuffled]))
-        means = moments.given_outputs(model, f, sample.beta[:, None])[0].numpy()
-        moves = (means[:, _ROWS:] - means[:, :_ROWS]) / np.where(spreads, spreads, 1.0)
-        found[column.name] = _size_with_bounds(moves.reshape(_DRAWS, -1))
+        if not len(changed := (shuffled != x).any(1).nonzero()[:, 0]):
+            continue
+        moves = (_means(belief, shuffled[changed]) - before[changed.numpy()]) / units
+        size = float(np.sqrt(np.square(moves).sum() / before.size))
+        some = changed[:_JOINT_ROWS]
+        f = sample.functions(torch.cat([x[some], shuffled[some]]))
+        old, new = moments.given_outputs(model, f, sample.beta[:, None])[0].chunk(2, dim=1)
+        lower, upper = _relative_bounds(((new - old).numpy() / units).reshape(_DRAWS, -1))
+        found[column.name] = size, lower * size, upper * size
     table = pd.DataFrame.from_dict(found, "index", columns=["importance", "lower", "upper"])
     table = table.reindex([column.name for column in inputs.columns], fill_value=0.0)
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
-def _size_with_bounds(moves: np.ndarray) -> tuple[float, float, float]:
-    """Doubt alone gives every draw's move a size, so the lower bound counts only its part along
-    the mean move."""
+def _means(belief: Belief, x: Tensor) -> np.ndarray:
+    """Of each target, or each class's probability."""
+    chains, draws = belief.export_shape(None)
+    thinned = slice(None, None, -(-chains * draws // _DRAWS))
+    model, means = belief.model, []
+    for rows in _limits.chunks(len(x), belief.values_per_row):
+        outputs = belief.outputs(x[rows], thinned)
+        if model.targets.kind == "class":
+            means.append(model.likelihood.predictive_class_log_probs(outputs).exp())
+        else:
+            means.append(moments.of_mixture(model, outputs)[0])
+    return torch.cat(means).numpy()
+
+
+def _relative_bounds(moves: np.ndarray) -> tuple[float, float]:
+    """Over the size of the mean move.
+
+    Doubt alone gives every draw's move a size, so the lower bound counts only its part along the
+    mean move.
+    """
     mean = moves.mean(0)
-    size = float(np.sqrt(np.mean(mean**2)))
-    lower = np.quantile(moves @ mean / len(mean) / (size or 1.0), _TAIL)
-    upper = np.quantile(np.sqrt(np.mean(moves**2, axis=1)), 1 - _TAIL)
-    return size, float(np.clip(lower, 0, size)), float(max(upper, size))
+    square = float(mean @ mean) or 1.0
+    lower = np.quantile(moves @ mean / square, _TAIL)
+    upper = np.quantile(np.sqrt(np.square(moves).sum(1) / square), 1 - _TAIL)
+    return float(np.clip(lower, 0, 1)), float(max(upper, 1))

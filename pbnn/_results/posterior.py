@@ -123,7 +123,7 @@ class Posterior(Summarised):
         return Predictive(Rowwise(self._predictor, rows), self._belief)
 
     def _read(self, X: Any) -> NewRows:
-        return NewRows.read(self._fit.training, X)
+        return NewRows.read(self._fit.outline, X)
 
     @torch_defaults()
     def update(
@@ -134,12 +134,16 @@ class Posterior(Summarised):
         sample_weight: Any = None,
         y_std: Any = None,
         censored: Any = None,
+        weight_kind: Literal["auto", "counts", "relative"] | None = None,
+        force: bool = False,
         seed: int = 0,
         progress: bool | Literal["auto"] = "auto",
     ) -> "Posterior":
         """A new fit, of the old rows and these, by the same method. The arguments are `fit`'s.
 
-        While the rows added are few it starts from this fit, and so takes less time.
+        While the rows added are few it starts from this fit, and so takes less time. The new rows
+        need each of `sample_weight`, `y_std` and `censored` that the fit had. `weight_kind` is
+        by default the fit's own. Rows that it already holds are refused, unless `force` is true.
         """
         fit, seed, device = self._fit, _checks.seed(seed), self._predictor.model.device
         if fit.refit is None:
@@ -149,7 +153,8 @@ class Posterior(Summarised):
             )
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
         with monitored(progress) as monitor, keeping(Posterior):
-            training = growth.grown(fit.training, X, y, given, fit.model._encode)
+            options = weight_kind, _checks.flag("force", force), fit.model._encode
+            training = growth.grown(fit.training, X, y, given, *options)
             updated = Posterior(fit.refit(fit, training, seed, device, monitor))
         updated.diagnostics()
         return updated
@@ -279,27 +284,31 @@ class Posterior(Summarised):
         Larger means more relevant; a constant or unused column has zero. With `skip`, a column's
         linear effect counts too. `Dropout` has no such scales. To rank inputs, prefer `importance`.
         """
-        return relevance.by_column(self._belief, self._fit.training.features)
+        return relevance.by_column(self._belief, self._fit.outline)
 
     @torch_defaults()
-    def save(self, path: FilePath) -> None:
-        """Write one file, training data included, that `pbnn.load` reads."""
+    def save(self, path: FilePath, *, force: bool = False) -> None:
+        """Write the fit, which holds no training row, and its rows in `path` + ".rows".
+
+        Only its owner can read the second file, and `pbnn.load` predicts without it. If `path`
+        holds rows that another update of this fit added, it is replaced only with `force`.
+        """
         judged = replace(self._fit.result, diagnostics=self._diagnostics)  # so loading is quick
-        archive.write(path, replace(self._fit, result=judged))
+        archive.write(path, replace(self._fit, result=judged), _checks.flag("force", force))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.
         return type(self), (replace(self._fit, result=replace(self._fit.result, guide=None)),)
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
-        training, method = self._fit.training, dict(self._fit.method)
-        name, inputs = method.pop("method"), training.inputs
+        outline, method = self._fit.outline, dict(self._fit.method)
+        name, inputs = method.pop("method"), outline.inputs
         settings = ", ".join(f"{key}={value}" for key, value in method.items() if value != "auto")
         columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
         facts = {
             "model": repr(self.model),
             "method": name + (f" ({settings})" if settings else ""),
-            "data": f"{counted(len(training.rows), 'row')}, {columns}",
+            "data": f"{counted(outline.row_count, 'row')}, {columns}",
         }
         if self._belief.has_chains:
             chains, draws = self._belief.export_shape(None)
@@ -307,4 +316,4 @@ class Posterior(Summarised):
         if self.log_evidence is not None:
             facts["log evidence"] = f"{self.log_evidence:,.2f}"
         facts["verdict"] = self._diagnostics.verdict
-        return f"Posterior of {', '.join(training.targets.names)}", facts
+        return f"Posterior of {', '.join(outline.targets.names)}", facts

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -40,25 +41,22 @@ def sites(model: BoundModel) -> list[list[Any]]:
     return [[site.name, list(site.shape)] for site in model.network.sites]
 
 
-def _few(data: Observations) -> Observations:
-    return data[:: max(1, len(data) // 8)]
-
-
 def _log_likelihood(model: BoundModel, data: Observations, f: Tensor) -> Tensor:
-    return _few(data).log_likelihood(model.likelihood.given(model.noise.value), f)
+    return data.log_likelihood(model.likelihood.given(model.noise.value), f)
 
 
 @torch.no_grad()
-def record(model: BoundModel, data: Observations) -> dict[str, Tensor]:
-    """What the user's code gives at a few rows, which betrays any change to it."""
-    generator, probes = torch.Generator().manual_seed(0), {}
+def record(model: BoundModel, x: Tensor) -> dict[str, Tensor]:
+    """What the user's code gives at a few made-up rows, which betrays any change to it."""
+    generator, probes = torch.Generator().manual_seed(0), {"x": x}
+    f = torch.rand(len(x), model.network.width, generator=generator, dtype=torch.float64)
     if isinstance(model.network, ModuleNetwork):
         probes["weights"] = model.network.initial(generator, run=1)
-        probes["outputs"] = model.network(probes["weights"], _few(data).x)
+        probes["outputs"] = model.network(probes["weights"], x)
     if model.likelihood._name is None:
-        shape = (len(_few(data)), model.network.width)
-        probes["f"] = torch.rand(shape, generator=generator, dtype=torch.float64)
-        probes["log_likelihood"] = _log_likelihood(model, data, probes["f"])
+        likelihood = model.likelihood.given(model.noise.value)
+        y = torch.from_numpy(likelihood.simulate(f, np.random.default_rng(0))).double()
+        probes |= {"f": f, "y": y, "log_likelihood": _log_likelihood(model, Observations(x, y), f)}
     return probes
 
 
@@ -66,9 +64,12 @@ def record(model: BoundModel, data: Observations) -> dict[str, Tensor]:
 def check(
     model: BoundModel, data: Observations, stored_sites: list[Any], probes: Mapping[str, Tensor]
 ) -> None:
+    few = data[:: max(1, len(data) // 8)]  # at which versions 1 and 2 were probed
+    if "x" in probes:
+        few = Observations(probes["x"], probes.get("y", few.y))
     if "f" in probes and not (
         probes["f"].shape[1] == model.network.width
-        and _agree(_log_likelihood(model, data, probes["f"]), probes["log_likelihood"])
+        and _agree(_log_likelihood(model, few, probes["f"]), probes["log_likelihood"])
     ):
         raise InputError(
             "this is not the likelihood that was fitted: it gives other densities. Check its "
@@ -81,7 +82,7 @@ def check(
             f"as at {name} of shape {tuple(shape)}."
         )
     if "weights" in probes and not _agree(
-        model.network(probes["weights"], _few(data).x), probes["outputs"]
+        model.network(probes["weights"], few.x), probes["outputs"]
     ):
         raise InputError(
             "this is not the network that was fitted: with the same trainable weights it gives "

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pbnn._data.outline import Outline
 from pbnn._errors import InputError
 from pbnn._results.belief import Belief
 from pbnn.models.mlp import MLPNetwork
@@ -13,7 +14,7 @@ _RIDGE = 0.01  # of a row's worth; it shares an effect between collinear columns
 
 
 @torch.no_grad()
-def by_column(belief: Belief, features: np.ndarray) -> pd.Series:
+def by_column(belief: Belief, outline: Outline) -> pd.Series:
     model, (alpha, _) = belief.model, belief.precisions()
     groups, inputs, network = list(model.prior.column_groups), model.inputs, model.network
     if not (belief.learns_prior and model.prior.precisions.learned[groups].any()):
@@ -21,12 +22,12 @@ def by_column(belief: Belief, features: np.ndarray) -> pd.Series:
             'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
             "weight scale, and any method but Dropout."
         )
-    spreads = [np.sqrt(features[:, span].var(0).sum()) for span in inputs.spans]
+    spreads = [np.linalg.norm(outline.feature_spreads[span]) for span in inputs.spans]
     found = alpha[groups].rsqrt().numpy() * spreads
     if isinstance(network, MLPNetwork) and network.skip:
         # A column with a straight effect needs no hidden unit. So the scales only share out what
         # a linear function leaves over, and each column's own slope is added.
-        straight, curved = _effects(belief, features)
+        straight, curved = _effects(belief, outline.donors)
         found = np.hypot(straight, curved * found / np.linalg.norm(found))
     series = pd.Series(found, [one.name for one in inputs.used], name="relevance")
     return series.reindex([one.name for one in inputs.columns], fill_value=0.0)

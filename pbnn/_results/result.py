@@ -1,5 +1,6 @@
 """What a method hands back, and the whole record of a fit."""
 
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from pbnn._data.outline import Outline, StoredOutline
 from pbnn._data.training import TrainingData
+from pbnn._errors import InputError
 from pbnn._progress import Monitor
 from pbnn._results.belief import Belief
 from pbnn._results.diagnostics import Diagnostics
@@ -65,8 +68,18 @@ class Fit:
     """What a `Posterior` and an archive hold."""
 
     model: BNN
-    training: TrainingData
+    outline: Outline  # with the training rows, unless the fit was loaded without them
     method: Mapping[str, Any]
     result: Result
     sampler: Extensible | None = None
     refit: Refitter | None = None
+    # A name for the first fit, and one for the rows after each update since. `save` tells by it
+    # whether a file holds rows that this fit lacks.
+    lineage: tuple[str, ...] = field(default_factory=lambda: (uuid.uuid4().hex,))
+
+    @property
+    def training(self) -> TrainingData:
+        if isinstance(self.outline, StoredOutline):
+            raise InputError(f"This needs {self.outline.absence}. Prediction works without them.")
+        assert isinstance(self.outline, TrainingData)
+        return self.outline

@@ -20,15 +20,15 @@ from pbnn.models.likelihoods import Gaussian
 BASELINES = ("linear", "constant")
 
 
-def predict(name: str, model: BNN, rows: NewRows) -> Rowwise:
+def predict(name: str, model: BNN, training: TrainingData, rows: NewRows) -> Rowwise:
     """It has the model's transform and likelihood, but one noise for all rows."""
     likelihood = Gaussian() if model.likelihood.predicts_noise else model.likelihood
     simple = replace(model, network=MLP(()), likelihood=likelihood, prior=Prior(groups="layer"))
     if name == "constant":
-        blank = _blank(rows.training)
-        rows = NewRows.encoded(blank, np.zeros((len(rows), 1)), rows.index)
+        training = _blank(training)
+        rows = NewRows.encoded(training, np.zeros((len(rows), 1)), rows.index)
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
-        posterior = fit_encoded(simple, rows.training, Laplace(guard=False), 0, CPU, Monitor())
+        posterior = fit_encoded(simple, training, Laplace(guard=False), 0, CPU, Monitor())
     return Rowwise(posterior._predictor, rows)
 
 

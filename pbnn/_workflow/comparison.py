@@ -93,7 +93,7 @@ def compare_by_folds(
     for name, method in methods.items():
         entries[name] = Entry.of_folds(fit_folds(model, data, method, splits, seed, "auto", CPU))
     for name in baselines.BASELINES:
-        each = (baselines.predict(name, model, held_out(model, data, one)) for one in splits)
+        each = (baselines.predict(name, model, *held_out(model, data, one)) for one in splits)
         entries[name] = Entry.of_folds(
             [scored(found, data, split, "") for found, split in zip(each, splits, strict=True)]
         )
@@ -102,9 +102,12 @@ def compare_by_folds(
 
 def beside_baselines(posterior: Posterior, X: Any, y: Any) -> tuple[pd.DataFrame, str | None]:
     """Likewise for one fit, under the name "network", on these rows."""
-    rows = posterior._read(X)
+    training, rows = posterior._fit.training, posterior._read(X)
     each = {"network": Rowwise(posterior._predictor, rows)}
-    each |= {name: baselines.predict(name, posterior.model, rows) for name in baselines.BASELINES}
+    each |= {
+        name: baselines.predict(name, posterior.model, training, rows)
+        for name in baselines.BASELINES
+    }
     entries = {
         name: Entry(per_row(found, y), found.mean_and_std(), "", False)
         for name, found in each.items()
@@ -134,9 +137,9 @@ def _check_comparable(posteriors: Any) -> None:
     if not is_mapping or not all(isinstance(one, Posterior) for one in posteriors.values()):
         raise InputError('compare takes fits by name, as in {"laplace": posterior, ...}.')
     first, *others = posteriors
-    expected = posteriors[first]._fit.training.targets
+    expected = posteriors[first]._fit.outline.targets
     for name in others:
-        targets = posteriors[name]._fit.training.targets
+        targets = posteriors[name]._fit.outline.targets
         if (set(targets.classes), len(targets.names)) != (
             set(expected.classes),
             len(expected.names),

@@ -9,21 +9,22 @@ import torch
 
 from pbnn import _checks
 from pbnn._data.training import TrainingData
-from pbnn._errors import InputError, warn
+from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
 from pbnn._results.draws import Draws
 from pbnn._results.result import Fit, Result, keeping
 from pbnn._settings import from_tagged
-from pbnn._workflow.units import warn_of_units
+from pbnn._storage import pair
+from pbnn._workflow.units import check_units
 from pbnn.inference import NUTS
 from pbnn.inference.built_in import METHODS
 from pbnn.inference.mcmc.method import sampler_of
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
 from pbnn.models.bound import BoundModel
-from pbnn.models.qualifiers import warn_of_repeats
+from pbnn.models.qualifiers import require_exact_targets, warn_of_repeats
 
 DEFAULT_METHOD = NUTS()
 # An update keeps choices that its fit made. They are made afresh when the table has grown by a
@@ -53,6 +54,7 @@ def fit(
     sample_weight: Any = None,
     y_std: Any = None,
     censored: Any = None,
+    weight_kind: Literal["auto", "counts", "relative"] = "auto",
     seed: int = 0,
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
@@ -65,10 +67,13 @@ def fit(
         y: the targets, likewise: one column or several.
         method: `NUTS()`, which is the default; `HMC()`, `SGHMC()`, `Laplace()`, `Dropout()`,
             `SVI()`, `GPLimit()`, or a `Method` of your own.
-        sample_weight: how many rows each one counts as. Like the next two, it is one value for
-            all, one a row, or one for each cell of y.
+        sample_weight: how much each row counts. Like the next two, it is one value for all, one a
+            row, or one for each cell of y.
         y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
         censored: −1 where the truth is at most y, 0 where y is exact, and 1 where it is at least y.
+        weight_kind: "counts" takes each row as seen that many times, and keeps rows that repeat.
+            "relative" scales the weights to average one. "auto" takes whole weights as counts,
+            and others as relative. Under those two, exact copies of a measured row count once.
         seed: the same seed gives the same fit; no global random state is read or changed.
         progress: show a bar always, never, or ("auto") in a terminal or a notebook.
         device: "cpu" or "cuda".
@@ -83,8 +88,8 @@ def fit(
     method, seed = check_method(method), _checks.seed(seed)
     with monitored(progress) as monitor:
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-        training, target = check_model(model)._encode(X, y, **given), check_device(device)
-        posterior = fit_encoded(model, training, method, seed, target, monitor)
+        training = check_model(model)._encode(X, y, weight_kind=weight_kind, **given)
+        posterior = fit_encoded(model, training, method, seed, check_device(device), monitor)
     posterior.diagnostics()
     return posterior
 
@@ -113,12 +118,8 @@ def _learn(
 ) -> Fit:
     bound, data = model._bind_afresh(training, device)
     if not method._keeps_weights:  # trained weights already suit the units
-        warn_of_units(model, bound, data)
-    elif model._scaling and isinstance(model.network, torch.nn.Module):
-        warn(
-            "With standardize, the trained module is given other values than X and y. That is "
-            "right only if it was trained on them standardised alike; otherwise leave it out."
-        )
+        check_units(model, bound, data)
+    require_exact_targets(training.targets.names, data)
     warn_of_repeats(model.likelihood, data)
     age = math.inf if earlier is None else _age(earlier, bound, training)
 
@@ -129,7 +130,11 @@ def _learn(
         if age <= _MOST_AGE:
             result = replace(result, state=result.state | {"age": np.array([age])})
         settings = method._to_dict()
-        return Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
+        fit = Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
+        if earlier is None:
+            return fit
+        rows = pair.key_of({"features": training.features, "observed": training.observed})
+        return replace(fit, lineage=(*earlier.lineage, rows))
 
     with keeping(fit_of):
         if earlier is None or (age > _MOST_AGE and not method._keeps_weights):
@@ -140,7 +145,7 @@ def _learn(
 def _age(earlier: Fit, model: BoundModel, training: TrainingData) -> float:
     """How far the table has grown since its last fresh fit; endlessly, if the network changed."""
     old, new = (
-        [(column.levels, column.flagged) for column in one.inputs.used] + [one.targets.classes]
+        [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used] + [one.targets.classes]
         for one in (earlier.result.belief.model, model)
     )
     if old != new:

@@ -36,6 +36,7 @@ def cross_validate(
     sample_weight: Any = None,
     y_std: Any = None,
     censored: Any = None,
+    weight_kind: Literal["auto", "counts", "relative"] = "auto",
     seed: int = 0,
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
@@ -43,7 +44,8 @@ def cross_validate(
     """The scores of `Predictive.score` on each fold, from a fit to the other folds.
 
     Folds do not depend on the method, so the tables of two methods pair fold by fold.
-    `sample_weight`, `y_std` and `censored` are as for `fit`, and apply to the scores too.
+    `sample_weight`, `y_std`, `censored` and `weight_kind` are as for `fit`, and apply to the scores
+    too.
 
     Args:
         folds: a number of shuffled folds, which keep the shares of the classes; or a
@@ -61,7 +63,7 @@ def cross_validate(
     method, target = check_method(method), check_device(device)
     given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
     X, y = paired(X, y)
-    data = check_model(model)._encode(X, y, **given)
+    data = check_model(model)._encode(X, y, weight_kind=weight_kind, **given)
     splits = split_rows(data, y, folds, groups, seed := _checks.seed(seed))
     results = fit_folds(model, data, method, splits, seed, progress, target)
     table = [
@@ -114,15 +116,15 @@ def _fit_fold(
     device: torch.device,
     monitor: Monitor,
 ) -> Fold:
-    rows = held_out(model, data, split)
-    posterior = fit_encoded(model, rows.training, method, seed, device, monitor)
+    training, rows = held_out(model, data, split)
+    posterior = fit_encoded(model, training, method, seed, device, monitor)
     predictions = Rowwise(posterior._predictor, rows)
     return scored(predictions, data, split, posterior._diagnostics.verdict)
 
 
-def held_out(model: BNN, data: TrainingData, split: Split) -> NewRows:
+def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData, NewRows]:
     training, features = data.only(split.training, model._scaling, model._target_settings)
-    return NewRows.encoded(training, features[split.held_out], data.rows[split.held_out])
+    return training, NewRows.encoded(training, features[split.held_out], data.rows[split.held_out])
 
 
 def scored(predictions: Rowwise, data: TrainingData, split: Split, verdict: str) -> Fold:

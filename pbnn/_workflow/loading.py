@@ -19,6 +19,8 @@ def load(
 ) -> Posterior:
     """Read a fit that `Posterior.save` wrote. Loading runs no code from the file.
 
+    Without the file of its rows the fit still predicts, and whatever needs them names that file.
+
     Args:
         network: the module, if the fit used one. It is checked to be the same.
         likelihood: likewise, if the fit used a likelihood of your own.

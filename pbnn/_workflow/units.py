@@ -1,35 +1,65 @@
-"""Warnings of a model whose scales do not suit the units of its data."""
+"""Checks that a model's scales suit the units of its data."""
 
 import torch
 
-from pbnn._errors import warn
+from pbnn._errors import InputError, warn
 from pbnn.models.bnn import BNN
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
 
 _LARGEST_SIZE, _LEAST_SIZE = 50, 0.005
+_MOST_MISMATCH, _TRIED_ROWS = 20, 32  # between the sizes of a module's outputs and of y
 _MOST_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise cannot be meant
 _MOST_ROWS, _MOST_COLUMNS = 5_000, 500  # for that linear model
 
 
-def warn_of_units(model: BNN, bound: BoundModel, data: Observations) -> None:
+def check_units(model: BNN, bound: BoundModel, data: Observations) -> None:
     if not model._scaling and bound.prior.precisions.any_learned:
-        _warn_of_raw_data(bound, data)
+        _check_raw_data(bound, data, is_chosen=model.standardize is False)
     if model._target_settings.standardize and bound.likelihood.has_conjugate_noise:
         _warn_of_fixed_noise(bound, data[:: 1 + len(data) // _MOST_ROWS])
 
 
-def _warn_of_raw_data(model: BoundModel, data: Observations) -> None:
-    """Learnt scales start near one, and from there no method finds data in the thousands."""
+def _size(values: torch.Tensor) -> float:
+    return float(values.norm()) / values.numel() ** 0.5
+
+
+def _is_far_from_one(size: float) -> bool:
+    return size > _LARGEST_SIZE or 0 < size < _LEAST_SIZE
+
+
+@torch.no_grad()
+def _check_raw_data(model: BoundModel, data: Observations, is_chosen: bool) -> None:
+    """Learnt scales start near one, and from there no method finds data in the thousands.
+
+    A module may make up for their size itself. Where it plainly does not, the user must choose.
+    """
     could_standardize_y = model.targets.kind == "real" and model.likelihood.standardizes_targets
     x = torch.from_numpy(model.inputs.reals(data.x.cpu().numpy()))
     for name, values in [("X", x), *[("y", data.y)] * could_standardize_y]:
-        size = float(values.norm()) / values.numel() ** 0.5
-        if size > _LARGEST_SIZE or 0 < size < _LEAST_SIZE:
+        if not _is_far_from_one(size := _size(values)):
+            continue
+        cause = f"{name} is not standardised and its values are of size {size:.2g}"
+        if is_chosen or _may_rescale(model, data, name):
             warn(
-                f"{name} is not standardised and its values are of size {size:.2g}, so the fit "
-                "may learn nothing. Rescale it, or use BNN(..., standardize=True)."
+                f"{cause}, so the fit may learn nothing. Rescale it, or use "
+                "BNN(..., standardize=True)."
             )
+        else:
+            raise InputError(
+                f"{cause}, which the module does not make up for, so the fit would learn little. "
+                "Use BNN(..., standardize=True), or standardize=False to fit them as they are."
+            )
+
+
+def _may_rescale(model: BoundModel, data: Observations, name: str) -> bool:
+    network, x = model.network, data.x[:: 1 + len(data) // _TRIED_ROWS]
+    weights = network.initial(torch.Generator().manual_seed(0), run=1).to(x)
+    if name == "y":
+        ratio = _size(network(weights, x)[:, : data.y.shape[1]]) / _size(data.y)
+        return 1 / _MOST_MISMATCH < ratio < _MOST_MISMATCH
+    first = network.input_site
+    return first is None or not _is_far_from_one(_size(x @ first.take(weights).T))
 
 
 def _warn_of_fixed_noise(model: BoundModel, data: Observations) -> None:

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pbnn import _checks, _limits
+from pbnn._data.cases import WEIGHT_KINDS, Weighting
 from pbnn._data.frames import as_frame
 from pbnn._data.inputs import InputEncoder, Scaling
 from pbnn._data.loaders import paired
+from pbnn._data.outline import Outline
 from pbnn._data.targets import TargetSettings
 from pbnn._data.training import TrainingData
 from pbnn._data.transforms import TRANSFORMS
@@ -31,7 +33,7 @@ from pbnn.models.network import Network
 from pbnn.models.observations import Observations
 from pbnn.models.priors import Prior
 from pbnn.models.program import Program, PyroNetwork
-from pbnn.models.qualifiers import check_qualifiers
+from pbnn.models.qualifiers import check_qualifiers, largest_weight
 from pbnn.models.scales import Precisions, WeightPrior
 
 OWN_LIKELIHOOD = "your own"  # the kind that an archive gives a likelihood that is the user's code
@@ -142,25 +144,47 @@ class BNN(Settings):
     def _target_settings(self) -> TargetSettings:
         return self.likelihood.target_settings(bool(self._scaling), self.transform)
 
-    def _encode(self, X: Any, y: Any, **qualifiers: Any) -> TrainingData:
+    def _encode(
+        self, X: Any, y: Any, weight_kind: str = "counts", is_forced: Any = None, **qualifiers: Any
+    ) -> TrainingData:
+        """By default, as for a Pyro program, the rows count just as they are given."""
         X, y = paired(X, y)
         if isinstance(self.network, nn.Module):
             with torch_defaults():
                 X = bundled(self.network, X, len(as_frame(y, "y")))
-        return TrainingData.encode(X, y, self._scaling, self._target_settings, **qualifiers)
+        weighting = Weighting(
+            _checks.one_of("weight_kind", weight_kind, WEIGHT_KINDS),
+            is_forced,
+            largest_weight(self.likelihood),
+            is_flexible=not isinstance(self.network, MLP) or bool(self.network.hidden),
+        )
+        settings = self._target_settings
+        return TrainingData.encode(X, y, self._scaling, settings, weighting, **qualifiers)
 
     def _bind(
         self, training: TrainingData, device: torch.device = CPU
     ) -> tuple[BoundModel, Observations]:
-        data, inputs, targets = Observations.of(training, device), training.inputs, training.targets
-        is_measured = (data.cell_weights > 0).view(data.y.shape)
-        likelihood = self.likelihood.bind(targets, data.y.where(is_measured, torch.nan))
-        noise = Precisions.of("noise_precision", likelihood.noise_scales(targets), device)
-        likelihood.given(noise.value).check_targets(targets, data.y, training.rows)
+        data = Observations.of(training, device)
+        likelihood, noise = self._bind_likelihood(training, device)
+        likelihood.given(noise.value).check_targets(training.targets, data.y, training.rows)
         check_qualifiers(likelihood.given(noise.value), data)
-        network = _bind_network(self.network, inputs, data.x, likelihood.outputs)
-        prior = WeightPrior.of(self.prior, network, inputs, device)
-        return BoundModel(network, likelihood, prior, noise, inputs, targets, device), data
+        return self._bind_outline(training, data.x, device), data
+
+    def _bind_likelihood(
+        self, outline: Outline, device: torch.device
+    ) -> tuple[Likelihood, Precisions]:
+        likelihood = self.likelihood.bind(outline.targets, outline.target_sizes)
+        scales = likelihood.noise_scales(outline.targets)
+        return likelihood, Precisions.of("noise_precision", scales, device)
+
+    def _bind_outline(self, outline: Outline, x: Tensor, device: torch.device) -> BoundModel:
+        """x is any rows of features that a module can run on."""
+        likelihood, noise = self._bind_likelihood(outline, device)
+        network = _bind_network(self.network, outline.inputs, x, likelihood.outputs)
+        prior = WeightPrior.of(self.prior, network, outline.inputs, device)
+        return BoundModel(
+            network, likelihood, prior, noise, outline.inputs, outline.targets, device
+        )
 
     def _bind_afresh(
         self, training: TrainingData, device: torch.device = CPU

@@ -8,6 +8,7 @@ import pandas as pd
 from pbnn._data import summaries
 from pbnn._data.frames import as_frame, as_numbers, as_text, dimensions, is_plain_number
 from pbnn._data.qualifiers import Qualifiers
+from pbnn._data.repeats import find_copies
 from pbnn._data.target_values import has_order, typed_targets
 from pbnn._data.transforms import Power
 from pbnn._errors import InputError, counted
@@ -52,8 +53,13 @@ def choose(
         network, choice = FOR_CLASSES, Choice({"likelihood": Bernoulli()}, ["is yes or no in each"])
     else:
         cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
-        columns = [values[~np.isnan(values)] for values in cells.T]
-        has_repeats = bool((weights > 1).any())
+        measured = np.flatnonzero(~np.isnan(cells).all(1))
+        is_copy = find_copies(
+            as_frame(X, "X").iloc[measured], cells[measured], Qualifiers(weights[measured])
+        )
+        columns = [values[~np.isnan(values)] for values in cells[measured[~is_copy]].T]
+        # Unequal weights that are scaled to average one are over one too.
+        has_repeats = bool(weights.max() > 1 or np.ptp(weights[weights > 0]))
         network, choice = FOR_NUMBERS, _for_numbers(columns, has_repeats, simple_noise, counts)
     return Choice(choice.settings | {"network": network, "standardize": "robust"}, choice.reasons)
 

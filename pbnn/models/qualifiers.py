@@ -1,5 +1,7 @@
 """Which likelihoods can take weights by cell, known errors and censoring."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,13 +10,35 @@ from pbnn._errors import InputError, warn
 from pbnn.models.likelihoods import Likelihood
 from pbnn.models.observations import Observations
 
+# A noise that varies can shrink onto one row. The prior holds it back only if that row counts as
+# well under two.
+_MAX_WEIGHT = 1.5
+
+
+def largest_weight(likelihood: Likelihood) -> float:
+    """That relative weights may be scaled to."""
+    return _MAX_WEIGHT if likelihood.predicts_noise else math.inf
+
 
 def warn_of_repeats(likelihood: Likelihood, data: Observations) -> None:
-    if likelihood.predicts_noise and (data.cell_weights > 1).any():
+    if data.cell_weights.max() > largest_weight(likelihood) * (1 + 1e-9):
         warn(
-            f"A weight over one is a row repeated exactly, and the noise of {likelihood!r} can "
-            "collapse onto it. Use Gaussian(), or give sample_weight to BNN.for_data too."
+            f"A count over one is a row repeated exactly, and the noise of {likelihood!r} can "
+            'collapse onto it. Use Gaussian(), or weight_kind="relative".'
         )
+
+
+def require_exact_targets(names: Sequence[str], data: Observations) -> None:
+    """Bounds on both sides will also do. Those on one side are met by any prediction past them."""
+    if data.censored is None:
+        return
+    for name, sides, weights in zip(names, data.censored.T, data.cell_weights.T, strict=True):
+        if (found := sides[weights > 0].unique().tolist()) in ([-1], [1]):
+            side = "at least" if found == [1] else "at most"
+            raise InputError(
+                f"Every value of the target {name!r} is censored, as {side} y, so nothing says "
+                "how far past its bound the truth lies. Some rows must be exact (censored 0)."
+            )
 
 
 def check_qualifiers(likelihood: Likelihood, data: Observations) -> None:

@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -93,6 +94,30 @@ def test_a_level_that_was_guarded_against_spreadsheets_comes_back_as_itself(run)
     run("fit salts.csv --target y --ignore grade --hidden 0 --inference gp -o fit.pbnn")
     run("suggest fit.pbnn salts.csv -n 4 -o next.csv")
     assert set(pd.read_csv("next.csv")["salt"]) <= {"'+Mg", "'-Mg"}
-    assert "never saw" not in run("update fit.pbnn next.csv").err
+    outcome = run("update fit.pbnn next.csv --force")
+    assert outcome.code == 0 and "never saw" not in outcome.err
     assert pbnn.load("fit.pbnn").training_data[0]["salt"].cat.categories.tolist() == ["+Mg", "-Mg"]
     assert "is written as CSV" in run("predict fit.pbnn next.csv -o out.xlsx").err
+
+
+@pytest.mark.parametrize(
+    ("option", "cells"),
+    [("--censored", [0, 0, 1, -1]), ("--y-std", [0, 0, 1, 2]), ("--sample-weight", [0.5, 1, 2, 3])],
+)
+def test_update_is_a_fit_of_both_files(run, option, cells):
+    table = pd.read_csv("data.csv").drop(columns="grade")
+    table["extra"] = np.repeat(cells, 12)
+    table["catalyst"] = [f"cat{row % 8}" for row in range(48)]
+    table["stirring"] = table["a"].pow(2).where(table.index >= 8)
+    for name, part in {"all": table, "first": table[:8], "rest": table[8:]}.items():
+        part.to_csv(f"{name}.csv", index=False)
+    for name in ("all", "first"):
+        run(f"fit {name}.csv --target y --hidden 0 --inference gp {option} extra -o {name}.pbnn")
+    table[8:].drop(columns="extra").to_csv("short.csv", index=False)
+    assert "from 'extra', which is not here" in run("update first.pbnn short.csv").err
+    assert run("update first.pbnn rest.csv").code == 0
+    found, expected = (pbnn.load(f"{name}.pbnn") for name in ("first", "all"))
+    pd.testing.assert_frame_equal(found.training_data[0], expected.training_data[0])
+    assert found.log_evidence == pytest.approx(expected.log_evidence)
+    assert "already holds these rows" in run("update first.pbnn rest.csv").err
+    assert "88 rows" in run("update first.pbnn rest.csv --force").out

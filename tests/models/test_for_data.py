@@ -52,8 +52,10 @@ def test_the_choice_heeds_the_weights():
     y[0], weights[0] = -999, 0
     assert pbnn.BNN.for_data(x, y, sample_weight=weights) == plain != pbnn.BNN.for_data(x, y)
     assert pbnn.BNN.for_data(x, y, sample_weight=2 * weights).likelihood == pbnn.Gaussian()
-    with pytest.warns(pbnn.InputWarning, match="weight over one"):
-        pbnn.fit(plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, progress=False)
+    with pytest.warns(pbnn.InputWarning, match="count over one"):
+        pbnn.fit(
+            plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, weight_kind="counts"
+        )
 
 
 def smooth(rows, seed):

@@ -234,7 +234,6 @@ def problem(name):
     return table, rng.normal(5 + 2 * f, 0.3), [5 + 2 * f]
 
 
-@pytest.mark.filterwarnings("ignore:With standardize")
 @pytest.mark.parametrize(
     "name", ["Gaussian", "StudentT", "Heteroscedastic", "Poisson", "Bernoulli"]
 )
@@ -246,7 +245,6 @@ def test_standardize_is_refused_for_a_module_that_was_trained_without(name):
     assert pbnn.fit(pbnn.BNN(module, likelihood), X, y, KEEP).diagnostics().verdict != "failed"
 
 
-@pytest.mark.filterwarnings("ignore:With standardize")
 @pytest.mark.parametrize("name", ["Gaussian", "Poisson"])
 def test_standardize_is_refused_where_only_x_was_standardised_in_training(name):
     X, y, outputs = problem(name)
@@ -255,7 +253,6 @@ def test_standardize_is_refused_where_only_x_was_standardised_in_training(name):
         pbnn.fit(bnn, pd.DataFrame(X), y, KEEP)
 
 
-@pytest.mark.filterwarnings("ignore:With standardize")
 def test_standardize_is_right_for_a_module_that_was_trained_so():
     X, y, (mean,) = problem("Gaussian")
     module = trained_to(standard(X), [(mean - y.mean()) / y.std()])
@@ -345,13 +342,17 @@ def with_gaps(X, y):
 QUALIFIED = {
     "censored": lambda X, y: (X, y.clip(max=0), {"censored": (y > 0).astype(int)}),
     "known errors": lambda X, y: (X, y + np.random.default_rng(5).normal(size=ROWS), {"y_std": 1}),
-    "weights": lambda X, y: (X, y, {"sample_weight": 3 + np.arange(ROWS) % 2}),
+    "weights": lambda X, y: (
+        X,
+        y,
+        {"sample_weight": 3 + np.arange(ROWS) % 2, "weight_kind": "counts"},
+    ),
     "gaps": with_gaps,
     "one row": lambda X, y: (X[:1], y[:1], {}),
 }
 
 
-@pytest.mark.filterwarnings("ignore:A weight over one", "ignore:Target 'b'.*not measured")
+@pytest.mark.filterwarnings("ignore:A count over one", "ignore:Target 'b'.*not measured")
 @pytest.mark.parametrize("kind", QUALIFIED)
 def test_what_qualifies_the_targets_is_not_held_against_the_module(kind):
     X, y = noisy(0.2)

@@ -63,8 +63,8 @@ def test_a_weight_is_a_repeated_row_in_the_density_and_in_standardising(standard
 def test_and_in_the_evidence_and_the_learnt_scales(method, likelihood):
     (X, y), rows = data(likelihood), np.arange(48).repeat(COUNTS)
     bnn = pbnn.BNN(pbnn.MLP(()), LIKELIHOODS[likelihood])
-    weighted = pbnn.fit(bnn, X, y, method, sample_weight=COUNTS)
-    repeated = pbnn.fit(bnn, X[rows], y[rows], method)
+    weighted = pbnn.fit(bnn, X, y, method, sample_weight=COUNTS, weight_kind="counts")
+    repeated = pbnn.fit(bnn, X[rows], y[rows], method, weight_kind="counts")
     assert weighted.log_evidence == pytest.approx(repeated.log_evidence, abs=0.02)
     np.testing.assert_allclose(
         *(one.predict(X).log_prob(y) for one in (weighted, repeated)), atol=0.02

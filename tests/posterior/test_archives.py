@@ -78,7 +78,7 @@ def rewritten(path, **changes):
         (lambda path: safetensors.numpy.save({"w": np.ones(3)}), "not a pbnn archive"),
         (lambda path: path.read_bytes()[:-3] + b"\x01\x02\x03", "checksum"),
         (lambda path: path.read_bytes().replace(b"tanh", b"relu"), "checksum"),
-        (lambda path: rewritten(path, version="3"), "format version 3.*newer pbnn"),
+        (lambda path: rewritten(path, version="4"), "format version 4.*newer pbnn"),
     ],
 )
 def test_bad_archives_get_a_clear_error(saved, damage, message):
@@ -95,11 +95,11 @@ def test_a_failed_write_leaves_the_earlier_file_whole(saved, monkeypatch, failur
     def fail(_):
         raise failure
 
-    before = saved.read_bytes()
+    before = {path: path.read_bytes() for path in saved.parent.iterdir()}
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(raised):
         fitted("gp").save(saved)
-    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+    assert {path: path.read_bytes() for path in saved.parent.iterdir()} == before
 
 
 def test_missing_files_and_folders_are_named(tmp_path):

@@ -90,8 +90,6 @@ def test_qualifiers_of_old_and_new_rows_are_joined():
     first = pbnn.fit(STRAIGHT, X[:40], y[:40], pbnn.GPLimit(), **old)
     whole = pbnn.fit(STRAIGHT, X, y, pbnn.GPLimit(), **given)
     assert first.update(X[40:], y[40:], **new).log_evidence == pytest.approx(whole.log_evidence)
-    with pytest.warns(pbnn.InputWarning, match="The fit had y_std, and the new rows have none"):
-        first.update(X[40:], y[40:], sample_weight=1)
 
 
 @pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
@@ -99,15 +97,17 @@ def test_qualifiers_of_old_and_new_rows_are_joined():
 def test_fits_of_the_first_release_can_be_updated(name):
     posterior = pbnn.load(ROOT / "tests" / "archives" / f"{name}.pbnn")
     X, y = posterior.training_data
-    assert len(posterior.update(X[:2], y[:2]).training_data[1]) == len(y) + 2
+    assert len(posterior.update(X[:2], y[:2] + 1).training_data[1]) == len(y) + 2
+    with pytest.raises(pbnn.InputError, match="already holds these rows"):
+        posterior.update(X[:4], y[:4])
 
 
 def test_what_cannot_be_updated_says_why():
     (X, y), guide = linear_data(), pbnn.SVI(lambda program: AutoNormal(program), steps=5, draws=5)
     own, posterior = quiet_fit(LINEAR, X, y, guide), pbnn.fit(LINEAR, X, y, pbnn.Laplace())
-    assert len(own.update(X[:1], y[:1]).training_data[1]) == 31
+    assert len(own.update(X[:1], y[:1] + 1).training_data[1]) == 31
     for call, message in [
-        (lambda: pickle.loads(pickle.dumps(own)).update(X, y), "code of your own"),
+        (lambda: pickle.loads(pickle.dumps(own)).update(X, y + 1), "code of your own"),
         (lambda: pbnn.sample_prior(LINEAR, X, y).update(X, y), "'prior' cannot be updated"),
         (lambda: posterior.update(X[:, :2], y), "2 columns, but the fit had 3"),
         (lambda: posterior.update(X, y[:5]), "30 rows, but y has 5"),
@@ -133,7 +133,7 @@ def test_it_warns_of_copied_rows_and_new_levels_and_takes_one_row_as_a_series():
     X = pd.DataFrame(X, columns=["a", "b"]).assign(kind=["u", "v"] * 24)
     y = pd.DataFrame(y, columns=["p", "q"])
     posterior = pbnn.fit(STRAIGHT, X[:40], y[:40], pbnn.Laplace())
-    with pytest.warns(pbnn.InputWarning, match="already holds 2 of the new rows.* first row 38"):
+    with pytest.warns(pbnn.InputWarning, match="2 rows left out as copies, first row 38"):
         posterior.update(X[38:], y[38:])
     with pytest.warns(pbnn.InputWarning, match="'kind' gains a level .*'w'") as caught:
         posterior.update(X[40:].assign(kind="w"), y[40:])

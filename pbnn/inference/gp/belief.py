@@ -13,7 +13,7 @@ from pbnn import _checks, _limits
 from pbnn._errors import InputError
 from pbnn._results.belief import EVERY, Belief, Sample, normal
 from pbnn.models.bound import BoundModel
-from pbnn.models.kernels import Kernel
+from pbnn.models.kernels import Kernel, triangle_blocks
 from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import POINTS, cholesky_root
@@ -78,7 +78,7 @@ class Solver:
 
 @dataclass(eq=False)
 class GPBelief(Belief):
-    kind = "gp"
+    kind, holds_rows = "gp", True
     model: BoundModel
     x: Tensor  # the training rows
     alpha: Tensor
@@ -91,9 +91,18 @@ class GPBelief(Belief):
         return Kernel.of(self.model, self.alpha)
 
     @cached_property
+    def gram(self) -> Tensor:
+        return self.kernel.gram(self.x)
+
+    def _gram_with(self, x: Tensor) -> Tensor:
+        """Over the training rows and then these."""
+        cross = torch.cat([self.kernel(x[rows], self.x) for rows in triangle_blocks(len(x))])
+        lower = torch.cat([cross, self.kernel.gram(x)], 1)
+        return torch.cat([torch.cat([self.gram, cross.T], 1), lower])
+
+    @cached_property
     def solver(self) -> Solver:
-        gram = self.kernel.gram(self.x)
-        return Solver(gram, self.information, self.model.likelihood.is_softmax)
+        return Solver(self.gram, self.information, self.model.likelihood.is_softmax)
 
     @property
     def values_per_row(self) -> int:
@@ -133,7 +142,7 @@ class GPBelief(Belief):
                     f"A joint draw from this GP covers at most {_limits.GP_JOINT_ROWS - known:,} "
                     f"new rows, not {len(x):,}. Use fewer, or predict(), which has no such limit."
                 )
-            gram = self.kernel.gram(x if is_training else torch.cat([self.x, x]))
+            gram = self.gram if is_training else self._gram_with(x)
             prior = cholesky_root(gram) @ normal(generator, len(gram), some * width)
             prior = prior.view(len(gram), some, width).transpose(0, 1)
             scatter = self.information.sqrt() * normal(generator, some, known, width)

@@ -10,6 +10,7 @@ import torch
 from pyro.distributions import Distribution
 from torch import Tensor
 
+from pbnn._data.outline import TargetSizes
 from pbnn._data.target_values import TargetKind
 from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError
@@ -125,7 +126,7 @@ class Likelihood(ABC):
             is_cellwise=self.is_cellwise,
         )
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
         """A copy with whatever depends on the training targets, such as `outputs`, filled in."""
         return self._with(_classes=len(targets.classes))
 

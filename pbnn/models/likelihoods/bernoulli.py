@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError, listing
 from pbnn.models.likelihoods.base import CompiledKernel
@@ -41,7 +42,7 @@ class Bernoulli(BuiltInLikelihood):
         is_own = type(self).distribution is Bernoulli.distribution
         return super().target_settings(standardize, transform)._replace(takes_binaries=is_own)
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Any:
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Any:
         if targets.answers:
             return _Binaries()._with(outputs=len(targets.names), _name=self._name)
         if len(targets.classes) > 2:
@@ -49,7 +50,7 @@ class Bernoulli(BuiltInLikelihood):
                 f"Bernoulli() takes two classes, but the target {targets.names[0]!r} has "
                 f"{len(targets.classes)}: {listing(targets.classes, 5)}. Use Categorical()."
             )
-        return super().bind(targets, y)
+        return super().bind(targets, sizes)
 
     def distribution(self, f: Tensor) -> dist.Distribution:
         return dist.Bernoulli(logits=f[..., 0], validate_args=False)

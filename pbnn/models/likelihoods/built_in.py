@@ -7,6 +7,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn._errors import InputError, counted
 from pbnn._settings import Settings
 from pbnn.models.likelihoods.base import Likelihood
@@ -51,15 +52,15 @@ class NoisyLikelihood(BuiltInLikelihood):
         else:
             self._check("noise", checked_scale, NOISE_DEFAULT)
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
-        return self._with(outputs=len(targets.names), noise=self._noise_for(y, targets))
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
+        return self._with(outputs=len(targets.names), noise=self._noise_for(sizes, targets))
 
-    def _noise_for(self, y: Tensor, targets: TargetEncoder) -> Scale | Sequence[float]:
+    def _noise_for(self, sizes: TargetSizes, targets: TargetEncoder) -> Scale | Sequence[float]:
         """A few rows are easily fitted exactly, and the default hyperprior would believe it."""
         if self.noise != NOISE_DEFAULT or targets.kind != "real":
             return self.noise
-        spread = float((y - y.nanmean(0)).square().nanmean(0).min().sqrt().clamp(max=1))
-        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / len(y)) ** 3
+        spread = min(1.0, float(sizes.spread.min()))
+        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / int(sizes.rows[0])) ** 3
         return replace(NOISE_DEFAULT, scale=max(floor, NOISE_DEFAULT.scale or 0))
 
     def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:

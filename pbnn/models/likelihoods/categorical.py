@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 
@@ -30,8 +31,8 @@ class Categorical(BuiltInLikelihood):
     target_kind = "class"
     is_log_concave = is_softmax = True
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
-        return super().bind(targets, y)._with(outputs=len(targets.classes))
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
+        return super().bind(targets, sizes)._with(outputs=len(targets.classes))
 
     def distribution(self, f: Tensor) -> dist.Distribution:
         return dist.Categorical(logits=f, validate_args=False)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
@@ -17,7 +18,6 @@ from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_expectation, log_mean_exp, normal_nodes
 
 _LEAST_FLOOR = 1e-3
-_ROUNDING_ERROR = 12**-0.5  # the standard deviation of rounding to whole numbers
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,17 +42,10 @@ class Heteroscedastic(BuiltInLikelihood):
     if TYPE_CHECKING:  # set by `bind`, and so no argument
         floor: Tensor = field(init=False)
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
         # Without the rounding error, the density grows spikes at the commonest whole numbers.
-        values = targets.restore(y.cpu().numpy())
-        is_whole = ~(np.abs(values - values.round()) >= 1e-6).any(0) & (
-            values.round() ** 2 > 0
-        ).any(0)
-        slope = np.exp(
-            np.nanmedian(np.where(np.isnan(values), np.nan, targets.log_slope(values)), 0)
-        )
-        floor = np.maximum(_LEAST_FLOOR, is_whole * _ROUNDING_ERROR * slope)
-        return self._with(outputs=2 * len(targets.names), floor=y.new_tensor(floor))
+        floor = torch.from_numpy(np.maximum(_LEAST_FLOOR, sizes.rounding))
+        return self._with(outputs=2 * len(targets.names), floor=floor)
 
     def _scale(self, s: Tensor) -> Tensor:
         noise = torch.nn.functional.softplus(s) + self.floor.to(s)

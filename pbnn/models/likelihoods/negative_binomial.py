@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import NoisyLikelihood
 from pbnn.models.likelihoods.counts import LARGEST_LOG_RATE, CountMixture
@@ -50,8 +52,9 @@ class NegativeBinomial(NoisyLikelihood):
     def __post_init__(self) -> None:
         self._check_noise()
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
-        return super().bind(targets, y)._with(offset=y.new_tensor(targets.log_rate))
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
+        offset = torch.tensor(targets.log_rate, dtype=torch.float64)
+        return super().bind(targets, sizes)._with(offset=offset)
 
     def _rate(self, f: Tensor) -> Tensor:
         return (f + self.offset.to(f)).clamp(max=LARGEST_LOG_RATE).exp()

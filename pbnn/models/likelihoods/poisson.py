@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.base import CompiledKernel
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 from pbnn.models.likelihoods.counts import LARGEST_LOG_RATE, CountMixture
@@ -34,8 +36,9 @@ class Poisson(BuiltInLikelihood):
     if TYPE_CHECKING:  # set by `bind`, and so no argument
         offset: Tensor = field(init=False)
 
-    def bind(self, targets: TargetEncoder, y: Tensor) -> Self:
-        return self._with(outputs=len(targets.names), offset=y.new_tensor(targets.log_rate))
+    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
+        offset = torch.tensor(targets.log_rate, dtype=torch.float64)
+        return self._with(outputs=len(targets.names), offset=offset)
 
     def _log_rate(self, f: Tensor) -> Tensor:
         return f + self.offset.to(f)

@@ -77,7 +77,7 @@ def without_floor(model: BoundModel, f: Tensor) -> Tensor:
 
 
 def _with_noise(model: BoundModel, means: Tensor, sd: Tensor) -> Tensor:
-    sd = (sd - cast(Heteroscedastic, model.likelihood).floor).clamp(min=_TINY)
+    sd = (sd - cast(Heteroscedastic, model.likelihood).floor.to(sd)).clamp(min=_TINY)
     return torch.cat([means, sd + torch.log(-torch.expm1(-sd))], -1)
 
 

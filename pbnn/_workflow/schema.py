@@ -1,0 +1,35 @@
+"""The columns that a fit expects of a file."""
+
+from typing import NamedTuple
+
+from pbnn._results import Posterior
+
+
+class Schema(NamedTuple):
+    """Each column's name, with its kind as `Table.typed` takes it."""
+
+    inputs: dict[str, str]
+    targets: dict[str, str]
+    by_name: bool
+    width: int  # the number of input columns, for a file that is read by position
+    left_out: dict[str, str]
+    qualifiers: dict[str, list[str]]  # the columns that the command line gave for each
+
+
+def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
+    """Only an update needs the last two members, and they need the fit's rows."""
+    inputs, targets = posterior._fit.outline.inputs, posterior._fit.outline.targets
+    left_out, qualifiers = {}, {}
+    if for_update and (source := posterior._fit.training.source) is not None:
+        qualifiers = source.given
+        if source.X is not None:
+            unused = source.X.drop(columns=inputs.names)
+            left_out = {name: "category" * bool(one.notna().any()) for name, one in unused.items()}
+    return Schema(
+        {column.name: column.kind for column in inputs.used},
+        dict.fromkeys(targets.names, "category" if targets.has_labels else "number"),
+        inputs.by_name,
+        len(inputs.columns) or inputs.shape[0],
+        left_out,
+        qualifiers,
+    )
