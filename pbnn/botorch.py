@@ -1,8 +1,7 @@
 """A fit as a BoTorch model, for continuous search. It needs the extra `botorch`."""
 
-from typing import Any
+from typing import Any, NoReturn
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -107,8 +106,7 @@ class BNNModel(Model):
                 f"BNNModel takes a Posterior, from pbnn.fit, not a {type(posterior).__name__}."
             )
         self._function = posterior.to_torch()
-        row = torch.tensor(pd.DataFrame(posterior.training_data[0]).mean().to_numpy())
-        self._outputs = self._function(row[None])[0].shape[-1]
+        self._outputs = self._function.outputs
 
     @property
     def num_outputs(self) -> int:
@@ -126,6 +124,10 @@ class BNNModel(Model):
         posterior_transform: Any = None,
     ) -> Posterior:
         """Observation noise is Gaussian, with the likelihood's variance or the one given."""
+        if hasattr(
+            self, "input_transform"
+        ):  # such as the perturbations to take an expectation over
+            X = self.input_transform.eval()(X)
         means, variances = (part[..., output_indices or slice(None)] for part in self._function(X))
         if isinstance(observation_noise, Tensor):
             variances = observation_noise.expand_as(means)
@@ -134,4 +136,16 @@ class BNNModel(Model):
             return _Draws(means, noise)
         if noise is not None:
             raise pbnn.InputError("Give observation_noise or a posterior_transform, not both.")
-        return _Draws(posterior_transform.evaluate(Y=means, X=X)[..., None], None)
+        values = posterior_transform.evaluate(Y=means, X=X)
+        # A transform to one number a row drops the outputs' axis; others keep it.
+        return _Draws(values if values.ndim == means.ndim else values[..., None], None)
+
+    def fantasize(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refused, since each imagined observation would need a fit of its own."""
+        raise pbnn.InputError(
+            "BNNModel cannot condition on imagined observations, which the knowledge gradient and "
+            "other look-ahead acquisition functions need. Use qLogNoisyExpectedImprovement, and "
+            "add real observations with posterior.update."
+        )
+
+    condition_on_observations = fantasize

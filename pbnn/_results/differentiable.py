@@ -6,14 +6,13 @@ from torch import Tensor
 from pbnn._errors import InputError, counted, listing
 from pbnn._results import joint
 from pbnn._results.belief import Belief
-from pbnn.models.quadrature import cholesky_root
 
 
 class MeanDraws:
     """What `Posterior.to_torch` returns: from (..., rows, columns) to means and noise variances.
 
     Both are (draws, ..., rows, targets or classes). A draw is joint over the rows, and repeats
-    from call to call.
+    from call to call. Appending rows does not change it at the earlier ones.
     """
 
     def __init__(self, belief: Belief, draws: int) -> None:
@@ -34,20 +33,29 @@ class MeanDraws:
             features += [torch.zeros_like(scaled)] * column.flagged
         return torch.stack(features, -1)
 
+    def _at(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        belief = self._belief
+        chains, draws = belief.export_shape(None)
+        thinned = slice(None, None, -(-chains * draws // self._draws))
+        mixture = belief.joint(x.reshape(x.shape[:-2].numel(), *x.shape[-2:]), thinned)
+        return joint.given_points(belief.model, mixture.nested(self._draws // len(mixture.mean)))
+
+    @property
+    def outputs(self) -> int:
+        """The number of targets or classes."""
+        features = self._features(torch.zeros(1, len(self._columns), device="cpu"))
+        return self._at(torch.zeros_like(features))[0].shape[-1]
+
     def __call__(self, X: Tensor) -> tuple[Tensor, Tensor]:
         if not isinstance(X, Tensor) or X.ndim < 2 or X.shape[-1] != len(self._columns):
             raise InputError(
                 f"X must be a tensor of rows by {counted(len(self._columns), 'column')}: "
                 f"{listing(column.name for column in self._columns)}."
             )
-        belief, x = self._belief, self._features(X.cpu())
-        chains, draws = belief.export_shape(None)
-        thinned = slice(None, None, -(-chains * draws // self._draws))
-        mixture = belief.joint(x.reshape(X.shape[:-2].numel(), *x.shape[-2:]), thinned)
-        points = mixture.matched(self._draws // len(mixture.mean), cholesky_root)
+        given = self._at(self._features(X.cpu()))
         dtype = X.dtype if X.is_floating_point() else torch.float64
         means, variances = (
             part.reshape(len(part), *X.shape[:-1], part.shape[-1]).to(X.device, dtype)
-            for part in joint.given_points(belief.model, points)
+            for part in given
         )
         return means, variances

@@ -14,6 +14,7 @@ from pbnn.models.quadrature import (
     log_mean_exp,
     matched_points,
     matrix_root,
+    nested_root,
     normal_points,
     widening,
 )
@@ -93,8 +94,15 @@ class OutputMixture:
         known = [part.covariance for part in parts if part.covariance is not None]
         return cls(torch.cat(means), torch.cat(known) if known else None, torch.cat(betas))
 
-    def matched(self, count: int, root: Callable[[Tensor], Tensor] = matrix_root) -> Points:
+    def matched(self, count: int) -> Points:
         """At least `count` points a Gaussian, with exactly its mean and covariance."""
+        return self._placed(max(count, 2 * self.mean.shape[-1]), matrix_root)
+
+    def nested(self, count: int) -> Points:
+        """`count` points a Gaussian, whose outputs stay the same when more are appended."""
+        return self._placed(count, nested_root)
+
+    def _placed(self, count: int, root: Callable[[Tensor], Tensor]) -> Points:
         if self.covariance is None:
             return Points(self.mean, self.beta)
         offsets = matched_points(self.mean.shape[-1], count).to(self.mean)

@@ -12,6 +12,10 @@ from pbnn import _limits
 
 POINTS = 512  # that stand in for one Gaussian
 
+# `nested_root`'s white noise, in the model's units: ten times the rounding of a GP without noise.
+_JITTER = 1e-8
+_MAX_JITTER_RAISES = 12  # each is tenfold
+
 # The adaptive rule of `log_expectation`.
 _ADAPTED_POINTS = 4 * POINTS
 _MOST_ROUNDS = 20  # each can move the points several of their own standard deviations
@@ -29,14 +33,15 @@ def normal_points(width: int, count: int = POINTS) -> Tensor:
 
 
 def matched_points(width: int, count: int) -> Tensor:
-    """Standard normal points, in opposite pairs, whose covariance is exactly the identity.
+    """`count` standard normal points, in opposite pairs. No column depends on the width.
 
-    The first columns are the same whatever the width, up to half of `count`.
+    The covariance is exactly the identity within each block of `count` / 2 columns.
     """
-    generator, half = torch.Generator().manual_seed(0), max(count // 2, width)
+    generator, half = torch.Generator().manual_seed(0), max(count // 2, 1)
     draws = [torch.randn(half, generator=generator, dtype=torch.float64) for _ in range(width)]
-    axes, triangle = torch.linalg.qr(torch.stack(draws, 1))
-    return torch.cat([axes, -axes]) * triangle.diagonal().sign() * math.sqrt(half)
+    blocks = map(torch.linalg.qr, torch.stack(draws, 1).split(half, 1))
+    axes = torch.cat([axes * triangle.diagonal().sign() for axes, triangle in blocks], 1)
+    return torch.cat([axes, -axes]) * math.sqrt(half)
 
 
 @cache
@@ -64,6 +69,24 @@ def cholesky_root(covariance: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(covariance + jitter * diagonal)
         if not failed.any():
             return factor
+    return matrix_root(covariance)
+
+
+def nested_root(covariance: Tensor) -> Tensor:
+    """A lower triangle whose rows stay the same when more are appended, or the batch changes.
+
+    A share of each variance becomes white noise, since a pivot that is mostly rounding would turn
+    the columns after it. Where that is not enough, only the rows from there on get more.
+    """
+    variances = covariance.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30)
+    jitter = _JITTER * (1 + variances)
+    position = torch.arange(variances.shape[-1], device=variances.device)
+    for _ in range(_MAX_JITTER_RAISES):
+        factor, failed_at = torch.linalg.cholesky_ex(covariance + torch.diag_embed(jitter))
+        if not failed_at.any():
+            return factor * (variances / (variances + jitter)).sqrt()[..., None]
+        is_later = (failed_at[..., None] > 0) & (position >= failed_at[..., None] - 1)
+        jitter = jitter.where(~is_later, 10 * jitter)
     return matrix_root(covariance)
 
 
