@@ -45,21 +45,21 @@ def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: in
     belief, stats, model = fit.result.belief, fit.result.stats, fit.result.belief.model
     training, targets = fit.training, model.targets
     data, observed = Observations.of(training, CPU), training.observed
-    observed = observed if targets.kind == "class" else targets.shaped(observed)
     kind = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
 
     sample, f, log_likelihood = at_training_rows(fit, most, "Thin them: to_arviz(draws=100).")
     draws = _Variables(model, sample, kind)
     groups: dict[str, Any] = {
         "posterior": draws.parameters(f, weights),
-        "log_likelihood": {"y": draws.by_chain(("row",), log_likelihood)},
+        "log_likelihood": {"y": draws.log_likelihood(f, training, log_likelihood)},
         "log_prior": draws.log_prior(),
         "posterior_predictive": draws.replicas(f, data),
-        "observed_data": {"y": (_per_row(targets, "row"), observed.astype(kind))},
+        "observed_data": {"y": _by_target(targets, observed.astype(kind), "row")},
         "constant_data": _constants(training),
     }
     if stats and isinstance(belief, Networks):
         kept = belief.kept_draws(most)
+        stats = stats | _reached_max_depth(fit)
         groups["sample_stats"] = {name: (_DRAWS, stats[name][:, kept].copy()) for name in stats}
     if prior:
         count = min(len(f), INDEPENDENT_DRAWS)
@@ -75,8 +75,19 @@ def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: in
     return arviz_bridge.container(groups, _coordinates(model, training), attributes)
 
 
-def _per_row(targets: TargetEncoder, row: str) -> tuple[str, ...]:
-    return (row,) if targets.flat else (row, "target")
+def _reached_max_depth(fit: Fit) -> dict[str, np.ndarray]:
+    depths, lengths = fit.result.stats.get("tree_depth"), fit.result.state.get("length")
+    if depths is None:
+        return {}
+    most = fit.method["max_depth"] if lengths is None else int(lengths[0]).bit_length()
+    return {"reached_max_treedepth": depths == most}
+
+
+def _by_target(targets: TargetEncoder, cells: np.ndarray, *leading: str) -> Variable:
+    """Of (..., targets). A lone target has no axis, since some of ArviZ's plots cannot take one."""
+    if len(targets.names) > 1:
+        return (*leading, "target"), cells
+    return leading, cells if targets.kind == "class" else cells[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +112,14 @@ class _Variables:
         # A scale that a method chose, rather than sampled, is in `hyperparameters`.
         if _varies(sample.alpha):
             scales = sample.alpha[:, model.prior.precisions.learned].rsqrt()
-            found["prior_scale"] = self.by_chain(("group",), scales)
+            found["prior_scale"] = self.by_chain(("prior_group",), scales)
         if _varies(sample.beta) and targets.kind == "class":
             found[model.likelihood.scale_name] = self.by_chain(("level",), sample.beta.rsqrt())
         elif _varies(sample.beta):
             noise = sample.beta.rsqrt().numpy() * np.array(targets.scale)
-            found["noise"] = self.by_chain(_per_row(targets, "")[1:], targets.shaped(noise))
+            found["noise"] = self.by_chain(
+                () if targets.flat else ("target",), targets.shaped(noise)
+            )
         if weights:
             if sample.weights is None:
                 raise InputError("The GP limit has no weights to export.")
@@ -116,6 +129,28 @@ class _Variables:
                 own = tuple(f"{name}_dim_{axis}" for axis in range(site.ndim - 1))
                 found[name] = self.by_chain(own, site)
         return found
+
+    def log_likelihood(self, f: Tensor, training: TrainingData, of_rows: np.ndarray) -> Variable:
+        """In the shape of y, as `loo_pit` needs, if every cell has a density of its own.
+
+        ArviZ 1.x cannot leave out a cell that was never in, so a y with gaps goes by rows.
+        """
+        data, targets = Observations.of(training, CPU), self.model.targets
+        if len(targets.names) == 1 or not data.cell_weights.all():
+            return self.by_chain(("row",), of_rows)
+        cells = np.empty((*of_rows.shape, len(targets.names)))
+        for part in _limits.chunks(len(f), f[0].numel()):
+            likelihood = data.with_errors(self.model.likelihood.given(self.sample.beta[part, None]))
+            found = likelihood.cell_log_probs(f[part], data.y)
+            if found.shape[-1] == 1:  # only a joint density
+                return self.by_chain(("row",), of_rows)
+            if data.censored is not None:
+                tails = likelihood.log_tail(f[part], data.y, data.censored)
+                found = found.where(data.censored == 0, tails)
+            cells[part] = found
+        is_exact = training.qualifiers.is_exact(training.observed)
+        cells += np.where(is_exact, targets.log_slope(training.observed), 0.0)
+        return self.by_chain(("row", "target"), cells * data.cell_weights.numpy())
 
     def log_prior(self) -> dict[str, Variable]:
         """Of the learnt precisions, and of the weights given those, as in the Pyro program."""
@@ -135,8 +170,8 @@ class _Variables:
         )
         noisy = likelihood if data is None else data.with_errors(likelihood)
         y = noisy.simulate(f, np.random.default_rng(int(data is None)))
-        y = y if targets.kind == "class" else targets.shaped(targets.restore(y))
-        return {"y": self.by_chain(_per_row(targets, row), y.astype(self.kind))}
+        y = y if targets.kind == "class" else targets.restore(y)
+        return {"y": self.by_chain(*_by_target(targets, y.astype(self.kind), row))}
 
 
 def _inputs(X: Any, row: str) -> dict[str, Variable]:
@@ -160,7 +195,9 @@ def _inputs(X: Any, row: str) -> dict[str, Variable]:
 def _constants(training: TrainingData) -> dict[str, Variable]:
     targets, found = training.targets, _inputs(training.decoded()[0], "row")
     for name, cells in training.qualifiers.arrays().items():
-        found[name] = (_per_row(targets, "row"), cells[:, 0] if targets.flat else cells)
+        found[name] = (("row", "target"), cells) if cells.shape[1] > 1 else (("row",), cells[:, 0])
+    if "censored" in found:  # ArviZ's survival curves read 1 for an event, at or before y
+        found["y"] = found["censored"][0], (found["censored"][1] != 1).astype(np.int64)
     if targets.kind == "class":  # ArviZ's plots need numbers, so y holds positions among these
         found["class_position"] = (("class",), np.arange(len(targets.classes)))
     return found
@@ -172,7 +209,9 @@ def _coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
         "row": training.rows,
         "target": list(targets.names),
         "output": model.likelihood.output_names(targets),
-        "group": [name for name, kept in zip(scales.names, scales.learned, strict=True) if kept],
+        "prior_group": [
+            name for name, kept in zip(scales.names, scales.learned, strict=True) if kept
+        ],
         "level": list(model.noise.names),
         "class": [str(label) for label in targets.classes],
         "column": [one.name for one in columns if one.kind == "number"],

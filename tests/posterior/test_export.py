@@ -10,19 +10,23 @@ from scipy import special, stats
 
 import pbnn
 from tests.cases import (
+    BRIEF,
     LIKELIHOODS,
     METHODS,
+    ROOT,
     briefly_fitted,
     data,
     every_method,
     every_pair,
     fitted,
     model,
+    qualified,
     quiet_fit,
 )
 from tests.truths import BIAS, LINEAR, NOISE, WEIGHT, assert_mean, linear_data, linear_regression
 
 IS_OLD = az.__version__.startswith("0.")
+only_new = pytest.mark.skipif(IS_OLD, reason="ArviZ 0.23 has no such function")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 
 
@@ -57,7 +61,7 @@ def scipy_log_likelihood(posterior, exported, likelihood, y):
         if likelihood == "student-t"
         else stats.norm.logpdf(y, f, noise)
     )
-    return density.sum(-1) if y.ndim == 2 else density
+    return density
 
 
 @every_pair
@@ -65,7 +69,7 @@ def test_log_likelihood_equals_scipys_and_replicas_vary(method, likelihood):
     posterior, (_, y) = fitted(method, likelihood), data(likelihood)
     exported = posterior.to_arviz()
     found = exported.log_likelihood["y"]
-    assert found.dims == ("chain", "draw", "row")
+    assert found.dims == ("chain", "draw", "row", "target")[: 2 + y.ndim]
     np.testing.assert_allclose(
         found, scipy_log_likelihood(posterior, exported, likelihood, y), atol=1e-8
     )
@@ -103,7 +107,7 @@ def test_arviz_tools_accept_the_export(method, likelihood, tmp_path):
 def test_sample_stats_have_arvizs_names_and_thin_with_the_draws():
     whole, thinned = fitted("nuts").to_arviz(), fitted("nuts").to_arviz(draws=50)
     names = {"diverging", "energy", "n_steps", "step_size", "acceptance_rate", "tree_depth", "lp"}
-    assert set(whole.sample_stats.data_vars) == names
+    assert set(whole.sample_stats.data_vars) == names | {"reached_max_treedepth"}
     assert set(whole.posterior.data_vars) == {"f", "prior_scale", "noise"}
     np.testing.assert_array_equal(thinned.sample_stats["lp"], whole.sample_stats["lp"][:, ::3])
     np.testing.assert_allclose(thinned.posterior["f"], whole.posterior["f"][:, ::3])
@@ -127,7 +131,7 @@ def test_names_reach_the_coordinates():
         )
     coords = posterior.to_arviz().posterior.coords
     assert list(coords["output"].values) == ["high", "low", "mid"]
-    assert list(coords["group"].values[:2]) == ["weight_1[age]", "weight_1[dose]"]
+    assert list(coords["prior_group"].values[:2]) == ["weight_1[age]", "weight_1[dose]"]
     assert list(coords["row"].values[:3]) == [0, 2, 3]
 
 
@@ -209,3 +213,99 @@ def test_exported_draws_go_back_through_from_draws():
         np.testing.assert_allclose(again.predict(X).std, posterior.predict(X).std)
     with pytest.raises(pbnn.InputError, match=r"to_arviz\(weights=True\)"):
         pbnn.Posterior.from_draws(posterior.model, X, y, posterior.to_arviz())
+
+
+@only_new
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "likelihood", "name"),
+    [("nuts", "gaussian", "prior_scale"), ("hmc", "ordinal", "gaps"), ("laplace", "poisson", "f")],
+)
+def test_prior_and_posterior_plot_together(method, likelihood, name):
+    exported = fitted(method, likelihood).to_arviz(prior=True, draws=100)
+    some = {"row": [0]} if name == "f" else None
+    plot = az.plot_prior_posterior(exported, var_names=[name], coords=some, backend="matplotlib")
+    assert list(plot.viz["dist"][name].coords["group"].values) == ["prior", "posterior"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["one-column frame", "one-column array", "two targets"])
+def test_loo_pit_is_that_of_refitting_without_each_cell(form):
+    X, y = linear_data(60)
+    other = X[:, 2] + NOISE * np.random.default_rng(1).normal(size=60)
+    Y = np.column_stack([y, other][: 1 + (form == "two targets")])
+    given = pd.DataFrame(Y, columns=["strength"]) if form == "one-column frame" else Y
+    exported = pbnn.fit(LINEAR, X, given, pbnn.Laplace()).to_arviz(draws=(count := 2000))
+    found = az.loo_pit(exported, y="y") if IS_OLD else az.loo_pit(exported)["y"]
+    exact = np.empty_like(Y)
+    for row, target in np.ndindex(Y.shape):
+        rest = linear_regression(np.delete(X, row, 0), np.delete(Y[:, target], row))
+        (mean,), (variance,) = rest.at(X[[row]])
+        exact[row, target] = stats.norm.cdf(Y[row, target], mean, np.sqrt(variance + NOISE**2))
+    np.testing.assert_allclose(found, exact.squeeze(), atol=5 * 0.5 / np.sqrt(count))
+
+
+def test_each_cell_has_its_own_weight_error_and_bound():
+    (X, Y), given = data("two-targets"), qualified("two-targets")[2]
+    exported = quiet_fit(model(), X, Y, BRIEF["hmc"], **given).to_arviz()
+    noise = exported.posterior["noise"].to_numpy()[:, :, None]
+    each = stats.norm(exported.posterior["f"].to_numpy(), np.hypot(noise, given["y_std"]))
+    cells = np.choose(given["censored"] + 1, [each.logcdf(Y), each.logpdf(Y), each.logsf(Y)])
+    np.testing.assert_allclose(
+        exported.log_likelihood["y"], cells * given["sample_weight"], atol=1e-8
+    )
+
+
+def test_targets_with_gaps_are_left_out_by_rows():
+    X, Y, _ = qualified("two-targets")
+    with pytest.warns(pbnn.InputWarning, match="not measured"):
+        exported = quiet_fit(model(), X, Y, pbnn.GPLimit()).to_arviz(draws=200)
+    assert exported.log_likelihood["y"].dims == ("chain", "draw", "row")
+    assert az.loo(exported).n_data_points == len(X)
+
+
+@pytest.mark.parametrize("depth", [2, 5, "auto"])
+def test_trees_that_reach_the_limit_are_marked(depth):
+    method = pbnn.NUTS(draws=60, warmup=60, chains=2, max_depth=depth)
+    posterior = quiet_fit(LINEAR, *linear_data(), method)
+    exported, details = posterior.to_arviz(), posterior._diagnostics.details
+    reached = exported.sample_stats["reached_max_treedepth"].to_numpy()
+    assert reached.dtype == bool and reached.mean() == details["share_at_max_depth"]
+    if depth != "auto":
+        np.testing.assert_array_equal(reached, exported.sample_stats["tree_depth"] == depth)
+        assert (exported.sample_stats["n_steps"].to_numpy()[reached] == 2**depth - 1).all()
+    if not IS_OLD:
+        _, found = az.diagnose(exported, show_diagnostics=False, return_diagnostics=True)
+        assert found["treedepth"]["n_max"] == reached.sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["above", "below and above", "one-column frame"])
+def test_the_observed_survival_curve_is_kaplan_and_meiers(kind):
+    X, y = data()
+    ends = np.random.default_rng(1).uniform(9, 16, len(y))
+    floor = 7.0 if kind == "below and above" else -np.inf
+    seen, censored = np.clip(y, floor, ends), 1 * (y > ends) - (y < floor)
+    target = pd.DataFrame({"days": seen}) if kind == "one-column frame" else seen
+    exported = quiet_fit(model(), X, target, BRIEF["hmc"], censored=censored).to_arviz()
+    np.testing.assert_array_equal(exported.constant_data["y"], y <= ends)
+    if not IS_OLD:
+        plot = az.plot_ppc_censored(exported, num_samples=3, backend="matplotlib")
+        times, survival = plot.viz["observed_km"]["y"].item().get_data()
+        # Above a detection limit, the curve is that of the values which the limit hid.
+        truth = stats.ecdf(stats.CensoredData.right_censored(np.minimum(y, ends), y > ends))
+        np.testing.assert_allclose(survival, truth.sf.evaluate(times), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests" / "archives").glob("*.pbnn")), ids=lambda path: path.stem
+)
+def test_old_archives_export(path):
+    posterior = pbnn.load(path)
+    exported = posterior.to_arviz(prior=True, draws=None if "nuts" in path.stem else 10)
+    assert exported.log_likelihood["y"].shape[2] == len(exported.observed_data["y"])
+    assert np.isfinite(exported.log_likelihood["y"]).all()
+    if "nuts" in path.stem:
+        share = posterior._diagnostics.details["share_at_max_depth"]
+        assert float(exported.sample_stats["reached_max_treedepth"].mean()) == share
