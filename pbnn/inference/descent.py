@@ -19,6 +19,8 @@ _STEADY = 0.6  # the share of the steps taken at the full learning rate
 FEWEST_STEPS = 100  # in which a trend of the loss can be told from its noise
 _LEVEL_FALL, _FAILED_FALL = 0.02, 0.3  # nats a row, late in the run
 ADAM_DECAYS = (0.9, 0.99)
+# In the names of the matrices by which Pyro's guides correlate the weights.
+_FACTORS = ("scale_tril", "cov_factor", ".prec_sqrts.", ".deps.", ".transform$$$")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class _JointAdam(pyro.optim.PyroOptim):
             self._known.add(parameter)
             # Adam moves every entry equally far, which adds up along a covariance factor's rows.
             name = pyro.get_param_store().param_name(parameter)
-            is_factor = name.endswith(("scale_tril", "cov_factor"))
+            is_factor = parameter.ndim > 1 and any(word in name for word in _FACTORS)
             group = {
                 "params": [parameter],
                 "share": parameter.shape[-1] ** -0.5 if is_factor else 1,

@@ -1,29 +1,50 @@
 """The parameters of a guide that is centred on one network."""
 
+from typing import Any
+
 import torch
 from pyro.distributions import constraints
-from pyro.infer.autoguide import AutoGuide
 from pyro.nn import PyroParam
 from torch import Tensor
 
+from pbnn._errors import InputError
+from pbnn._results.guides import NetworkGuide
 from pbnn.models.program import Program
 
 
-class PointGuide(AutoGuide):
+class PointGuide(NetworkGuide):
     """Has the weights `loc`, and one value of the prior's and the noise's precisions.
 
     Pyro's optimisers can train them, or one of pbnn's can find them and `hold` them.
     """
 
-    def _declare(self, program: Program, alpha: Tensor, beta: Tensor, trains_prior: bool) -> None:
-        self.bound, self.observations = program.model, program.observations
+    def __init__(self, program: Program, alpha: Tensor, beta: Tensor, trains_prior: bool) -> None:
+        network = program.model.network
         # pyro.set_rng_seed decides the start, but no random number is used up.
         generator = torch.Generator().manual_seed(torch.initial_seed())
-        self.loc = PyroParam(self.bound.network.initial(generator).to(self.bound.device))
+        weights = network.initial(generator).to(program.model.device)
+        super().__init__(network.unflatten(weights), program)
+        self.bound, self.observations = program.model, program.observations
+        self.loc = PyroParam(weights)
+        self._shapes = {"loc": weights.shape, "alpha": alpha.shape, "beta": beta.shape}
         trains_prior = trains_prior and self.bound.prior.precisions.any_learned
         trains_noise = self.bound.noise.any_learned
         self.alpha = PyroParam(alpha, constraints.positive) if trains_prior else alpha
         self.beta = PyroParam(beta, constraints.positive) if trains_noise else beta
+
+    def __getattr__(self, name: str) -> Any:
+        """Pyro takes a parameter from the store only during a call. Here every reading does."""
+        if name not in vars(self).get("_pyro_params", ()):
+            return super().__getattr__(name)
+        with self._pyro_context:
+            value = super().__getattr__(name)
+        if value.shape[-1:] != self._shapes[name]:
+            raise InputError(
+                f"Pyro's parameter store holds {self._pyro_get_fullname(name)!r} of another "
+                "model. Load this model's parameters, or call pyro.clear_param_store() and make "
+                "the guide again."
+            )
+        return value
 
     def hold(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> None:
         """Fix the parameters at these values. They then stay out of Pyro's parameter store."""

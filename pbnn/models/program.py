@@ -1,7 +1,6 @@
 """The definition of the model: a Pyro program."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -9,26 +8,23 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.nn import PyroModule, PyroSample
-from pyro.poutine.plate_messenger import block_plate
-from pyro.poutine.runtime import get_plates
+from pyro.nn import PyroModule, PyroSample, pyro_method
 from torch import Tensor
 
 from pbnn._errors import InputError
+from pbnn.models import handlers, linearised
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Site
 from pbnn.models.observations import Observations
 from pbnn.models.scales import Precisions
 
-# The plates in which Pyro runs many samples at once.
-_SAMPLE_PLATES = ("num_particles_vectorized", "_num_predictive_samples")
-
 
 class PyroNetwork(PyroModule):
     """A network whose weights, and their learnt precisions, are `PyroSample` attributes.
 
-    `BNN.to_pyro_module` makes one. Each call draws the weights once, and maps encoded inputs to
-    outputs of shape (..., rows, outputs), in float64 and the model's units.
+    `BNN.to_pyro_module` makes one. A call maps encoded inputs to outputs of shape
+    (..., rows, outputs), in float64 and the model's units. A traced model has one set of weights,
+    however often it calls the network, and inside whatever plates, masks and scales.
     """
 
     def __init__(self, model: BoundModel) -> None:
@@ -38,16 +34,15 @@ class PyroNetwork(PyroModule):
         for site in model.network.sites:
             setattr(self, site.name, PyroSample(partial(_weight_prior, site)))
 
+    @pyro_method
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             raise InputError(f"The network takes net.encode(X), not a {type(x).__name__}.")
-        with ExitStack() as stack:
-            # There is one network, whatever plates the call stands inside.
-            for plate in get_plates():
-                if plate.name not in _SAMPLE_PLATES:
-                    stack.enter_context(block_plate(plate.name))
-            weights = self._weights()
-        return self.model.network(weights, x.to(weights))
+        first_site = self._pyro_get_fullname(self.model.network.sites[0].name)
+        weights = self._flat(handlers.drawn_once(self, first_site, self._weights))
+        x = x.to(weights)
+        linear = self._linearised(weights, x)
+        return self.model.network(weights, x) if linear is None else linear
 
     def encode(self, X: Any) -> Tensor:
         """A table as the network's inputs, under the encoder of the training rows."""
@@ -77,10 +72,16 @@ class PyroNetwork(PyroModule):
     def _precisions(self, scales: Precisions) -> Tensor:
         return scales.filled(getattr(self, scales.site)) if scales.any_learned else scales.value
 
-    def _weights(self) -> Tensor:
-        network = self.model.network
-        values = {site.name: getattr(self, site.name) for site in network.sites}
-        return _without_plate(network.flatten(values))
+    def _weights(self) -> dict[str, Tensor]:
+        return {site.name: getattr(self, site.name) for site in self.model.network.sites}
+
+    def _flat(self, weights: Mapping[str, Tensor]) -> Tensor:
+        return _without_plate(self.model.network.flatten(weights))
+
+    def _linearised(self, weights: Tensor, x: Tensor) -> Tensor | None:
+        """The linearised network's outputs, if the weights come from Laplace's Gaussian."""
+        value = handlers.supplied(self._pyro_get_fullname(linearised.SITE))
+        return None if value is None else linearised.outputs(self.model, value, weights, x)
 
 
 class Program(PyroNetwork):
@@ -97,21 +98,30 @@ class Program(PyroNetwork):
 
     __call__: Callable[..., Tensor]
 
+    @pyro_method
+    def _latent(self) -> tuple[Tensor, Tensor]:
+        """Sample every latent site. Returns the weights and the noise precisions."""
+        with handlers.outside_rows():
+            self._precisions(self.model.prior.precisions)  # the scales come first among the sites
+            beta = _without_plate(self._precisions(self.model.noise))
+            return self._flat(self._weights()), beta
+
     def forward(self, X: Any = None, *, batch_size: int | None = None) -> Tensor:
         model, data = self.model, self.observations
         if X is not None and batch_size is not None:
             raise InputError("batch_size subsamples the training rows. Leave it out with new rows.")
         x = data.x if X is None else self.encode(X)
-        self._precisions(model.prior.precisions)  # the scales come first among the sites
-        likelihood = model.likelihood.given(
-            _without_plate(self._precisions(model.noise))[..., None, :]
-        )
-        weights = self._weights()
+        weights, beta = self._latent()
+        likelihood = model.likelihood.given(beta[..., None, :])
         with pyro.plate("rows", len(x), batch_size, dim=-1, device=model.device) as rows:
-            f = pyro.deterministic("f", model.network(weights, x[rows]), event_dim=1)
-            if X is None:
-                return data[rows].observe(likelihood, f)
-            return pyro.sample("y", likelihood.distribution(f))
+            linear = self._linearised(weights, x[rows])
+            f = model.network(weights, x[rows]) if linear is None else linear
+            f = pyro.deterministic("f", f, event_dim=1)
+            if X is not None:
+                return pyro.sample("y", likelihood.distribution(f))
+            if f is linear and not handlers.is_unconditioned():
+                f = model.network(weights, x[rows])  # no guide changes the density of the data
+            return data[rows].observe(likelihood, f)
 
 
 def _weight_prior(site: Site, network: PyroNetwork) -> dist.Distribution:

@@ -1,11 +1,14 @@
 import numpy as np
 import pyro
 import pytest
+import torch
 from pyro import poutine
+from pyro.distributions import transforms
 from pyro.infer import autoguide
 
 import pbnn
 from tests.cases import data, model, quiet_fit
+from tests.truths import LINEAR, linear_data, linear_regression
 
 pytestmark = pytest.mark.slow
 
@@ -75,3 +78,59 @@ def test_a_guide_that_misses_a_site_is_refused():
 
     with pytest.raises(pbnn.InputError, match="must sample the site 'bias_1'"):
         pbnn.fit(model(), *data(), pbnn.SVI(partial_guide, steps=2))
+
+
+def planar_flow(program):
+    return autoguide.AutoNormalizingFlow(program, transforms.planar)
+
+
+@pytest.mark.parametrize(
+    "guide",
+    [
+        autoguide.AutoIAFNormal,
+        autoguide.AutoStructured,
+        autoguide.AutoGaussian,
+        autoguide.AutoNormalMessenger,
+        autoguide.AutoHierarchicalNormalMessenger,
+        autoguide.AutoRegressiveMessenger,
+        planar_flow,
+    ],
+)
+def test_every_other_autoguide_nears_the_exact_posterior(guide):
+    X, y = linear_data(60)
+    X = np.linalg.qr(X - X.mean(0))[0] * 8  # so that a mean-field guide can be exact too
+    posterior = quiet_fit(LINEAR, X, y, pbnn.SVI(guide, steps=200, lr=0.03, draws=200))
+    mean, variance = linear_regression(X, y).at(X[:5])
+    through_pyro = pyro.infer.Predictive(
+        posterior.to_pyro(), guide=posterior.guide, num_samples=200, parallel=True
+    )
+    for f in (posterior.mean_draws(X[:5])[0], through_pyro(X[:5])["f"].reshape(200, 5).numpy()):
+        # Between seeds, so short a run scatters the first by up to 0.35 and the second by 0.09.
+        np.testing.assert_allclose((f.mean(0) - mean) / variance**0.5, 0, atol=5 * 0.35)
+        np.testing.assert_allclose(f.std(0) / variance**0.5, 1, atol=5 * 0.09)
+    assert torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.parametrize(
+    "guide", [autoguide.AutoIAFNormal, autoguide.AutoStructured, autoguide.AutoGaussian]
+)
+def test_dense_guides_start_at_the_point_estimate_of_a_network(guide):
+    X, y = data(rows=100)
+    method = pbnn.SVI(guide, steps=100, lr=0.04, batch_size=50, draws=20, guard=False)
+    assert quiet_fit(model(), X, y, method).predict(X).score(y)["rmse"] < 0.5 * y.std()
+
+
+@pytest.mark.parametrize(
+    ("guide", "message"),
+    [
+        (autoguide.AutoNormalizingFlow, r"SVI\(lambda model: AutoNormalizingFlow"),
+        (autoguide.AutoCallable, "needs more than a model"),
+        (autoguide.AutoDiscreteParallel, "cannot sample a network's weights"),
+        (autoguide.AutoContinuous, "cannot sample a network's weights"),
+        (autoguide.AutoMessenger, "must be an autoguide class"),
+        (autoguide.AutoGuideList, "must sample the site"),
+    ],
+)
+def test_autoguides_that_cannot_fit_say_why(guide, message):
+    with pytest.raises(pbnn.InputError, match=message):
+        pbnn.fit(model(), *data(), pbnn.SVI(guide, steps=2, guard=False))

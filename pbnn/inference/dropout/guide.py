@@ -59,11 +59,10 @@ class AutoDropout(PointGuide):
     def __init__(self, program: Program, rate: float = 0.05) -> None:
         model = check_program(program, "AutoDropout").model
         check_has_layers(model.network)
-        super().__init__(program)
-        self.rate = _checks.between("rate", rate, 0.0, 1.0)
         alpha = model.prior.precisions.starting_at(weight_decay.MIDDLE_SCALE)
         beta = model.starting_noise(program.observations, weight_decay.STARTING_NOISE)
-        self._declare(program, alpha, beta, trains_prior=False)
+        super().__init__(program, alpha, beta, trains_prior=False)
+        self.rate = _checks.between("rate", rate, 0.0, 1.0)
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         network, means = self.bound.network, self.loc
@@ -71,7 +70,7 @@ class AutoDropout(PointGuide):
         # The masks' entropy is a constant, and would only add noise to the loss.
         masks = pyro.sample("_masks", kept.to_event(1).mask(False), infer={"is_auxiliary": True})
         values = self.bound.site_values(masked(network, means, masks), *self.precisions())
-        return sample_points(values, {site.name: len(site.shape) for site in network.sites})
+        return sample_points(values, self._event_dims)
 
     @torch.no_grad()
     def median(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
@@ -79,3 +78,13 @@ class AutoDropout(PointGuide):
         network = self.bound.network
         masks = self.loc.new_full([sum(network.mask_widths)], float(self.rate <= 0.5))
         return self.bound.site_values(masked(network, self.loc, masks), *self.precisions())
+
+    @torch.no_grad()
+    def quantiles(self, quantiles: Any, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Each site's quantiles. A masked weight is either its mean or zero."""
+        network, means = self.bound.network, self.loc
+        levels = torch.as_tensor(quantiles).to(means)[:, None]
+        dropped = masked(network, means, means.new_zeros(sum(network.mask_widths)))
+        is_dropped = torch.where(means > 0, levels < self.rate, levels > 1 - self.rate)
+        precisions = (part.expand(len(levels), -1) for part in self.precisions())
+        return self.bound.site_values(dropped.where(is_dropped, means), *precisions)

@@ -35,7 +35,7 @@ def train(
             losses = run_svi(
                 batched, guide, schedule, lambda _: monitor.advance(advance), particles
             )
-        with torch.no_grad():
-            return Trained(guide.loc.detach(), guide.precisions()[1], losses / len(data))
+            with torch.no_grad():
+                return Trained(guide.loc.detach(), guide.precisions()[1], losses / len(data))
 
     return [train_one(candidate) for candidate in candidates]

@@ -1,29 +1,25 @@
 """The Laplace approximation as Pyro guides: a point that can be trained, and its Gaussian."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
-from pyro.infer.autoguide import AutoContinuous, AutoLaplaceApproximation, init_to_feasible
+from pyro.infer.autoguide import AutoLaplaceApproximation
 from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor
 from torch.distributions import constraints
 
-from pbnn._results.guides import sample_points
+from pbnn._results.guides import NetworkGuide, sample_points
 from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.curvature import chosen_curvature, covariance_at
 from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.point_guide import PointGuide
+from pbnn.models import linearised
 from pbnn.models.program import Program, check_program
-
-
-def _weights_only(program: Program, alpha: Tensor, beta: Tensor) -> Callable[[], Tensor]:
-    """The program with its scales given, so that an autoguide's latent vector is the weights."""
-    return poutine.condition(program, data=program.model.scale_sites(alpha, beta))
 
 
 class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
@@ -53,12 +49,8 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
         scale, noise = tuning.STARTS[-1]
         alpha = model.prior.precisions.starting_at(scale)
         beta = model.starting_noise(program.observations, noise)
-        super().__init__(_weights_only(program, alpha, beta), init_loc_fn=init_to_feasible)
+        super().__init__(program, alpha, beta, trains_prior=True)
         self.curvature, self._steps = chosen_curvature(curvature, model.network), 0
-        self._declare(program, alpha, beta, trains_prior=True)
-
-    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
-        AutoContinuous._setup_prototype(self)  # the parent's would replace `loc`
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         weights, (alpha, beta) = super().forward(), self.precisions()
@@ -71,6 +63,10 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
     def median(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """The present weights and scales, by site."""
         return self.bound.site_values(self.loc.detach().clone(), *self.precisions())
+
+    def _loc_scale(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        """Of the Gaussian, for `quantiles`."""
+        return self.laplace_approximation()._loc_scale()
 
     def _log_volume(self, alpha: Tensor, beta: Tensor) -> Tensor:
         """What turns the log joint into the log evidence plus the log scales' hyperprior.
@@ -103,57 +99,68 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
         return LaplaceGuide(Program(self.bound, self.observations), [self._mode(self.curvature)])
 
 
-class LaplaceGuide(AutoContinuous):
+class LaplaceGuide(NetworkGuide):
     """A fixed Gaussian over the weights, or a mixture of them, with the scales as point masses.
 
-    Called with new rows, as by Pyro's `Predictive`, it also gives the site `f` from the
-    linearised network. The Gaussian is the posterior of that network, and through the full one
-    its weights predict far worse.
+    The Gaussian is the posterior of the linearised network, and through the full one its weights
+    predict far worse. So one more site has the program run the linearised one.
     """
 
     def __init__(self, program: Program, modes: Sequence[Mode]) -> None:
-        model = _weights_only(program, modes[0].alpha, modes[0].beta)
-        super().__init__(model, init_loc_fn=init_to_feasible)
+        super().__init__(program.model.network.unflatten(modes[0].weights), program)
         self.bound, self.modes = program.model, modes
 
-    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
-        super()._setup_prototype()  # at new rows, y would count as a latent site
-
-    def get_posterior(self, *args: Any, **kwargs: Any) -> dist.Distribution:
+    @cached_property
+    def _posterior(self) -> dist.Distribution:
         dense = self.modes[0].covariance.dense
         if dense is None or len(self.modes) > 1:
             return _GaussianMixture(self.modes)
-        if "_normal" not in vars(self):
-            precision = dense.cholesky @ dense.cholesky.T
-            self._normal = dist.MultivariateNormal(
-                self.modes[0].weights, precision_matrix=precision
-            )
-        return self._normal
+        precision = dense.cholesky @ dense.cholesky.T
+        return dist.MultivariateNormal(self.modes[0].weights, precision_matrix=precision)
+
+    def get_posterior(self, *args: Any, **kwargs: Any) -> dist.Distribution:
+        return self._posterior
+
+    # These three are of the best mode: the weights of different modes have no common meaning.
+
+    def get_base_dist(self) -> dist.Distribution:
+        return dist.Normal(torch.zeros_like(self.modes[0].weights), 1.0).to_event(1)
+
+    def get_transform(self, *args: Any, **kwargs: Any) -> dist.transforms.Transform:
+        return _Colouring(self.modes[0])
 
     def _loc_scale(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        """Of the best mode: the weights of different modes have no common meaning."""
-        if self.prototype_trace is None:
-            self._setup_prototype()
         return self.modes[0].weights, self.modes[0].covariance.variances().sqrt()
 
-    def forward(self, X: Any = None, **kwargs: Any) -> dict[str, Tensor]:
-        values = super().forward()
-        weights = self.bound.network.flatten(values)
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        weights = self.sample_latent()
         nearest = _GaussianMixture(self.modes).log_probs(weights).argmax(0)
         alpha = torch.stack([mode.alpha for mode in self.modes])[nearest]
         beta = torch.stack([mode.beta for mode in self.modes])[nearest]
-        if X is not None:
-            pyro.deterministic("f", self._linearised(X, weights, nearest), event_dim=2)
-        return values | sample_points(self.bound.scale_sites(alpha, beta), {})
+        values = sample_points(self.bound.site_values(weights, alpha, beta), self._event_dims)
+        point = dist.Delta(linearised.site_value(self.modes, nearest, weights), event_dim=1)
+        values[linearised.SITE] = pyro.sample(linearised.SITE, point, infer={"is_auxiliary": True})
+        return values
 
-    def _linearised(self, X: Any, weights: Tensor, nearest: Tensor) -> Tensor:
-        network, flat = self.bound.network, weights.reshape(-1, weights.shape[-1])
-        x = torch.from_numpy(self.bound.inputs.encode(X)).to(weights)
-        f = x.new_empty(len(flat), len(x), network.width)
-        for index in nearest.unique().tolist():
-            mode, own = self.modes[index], nearest.flatten() == index
-            f[own] = mode.linearise(self.bound, x).shifted(flat[own] - mode.weights)
-        return f.reshape(*weights.shape[:-1], *f.shape[1:])
+
+class _Colouring(dist.transforms.Transform):
+    """From a standard normal to a mode's Gaussian."""
+
+    domain = codomain = constraints.real_vector
+    bijective = True
+
+    def __init__(self, mode: Mode) -> None:
+        super().__init__()
+        self.mode = mode
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.mode.weights + self.mode.covariance.colour(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self.mode.covariance.whiten(y - self.mode.weights)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.new_full(x.shape[:-1], -0.5 * self.mode.covariance.log_det_precision())
 
 
 class _GaussianMixture(dist.TorchDistribution):

@@ -7,9 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
-from pyro import poutine
 from pyro.infer import autoguide
-from pyro.infer.autoguide.initialization import InitMessenger
 from torch import Tensor
 
 from pbnn import _checks
@@ -23,19 +21,19 @@ from pbnn.inference import weight_decay
 from pbnn.inference.built_in import BuiltInMethod
 from pbnn.inference.descent import FEWEST_STEPS, Schedule, check_finite, diagnose_losses, run_svi
 from pbnn.inference.point_guide import PointGuide
-from pbnn.inference.svi import tuning
-from pbnn.inference.svi.guides import ScopedGuide
+from pbnn.inference.svi import guides, tuning
 from pbnn.inference.svi.tempering import KLTempering
 from pbnn.models.bound import BoundModel
 from pbnn.models.observations import Observations
 from pbnn.models.program import Program
 
-NAMED_GUIDES = (
-    "AutoNormal",
-    "AutoDiagonalNormal",
-    "AutoLowRankMultivariateNormal",
-    "AutoMultivariateNormal",
-    "AutoDelta",
+_BUILT = (autoguide.AutoGuide, autoguide.AutoMessenger)
+# Each has at least one matrix with a row and a column for every weight.
+_DENSE_GUIDES = (
+    autoguide.AutoMultivariateNormal,
+    autoguide.AutoIAFNormal,
+    autoguide.AutoStructured,
+    autoguide.AutoGaussian,
 )
 
 
@@ -75,7 +73,11 @@ class SVI(BuiltInMethod):
     guard: bool = True
 
     def __post_init__(self) -> None:
-        if not callable(self.guide) or isinstance(self.guide, autoguide.AutoGuide):
+        if (
+            not callable(self.guide)
+            or isinstance(self.guide, _BUILT)
+            or self.guide is autoguide.AutoMessenger
+        ):
             raise InputError(
                 "guide must be an autoguide class, or a function from a model to a guide, "
                 f"not {self.guide!r}."
@@ -85,6 +87,14 @@ class SVI(BuiltInMethod):
                 f"{self._guide_name()} is for an SVI loop of your own. With fit, use its method, "
                 "such as Laplace() or Dropout()."
             )
+        if isinstance(self.guide, type):
+            try:
+                inspect.signature(self.guide).bind(None)
+            except TypeError as error:
+                raise InputError(
+                    f"{self._guide_name()} needs more than a model ({error}). Give a function: "
+                    f"SVI(lambda model: {self._guide_name()}(model, ...))."
+                ) from None
         Schedule.check(self)
         self._check("draws", _checks.whole)
         self._check("guard", _checks.flag)
@@ -94,7 +104,7 @@ class SVI(BuiltInMethod):
         _checks.storable(
             f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws."
         )
-        if self.guide is autoguide.AutoMultivariateNormal:
+        if self.guide in _DENSE_GUIDES:
             # The factor, its gradient, Adam's two moments and the copies made at each step.
             _checks.storable(
                 "Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal."
@@ -132,15 +142,14 @@ class SVI(BuiltInMethod):
         monitor: Monitor,
     ) -> Result:
         monitor.begin("SVI", schedule.steps)
-        program = partial(Program(model, data), batch_size=schedule.rows(len(data)))
-        with isolated_pyro(seed, model.device) as store:
-            # Set from inside, the start reaches a guide whatever function builds it.
-            started = InitMessenger(autoguide.init_to_value(values=start))(program)
-            guide = self.guide(started, **self._spread())
-            _check_covers(guide, start)
+        whole = Program(model, data)
+        program = partial(whole, batch_size=schedule.rows(len(data)))
+        dtype = guides.dtype_context(self.guide)
+        with isolated_pyro(seed, model.device) as store, dtype():
+            guide = guides.started(self.guide, program, start)
 
             def draw() -> tuple[Tensor, Tensor, Tensor]:
-                return model.from_sites(_draw(guide, start))
+                return model.from_sites(guides.draw_sites(guide, start))
 
             def after(step: int) -> None:
                 tempering.adjust(step, draw)
@@ -159,13 +168,8 @@ class SVI(BuiltInMethod):
         return Result(
             Draws(model, weights, alpha, beta, origin="guide"),
             diagnostics=_diagnose(losses, tempering),
-            guide=ScopedGuide(guide, store),
+            guide=guides.ScopedGuide(guide, whole, start, store, dtype),
         )
-
-    def _spread(self) -> dict[str, float]:
-        is_class = isinstance(self.guide, type)
-        takes_it = is_class and "init_scale" in inspect.signature(self.guide).parameters
-        return {"init_scale": tuning.INITIAL_SPREAD} if takes_it else {}
 
     def _guide_name(self) -> str:
         return getattr(self.guide, "__name__", type(self.guide).__name__)
@@ -176,7 +180,7 @@ class SVI(BuiltInMethod):
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:
         return (
-            getattr(autoguide, _checks.one_of(key, value, NAMED_GUIDES))
+            getattr(autoguide, _checks.one_of(key, value, guides.NAMED_GUIDES))
             if key == "guide"
             else value
         )
@@ -214,17 +218,3 @@ def _point_estimate(
         prior.summed(prior.multiplier * weights**2),
     )
     return model.site_values(weights, prior.precisions.reestimated(sizes, squares), trained.beta)
-
-
-def _draw(guide: Callable[[], Any], sites: dict[str, Tensor]) -> dict[str, Tensor]:
-    nodes = poutine.trace(poutine.mask(guide, mask=False)).get_trace().nodes
-    return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
-
-
-def _check_covers(guide: Callable[[], Any], sites: dict[str, Tensor]) -> None:
-    drawn = _draw(guide, sites)
-    for name, value in sites.items():
-        if name not in drawn or drawn[name].shape != value.shape:
-            raise InputError(
-                f"The guide must sample the site {name!r}, with shape {tuple(value.shape)}."
-            )
