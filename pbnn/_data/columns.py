@@ -11,8 +11,9 @@ from pandas.api import types
 
 from pbnn import _limits
 from pbnn._data import summaries
-from pbnn._data.frames import as_days, as_numbers, as_text, is_plain_number
+from pbnn._data.frames import as_days, as_numbers, as_text, as_written, is_plain_number, unit_of
 from pbnn._data.names import label_text, match_labels
+from pbnn._data.reading import units
 from pbnn._data.reading.spellings import GAPS
 from pbnn._errors import InputError, counted, listing, warn
 
@@ -37,6 +38,7 @@ class Column:
     flagged: bool = False
     squash: float = 0.0
     has_few_gaps: bool = False
+    unit: str = ""  # of a number, if its cells had one
 
     @property
     def width(self) -> int:
@@ -48,11 +50,15 @@ class Column:
         Each level that the fit never saw has a negative number of its own.
         """
         if self.kind == "number":
-            return as_numbers(column)
+            return as_numbers(column, self.unit)
         if self.kind == "date":
             return as_days(column)
         codes, found = pd.factorize(as_text(column).labels(verbatim=True))
         positions = level_positions(found, self.levels)
+        if (positions < 0).any() and (written := as_written(column)) is not column:
+            first_rows = np.unique(codes, return_index=True)[1][-len(found) :]
+            as_in_file = level_positions(written.iloc[first_rows].tolist(), self.levels)
+            positions = np.where(positions < 0, as_in_file, positions)
         if unseen := [label for label, at in zip(found, positions, strict=False) if at < 0]:
             positions[positions < 0] = [-1 - zlib.crc32(ascii(one).encode()) for one in unseen]
             warn(
@@ -151,12 +157,19 @@ def level_positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
     """Each label's position, NaN if it spells a gap, or else -1; and a last NaN, for code -1."""
     matches = zip(map(label_text, labels), match_labels(labels, levels), strict=True)
     found = [np.nan if at < 0 and text.casefold() in GAPS else at for text, at in matches]
+    if -1 in found:  # a reader may have made 8:00 a duration, or 1.50 kg a number
+        meanings = {units.meaning(label_text(level)): at for at, level in enumerate(levels)}
+        meanings.pop(None, None)
+        found = [
+            meanings.get(units.meaning(label_text(label)), -1) if at == -1 else at
+            for label, at in zip(labels, found, strict=True)
+        ]
     return np.array([*found, np.nan])
 
 
 def describe(column: pd.Series, standardize: bool) -> tuple[Column, pd.Series]:
     """A training column's encoding, but for its averages, and the column with its type."""
-    name = str(column.name)
+    name, raw = str(column.name), column
     is_declared = isinstance(column.dtype, pd.CategoricalDtype) or types.is_bool_dtype(column)
     if not (is_declared or is_plain_number(column) or _is_time(column)):
         column = as_text(column).interpret()
@@ -164,7 +177,7 @@ def describe(column: pd.Series, standardize: bool) -> tuple[Column, pd.Series]:
         warn(f"Column {name!r} is left out: all {counted(len(column), 'value')} are missing.")
         return Column(name, "unused"), column
     if is_plain_number(column) or types.is_timedelta64_dtype(column):
-        return Column(name, "number", centred=standardize), column
+        return Column(name, "number", centred=standardize, unit=unit_of(raw)), column
     if _is_time(column):
         return Column(name, "date"), column  # raw days would swamp any network
     return _categorical(name, column, is_declared, standardize), column

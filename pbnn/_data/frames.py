@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pbnn._data.names import label_text, match_names
+from pbnn._data.reading import units
 from pbnn._data.reading.cells import TextColumn
 from pbnn._errors import InputError
 
@@ -142,14 +144,54 @@ def as_text(column: pd.Series) -> TextColumn:
     return TextColumn(str(column.name), column.to_numpy(dtype=object), column.index)
 
 
-def as_numbers(column: pd.Series) -> np.ndarray:
-    """Floats with NaN for gaps. Text that is no number, or an infinite value, is an error."""
+def _noted(column: pd.Series, topic: str) -> str:
+    """What `read_table` left in the frame's attrs about this column."""
+    notes = column.attrs.get(topic)
+    if not isinstance(notes, Mapping):
+        return ""
+    [at] = match_names([str(column.name)], [str(name) for name in notes])
+    return str(list(notes.values())[at]) if at >= 0 else ""
+
+
+def unit_of(column: pd.Series) -> str:
+    """Of a column of numbers, by its frame's attrs or by its cells."""
+    return _noted(column, "units") if column.dtype.kind in "biufmM" else as_text(column).unit
+
+
+def as_written(column: pd.Series) -> pd.Series:
+    """With the unit or the digits again that `read_table` took for a number or a date."""
+    if column.dtype.kind == "M" and (digits := _noted(column, "compact_dates")):
+        return column.dt.strftime(digits)
+    if column.dtype.kind in "iuf" and (unit := _noted(column, "units")):
+        return column.map(lambda value: f"{label_text(value)} {unit}", na_action="ignore")
+    return column
+
+
+def check_unit(name: Any, found: str, expected: str) -> None:
+    if not found or units.key(found) == units.key(expected):
+        return
+    if expected:
+        raise InputError(
+            f"Column {name!r} is in {found!r}, but was in {expected!r} at the fit. Convert it, "
+            f"and write it in {expected!r} or as plain numbers."
+        )
+    if not units.is_currency(found):  # a sign alone is how a spreadsheet shows a plain number
+        raise InputError(
+            f"Column {name!r} is in {found!r}, where the fit takes plain numbers. If that is "
+            "the right unit, write the numbers without it."
+        )
+
+
+def as_numbers(column: pd.Series, unit: str = "") -> np.ndarray:
+    """Floats with NaN for gaps. Another unit, other text or an infinite value is an error."""
     if types.is_timedelta64_dtype(column):
         column = column.dt.total_seconds()
     if is_plain_number(column) or types.is_bool_dtype(column):
-        values = column.to_numpy(dtype=float, na_value=np.nan)
+        values, found = column.to_numpy(dtype=float, na_value=np.nan), _noted(column, "units")
     else:
-        values = as_text(column).numbers().to_numpy()
+        text = as_text(as_written(column))
+        values, found = text.numbers().to_numpy(), text.unit
+    check_unit(column.name, found, unit)
     # Squares of anything larger overflow.
     if (too_large := np.abs(values) > 1e150).any():
         first = int(too_large.argmax())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pbnn import _limits
 from pbnn._data.columns import level_positions
-from pbnn._data.frames import as_numbers, as_text, is_plain_number
+from pbnn._data.frames import as_numbers, as_text, is_plain_number, unit_of
 from pbnn._errors import InputError, listing
 
 TargetKind = Literal["real", "count", "class", "binary"]  # the last: several of yes or no
@@ -19,8 +19,10 @@ def typed_targets(frame: pd.DataFrame, kind: TargetKind, is_ordered: bool = Fals
     if kind == "binary":
         return pd.concat([typed_targets(frame[[name]], "class") for name in frame], axis=1)
     if kind != "class":
-        typed = {name: _measurements(column, kind) for name, column in frame.items()}
-        return pd.DataFrame(typed, index=frame.index)
+        values = {name: _measurements(column, kind) for name, column in frame.items()}
+        typed = pd.DataFrame(values, index=frame.index)
+        typed.attrs["units"] = {name: unit_of(column) for name, column in frame.items()}
+        return typed
     if frame.shape[1] > 1:
         raise InputError(
             f"y has {frame.shape[1]} columns, but classification takes one column of labels. For "
@@ -30,7 +32,7 @@ def typed_targets(frame: pd.DataFrame, kind: TargetKind, is_ordered: bool = Fals
     if is_plain_number(column):
         if not is_ordered:
             reason = "is no class. Use Gaussian() for measurements"
-            _require_whole(column, as_numbers(column), reason)
+            _require_whole(column, as_numbers(column, unit_of(column)), reason)
         return frame
     if is_ordered and has_order(column):
         return frame
@@ -41,12 +43,12 @@ def typed_targets(frame: pd.DataFrame, kind: TargetKind, is_ordered: bool = Fals
 
 def _measurements(column: pd.Series, kind: TargetKind) -> np.ndarray:
     is_numeric = column.dtype.kind in "biufcm"
-    if not is_numeric and not is_plain_number(as_text(column).interpret()):
+    if not is_numeric and as_text(column).interpret().dtype.kind not in "fm":
         raise InputError(
             f"The target {column.name!r} holds labels, such as {column.dropna().iloc[0]!r}, but "
             "the likelihood needs numbers. For classes, use Categorical() or Bernoulli()."
         )
-    values = as_numbers(column)
+    values = as_numbers(column, unit_of(column))
     if kind == "count":
         negative_as_half = np.where(values < 0, 0.5, values)
         _require_whole(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pbnn._data import summaries
 from pbnn._data.columns import level_positions
-from pbnn._data.frames import as_frame
+from pbnn._data.frames import as_frame, as_written, check_unit, unit_of
 from pbnn._data.names import find_columns, match_names
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.target_values import (
@@ -58,6 +58,7 @@ class TargetEncoder:
     transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
     is_ordered: bool = False
     answers: tuple[tuple[Any, ...], ...] = ()  # each binary target's labels for no and for yes
+    units: tuple[str, ...] = ()  # one a target, if the cells of any had one
 
     @classmethod
     def learn(
@@ -72,7 +73,7 @@ class TargetEncoder:
         if kind == "binary":
             answers = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
             return cls(kind, names, False, answers=answers)
-        transforms, units = [], []
+        transforms, scalings = [], []
         for index, (_, raw) in enumerate(frame.items()):
             column, own = _measured(raw, None if weights is None else weights[:, index])
             values, shift, scale, log_rate = column.to_numpy(), 0.0, 1.0, 0.0
@@ -84,9 +85,11 @@ class TargetEncoder:
             if settings.standardize and kind == "count":
                 own = np.ones_like(values) if own is None else own
                 log_rate = float(np.log((own @ values + 0.5) / own.sum()))
-            units.append((shift, scale, log_rate))
-        shifts, scales, log_rates = zip(*units, strict=True)
-        return cls(kind, names, flat, (), shifts, scales, log_rates, tuple(transforms))
+            scalings.append((shift, scale, log_rate))
+        shifts, scales, log_rates = zip(*scalings, strict=True)
+        encoder = cls(kind, names, flat, (), shifts, scales, log_rates, tuple(transforms))
+        units = tuple(unit_of(column) for _, column in frame.items())
+        return replace(encoder, units=units) if any(units) else encoder
 
     def read(self, y: Any, rows: int) -> np.ndarray:
         """Observed targets for `rows` rows, with NaN for gaps."""
@@ -107,9 +110,11 @@ class TargetEncoder:
             return np.column_stack([_positions(column, labels) for (_, column), labels in pairs])
         # What the likelihood cannot give, such as half a count, is for the scores to warn of.
         frame = typed_targets(frame, "class" if self.classes else "real", self.is_ordered)
-        if self.kind != "class":
-            return frame.to_numpy(dtype=float, copy=True)
-        return _positions(frame.iloc[:, 0], self.classes)
+        if self.kind == "class":
+            return _positions(frame.iloc[:, 0], self.classes)
+        for at, (name, column) in enumerate(frame.items()):
+            check_unit(name, unit_of(column), self.units[at] if self.units else "")
+        return frame.to_numpy(dtype=float, copy=True)
 
     def _each(self, step: str, values: Any) -> Any:
         """A step of each target's transform, along the last axis."""
@@ -147,7 +152,10 @@ class TargetEncoder:
     def as_table(self, observed: np.ndarray, index: pd.Index) -> pd.DataFrame:
         """What `read` returns, under the targets' names, with classes as a categorical."""
         if not self.has_labels:
-            return pd.DataFrame(observed, index, list(self.names), copy=True)
+            table = pd.DataFrame(observed, index, list(self.names), copy=True)
+            if self.units:
+                table.attrs["units"] = dict(zip(self.names, self.units, strict=True))
+            return table
         codes = np.nan_to_num(observed, nan=-1).astype(int).reshape(len(index), -1).T
         columns = {
             name: pd.Categorical.from_codes(own, pd.Index(labels), self.is_ordered)
@@ -187,6 +195,8 @@ class TargetEncoder:
 
 
 def _positions(column: pd.Series, classes: tuple[Any, ...]) -> np.ndarray:
+    if all(isinstance(label, str) for label in classes):
+        column = as_written(column)
     codes, found = pd.factorize(column.astype(object))
     exact = {label: position for position, label in enumerate(classes)}
     loose = level_positions(found, classes)[:-1]

@@ -55,6 +55,11 @@ PEOPLE = pd.DataFrame(
         ('x   n  town\n1.5   1\t"New York"\n-2.5  20\t"Rome"\n30.   3\t"Rio"\n', PEOPLE),
         ("x     n   town\n1.5   1   New York\n-2.5  20  Rome\n30    3   Rio\n", PEOPLE),
         (PEOPLE[["x", "n"]].to_string(), PEOPLE[["x", "n"]]),
+        (PEOPLE[["town", "x", "n"]].to_string(index=False), PEOPLE[["town", "x", "n"]]),
+        (
+            "name  x     y\na     1.5   2\nb           3\nc     2.5   4\n",
+            {"name": list("abc"), "x": [1.5, np.nan, 2.5], "y": [2, 3, 4]},
+        ),
         (",sex,age\nAnn,f,NA\nBob,m,33\n", {"sex": ["f", "m"], "age": [np.nan, 33]}),
         (",y\n10,1.5\n25,2.5\n10,1.6\n", {"column_1": [10, 25, 10], "y": [1.5, 2.5, 1.6]}),
         (",y\n0,1\n1,2\n2,3\n0,4\n1,5\n", {"y": [1, 2, 3, 4, 5]}),
@@ -89,9 +94,7 @@ def test_it_is_read_without_help(read, content, expected):
             (2, 3),
         ),
         ("site,mass,area\nname,kg,m2\na,1,2\nb,3,4\n", "Line 2 .* units", (2, 3)),
-        ("w\n" + "".join(f"{1.5 * n} kg\n" for n in range(9)), "'0.0 kg' have a unit", (9, 1)),
-        ("t,y\n" + "".join(f"8:{n}0,1\n" for n in range(6)), "'8:00' .* are times", (6, 2)),
-        (workbook(["x", "z"], [1, "=A2*2"], [2, "=A3*2"]), "row 2, have no saved", (2, 2)),
+        ("t,y\n" + "".join(f"8:{n}0,1\n" for n in range(6)), "'8:00' .* hours and min", (6, 2)),
         (",y\n7,1.5\n2,2.5\n40,1.6\n", "no name, and is left out", (3, 1)),
         ("town\nPlzeň\nBrno\n".encode("cp1250"), "'Plzeò' is garbled, give --encoding", (2, 1)),
     ],
@@ -105,7 +108,8 @@ def test_a_doubt_is_a_warning_that_names_its_cause(read, content, message, shape
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("name  x     y\na     1.5   2\nb           3\nc     2.5   4\n", {}, "line 3 has 2 cells"),
+        ("name x y\na 1.5 2\nb 3\nc 2.5 4\n", {}, "line 3 has 2 cells"),
+        (workbook(["x", "z"], [1, "=A2*2"], [2, "=A3*2"]), {}, "'z', row 2: .* no saved result"),
         ("dob,y\n25/03/55,1\n30/01/69,3\n", {}, "line 2: '25/03/55' has a year of two digits"),
         ("dob,y\n25-Mar-85,1\n30-Jan-62,3\n", {}, "line 3: '30-Jan-62' has a year of two digits"),
         ("t\n8:00:00\n9:00:00\n45\n", {}, "line 4: '45' has no colon"),
@@ -116,6 +120,7 @@ def test_a_doubt_is_a_warning_that_names_its_cause(read, content, message, shape
         ("a\n1\n", {"encoding": "klingon"}, "unknown encoding"),
         ("a\n1\n", {"skip": -1}, "skip must be a whole number"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_names_its_cause(read, content, options, message):
     with pytest.raises(pbnn.InputError, match=message):
@@ -210,6 +215,11 @@ PIECES += [
     "1e999",
     "inf",
     "2020",
+    "Total",
+    " kg",
+    "*",
+    "20200229",
+    "8:00",
     "01/02/55",
     "2024-13-45",
     "99999999999:00:00",
@@ -249,9 +259,9 @@ def test_a_first_row_of_codes_is_a_row_and_a_rule_is_none(read):
             assert read(text).to_dict("list") == {"a": [1, 3], "b": [2, 4]}
 
 
-def test_aligned_text_whose_labels_hold_spaces_is_not_taken_for_one_column(read):
+def test_text_whose_labels_hold_spaces_is_not_taken_for_one_column(read):
     with pytest.raises(pbnn.InputError, match="line 2 has 4 cells"):
-        read(PEOPLE[["town", "x", "n"]].to_string(index=False))
+        read("town x n\nNew York 1.5 1\nRome -2.5 20\nRio 30 3\n")
 
 
 def test_a_parquet_index_that_repeats_a_column_is_read_once(read):

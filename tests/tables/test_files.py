@@ -78,6 +78,7 @@ FORMS = {
     "thousands by space": text(";", mass=comma, price=grouped("\u202f", ",")),
     "thousands by apostrophe": text(price=grouped("'")),
     "currency": text(price=lambda cell: "$" + grouped(",")(cell)),
+    "full-width digits": text().replace("1.5", "１．５"),
     "true minus": text().replace("-2.25", "−2.25"),
     "byte-order mark": text().encode("utf-8-sig"),
     "utf-16": text("\t").encode("utf-16"),
@@ -189,6 +190,7 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, message, opti
         ("", "empty"),
         ("a,b\n", "no rows"),
         (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR" + bytes(range(256)), "not a text table"),
+        ("a,b\nx\0y,1\n", "not a text table"),
         (FORMS["xlsx"][:900], "not a readable xlsx"),
         (FORMS["parquet"][:900], "not a readable Parquet"),
         (b"\xd0\xcf\x11\xe0\x00", "old or encrypted Excel"),
@@ -214,9 +216,9 @@ def test_lookalikes_are_not_lost(read):
     assert read("r,y\nNA,1\nEU,2\n", text=["r"])["r"].tolist() == ["NA", "EU"]
 
 
-def test_a_line_of_totals_is_pointed_out(read):
-    with pytest.warns(pbnn.InputWarning, match="Line 4 looks like a summary"):
-        assert len(read("site,y\nnorth,1\nsouth,2\nTotal,3\n")) == 3
+def test_a_line_of_totals_is_left_out_aloud(read):
+    with pytest.warns(pbnn.InputWarning, match="Line 4 is left out, as a summary"):
+        assert len(read("site,y\nnorth,1\nsouth,2\nTotal,3\n")) == 2
 
 
 def test_a_file_of_numbers_alone_loses_no_row(read):

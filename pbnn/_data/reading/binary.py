@@ -4,15 +4,18 @@ import gzip
 import io
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
 from pbnn import _limits
-from pbnn._data.reading.layout import Grid, Line, filled
-from pbnn._errors import InputError, listing, suggestion, warn
+from pbnn._data.reading.layout import Grid
+from pbnn._data.reading.lines import Formula, Line, filled
+from pbnn._errors import InputError, listing, suggestion
 
 _LIKE_TEXT = ("string", "boolean", "decimal", "date", "time", "empty")
 
@@ -50,23 +53,58 @@ def workbook_lines(content: bytes, sheet: str | None, skip: int) -> list[Line]:
     if not content.startswith(b"PK"):
         raise InputError("this is an old or encrypted Excel file. Save it as plain xlsx or CSV.")
     with _parsing("xlsx workbook"):
-        _check_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
-        page = _page(content, sheet, results=False)
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        _check_size(sum(part.file_size for part in archive.infolist()))
+        # Only openpyxl's slower mode knows of merged cells.
+        has_merges = _mentions(archive, b"mergeCell ")
+        file = _opened(content, results=False, is_quick=not has_merges)
+        title, page = _page(file, sheet)
+        cells = page.to_numpy(dtype=object, copy=True)
         is_formula = page.map(lambda cell: str(cell).startswith("=") or hasattr(cell, "ref"))
         if is_formula.any(axis=None):
-            page = _page(content, sheet, results=True).reindex_like(page).fillna("")
-    if len(places := is_formula.to_numpy().nonzero()[0]) and not filled(page.values[is_formula]):
-        warn(
-            f"The formulas, as in row {places[0] + 1}, have no saved results and are read as "
-            "gaps. Open the workbook in a spreadsheet, and save it."
-        )
+            saved = _opened(content, results=True, is_quick=True)
+            page = _page(saved, title)[1].reindex_like(page).fillna("")
+            results = page.to_numpy(dtype=object, copy=True)
+            is_formula = is_formula.to_numpy() & (results != cells)
+            if _are_unsaved(results, is_formula, saved.book[title], archive):
+                results[is_formula] = [Formula("=formula")]
+            cells = results
+        for block in file.book[title].merged_cells.ranges if has_merges else ():
+            # A cell that is merged downwards holds for each of those rows.
+            column = cells[block.min_row - 1 : block.max_row, block.min_col - 1 : block.min_col]
+            column[1:] = column[:1]
     # Truth values become text, lest they pass for 0 and 1.
-    rows = ([str(one) if type(one) is bool else one for one in row] for row in page.values[skip:])
+    rows = ([str(one) if type(one) is bool else one for one in row] for row in cells[skip:])
     return [line for line in enumerate(rows, skip + 1) if filled(line[1])]
 
 
-def _page(content: bytes, sheet: str | None, results: bool) -> pd.DataFrame:
-    file = pd.ExcelFile(io.BytesIO(content), "openpyxl", engine_kwargs={"data_only": results})
+def first_formula(cells: Sequence[Any]) -> int | None:
+    return next((at for at, cell in enumerate(cells) if isinstance(cell, Formula)), None)
+
+
+def _mentions(archive: zipfile.ZipFile, text: bytes) -> bool:
+    return any(text in archive.read(name) for name in archive.namelist() if name.endswith(".xml"))
+
+
+def _opened(content: bytes, results: bool, is_quick: bool) -> pd.ExcelFile:
+    options = {"data_only": results, "read_only": is_quick}
+    return pd.ExcelFile(io.BytesIO(content), "openpyxl", engine_kwargs=options)
+
+
+def _are_unsaved(
+    results: np.ndarray, is_formula: np.ndarray, sheet: Any, archive: zipfile.ZipFile
+) -> bool:
+    """Libraries that write formulas leave their results empty, or as zeros to be recalculated."""
+    found = set(results[is_formula])
+    if found == {0}:
+        return _mentions(archive, b'fullCalcOnLoad="1"')
+    if found != {""}:
+        return False
+    row, column = np.argwhere(is_formula)[0].tolist()
+    return sheet.cell(row + 1, column + 1).data_type == "n"  # or else the result is empty text
+
+
+def _page(file: pd.ExcelFile, sheet: str | None) -> tuple[str, pd.DataFrame]:
     titles = [sheet] if sheet else [one.title for one in file.book if one.sheet_state == "visible"]
     if sheet not in (None, *file.sheet_names):
         raise InputError(f"there is no sheet {sheet!r}. {suggestion(str(sheet), file.sheet_names)}")
@@ -75,7 +113,8 @@ def _page(content: bytes, sheet: str | None, results: bool) -> pd.DataFrame:
         raise InputError(
             f"sheets {listing(used)} all hold data. Give --sheet (read_table: sheet=)."
         )
-    return pages[(used or titles)[0]]
+    title = (used or titles)[0]
+    return title, pages[title]
 
 
 def parquet_grid(content: bytes) -> Grid:

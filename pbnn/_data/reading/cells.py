@@ -1,34 +1,42 @@
 """Deciding what a column of cells holds: numbers, durations, dates, truth values or labels."""
 
+import copy
 import re
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import repeat
-from numbers import Real
-from typing import Any
+from itertools import compress, repeat
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pbnn._data.names import label_text, spelling_key, tidy
-from pbnn._data.reading import spellings
-from pbnn._data.reading.spellings import DURATION, GAPS, NO_VALUE, parse_number
+from pbnn._data.reading import compact_dates, spellings, units
+from pbnn._data.reading.affixes import MAX_CODES, Affixes
+from pbnn._data.reading.spellings import DURATION, GAPS, NO_VALUE, cell_number, parse_number
 from pbnn._errors import InputError, counted, warn
 
-_WITH_UNIT = re.compile(
-    r"[+-]?\d[\d.,]*(?:(:\d\d) ?(?:[ap]m)?| ?([^\d\s.,]\S{0,9}))", re.IGNORECASE
-)
 _AS_LABELS = "fit with --text (read_table: text=; pandas: a categorical column)"
+_PAIR = re.compile(r"\d+:\d+")  # hours and minutes, minutes and seconds, or a ratio
 
 
 class TextColumn:
-    """Cells as written. Each distinct text is parsed once, and a typed number never."""
+    """Cells as written. Each distinct text is parsed once, and a typed number never.
+
+    Errors call a row `noun` and its entry in `rows`, and add that entry's sentence in `advice`.
+    """
 
     def __init__(
-        self, name: str, cells: Any, rows: Any, unit: str = "row", missing: Sequence[Any] = ()
+        self,
+        name: str,
+        cells: Any,
+        rows: Any,
+        noun: str = "row",
+        missing: Sequence[Any] = (),
+        advice: Mapping[int, str] | None = None,
     ) -> None:
-        self.name, self._rows, self._unit = name, rows, unit
+        self.name, self._rows, self._noun, self._advice = name, rows, noun, advice or {}
         try:
             self._codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
         except (TypeError, ValueError):
@@ -37,7 +45,7 @@ class TextColumn:
         self._cells = np.append(distinct, "")
         if codes := {label_text(code).casefold() for code in missing}:
             self._cells[[label_text(cell).casefold() in codes for cell in self._cells]] = ""
-        self._texts = [tidy(one) if type(one) is str else label_text(one) for one in self._cells]
+        self._texts = _tidied(self._cells.tolist())
         self._counts = np.bincount(self._codes, minlength=len(self._texts))
         self._present = ~np.fromiter(
             map(NO_VALUE.__contains__, map(str.casefold, self._texts)), bool
@@ -55,26 +63,20 @@ class TextColumn:
         """The column as whatever most of it is. A few cells that disagree are an error."""
         if not self._present.any() and len({text.casefold() for text in self._texts} - GAPS) < 2:
             return self.numbers(".")
-        if self._is_mostly(~np.isnan(self._under(self.decimal_mark or "."))):
-            values, first = self.numbers(decimal), self._texts[self._present.argmax()]
-            if not DURATION.fullmatch(first):
-                return values
-            self._refuse(
-                np.abs(self._under(self.decimal_mark or ".")) >= pd.Timedelta.max.total_seconds(),
-                f"is too long for a duration. Correct it, or {_AS_LABELS}",
-            )
-            return pd.to_timedelta(values, unit="s")
-        if self._is_mostly(np.array([spellings.looks_like_date(text) for text in self._texts])):
+        present = list(compress(self._texts, self._present))
+        if compact_dates.are_dates(present, self.name):
+            return self.dates(dayfirst)
+        if present and all(map(_PAIR.fullmatch, present)) and _are_ratios(present, self._counts):
+            return self.labels()
+        bare = self._bare if self._affixes.are_on_values(self._bare._values) else self
+        is_number = ~np.isnan(bare._values)
+        if bare._is_mostly(is_number | bare._is_pair):
+            return self._measurements(decimal)
+        if self._is_mostly(np.array([spellings.looks_like_date(text) for text in bare._texts])):
             return self.dates(dayfirst)
         folded = (labels := self.labels()).str.casefold()
         if folded.dropna().isin(["true", "false"]).all():
             return folded.map({"true": True, "false": False}).astype("boolean")
-        measures = [match[0] for text in self._texts if (match := _WITH_UNIT.fullmatch(text))]
-        if len(measures) > max(4, 0.9 * self._present.sum()):
-            warn(
-                f"Column {self.name!r} is read as labels, since cells such as {measures[0]!r} have "
-                f"a unit or are times. Write plain numbers or h:mm:ss, or {_AS_LABELS}."
-            )
         return labels
 
     @cached_property
@@ -83,34 +85,52 @@ class TextColumn:
         if not self.has_comma and not re.search(r"\.[^.\n]*+\.", self._joined):
             # With no comma, one cell that cannot be grouped thousands settles it.
             pairs = zip(self._cells, self._texts, strict=True)
-            values = ([_value(*pair, mark) for mark in ".,"] for pair in pairs if "." in pair[1])
+            values = ([cell_number(*one, mark) for mark in ".,"] for one in pairs if "." in one[1])
             return "." if any(np.isnan(both).tolist() == [False, True] for both in values) else None
         point, comma = (self._counts[~np.isnan(self._under(mark))].sum() for mark in ".,")
         return None if point == comma else "." if point > comma else ","
 
+    @property
+    def unit(self) -> str:
+        """That of the column's numbers, if they have one."""
+        return self._affixes.unit
+
+    @property
+    def digit_format(self) -> str | None:
+        """Of dates that are written as whole numbers."""
+        return compact_dates.digit_format(self._texts[self._present.argmax()])
+
     def numbers(self, decimal: str | None = ".") -> pd.Series:
         """The column as floats. `decimal` settles cells such as 1,234; None if nothing does."""
-        values = self._under((mark := self.decimal_mark or decimal) or ".")
+        bare, affixes = self._bare, self._affixes
+        values = bare._under((mark := bare.decimal_mark or decimal) or ".")
         if mark is None:
             reason = "may have a decimal point or comma. Give --decimal (read_table: decimal=)"
-            other = self._under(",")
+            other = bare._under(",")
             self._refuse((values < other) | (values > other), reason)
-        self._refuse(
-            np.isnan(values), f"is not a number. Correct it, give --missing, or {_AS_LABELS}"
-        )
+        is_unclear = self._is_pair & (np.isnan(values) | self._has_seconds)
+        reason = f"may be hours and minutes, or minutes and seconds. Write h:mm:ss, or {_AS_LABELS}"
+        self._refuse(is_unclear, reason)
+        reason = f"is not a number. Correct it, give --missing, or {_AS_LABELS}"
+        self._refuse(np.isnan(values) | affixes.is_slip(values), reason)
+        reason = f"is not in {self.unit!r}, as other cells are. Use one unit, or {_AS_LABELS}"
+        self._refuse(affixes.has_other_unit, reason)
         for sign, name in {"%": "per cent sign", ":": "colon"}.items():
-            if sign in self._joined:
-                has_it = np.array([sign in text for text in self._texts])
+            if sign in bare._joined:
+                has_it = np.array([sign in text for text in bare._texts])
                 self._refuse(~has_it & (np.abs(values) > 1), f"has no {name}, where others have")
+        self._warn_of_marks()
         return pd.Series(values[self._codes], name=self.name)
 
     def dates(self, dayfirst: bool | None = None) -> pd.Series:
-        times = spellings.parse_dates(self._texts, self.name, dayfirst)
+        texts = [compact_dates.spelt_out(text) for text in self._bare._texts]
+        times = spellings.parse_dates(texts, self.name, dayfirst)
         self._refuse(times.isna(), f"is not a date. Correct it, or {_AS_LABELS}")
         is_short = np.array([not re.search(r"\d{4}", text) for text in self._texts])
         reason = "has a year of two digits, whose century is unclear. Write all four"
         horizon = pd.Timestamp.now().year + (0 if times.min().year < 2000 else 15)
         self._refuse(is_short & (times.year > horizon), reason)
+        self._warn_of_marks()
         return pd.Series(times[self._codes], name=self.name)
 
     def labels(self, verbatim: bool = False) -> pd.Series:
@@ -121,34 +141,110 @@ class TextColumn:
         )
         return pd.Series(texts[self._codes], name=self.name, dtype=object)
 
+    def _measurements(self, decimal: str | None) -> pd.Series:
+        """Numbers or durations, of which nothing is known but what the cells say."""
+        values, bare = self.numbers(decimal), self._bare
+        if self.unit and not units.is_currency(self.unit):
+            has_unit = self._affixes.has_unit
+            reason = f"Write the unit in every cell or in none, or {_AS_LABELS}"
+            is_bare = ~has_unit & (np.abs(bare._values) > 0)
+            if self._counts[is_bare].sum() > self._counts[has_unit].sum():
+                self._refuse(has_unit, f"is not a number as the others are. {reason}")
+            self._refuse(is_bare, f"has no unit, where others have. {reason}")
+        if not DURATION.fullmatch(bare._texts[self._present.argmax()]):
+            return values
+        is_too_long = np.abs(bare._values) >= pd.Timedelta.max.total_seconds()
+        self._refuse(is_too_long, f"is too long for a duration. Correct it, or {_AS_LABELS}")
+        if self._is_pair.any():
+            warn(
+                f"Column {self.name!r}: times such as {self._texts[self._is_pair.argmax()]!r} are "
+                "read as hours and minutes. Write minutes and seconds as 0:mm:ss."
+            )
+        return pd.to_timedelta(values, unit="s")
+
+    @cached_property
+    def _affixes(self) -> Affixes:
+        return Affixes(self._texts, self._counts, self._present & np.isnan(self._values))
+
+    @cached_property
+    def _bare(self) -> Self:
+        """The column without its units and marks, and with its times as h:mm:ss."""
+        if not (changes := self._affixes.bare_texts):
+            return self
+        bare = copy.copy(self)
+        bare._cells, bare._texts, bare._parsed = self._cells.copy(), self._texts.copy(), {}
+        for at, text in changes.items():
+            bare._cells[at] = bare._texts[at] = text
+        bare._joined = "\n".join(bare._texts)
+        del bare.decimal_mark  # which the figures now have a say in
+        return bare
+
+    @cached_property
+    def _is_pair(self) -> np.ndarray:
+        if ":" not in self._joined:
+            return np.zeros(len(self._texts), bool)
+        return np.array([bool(_PAIR.fullmatch(text)) for text in self._texts])
+
+    @property
+    def _has_seconds(self) -> bool:
+        return self._is_pair.any() and bool(re.search(r":\d\d[:.]\d", self._joined))
+
+    @property
+    def _values(self) -> np.ndarray:
+        return self._under(self.decimal_mark or ".")
+
     def _under(self, mark: str) -> np.ndarray:
+        if mark == "." and mark not in self._parsed and "_" not in self._joined:
+            with suppress(ValueError, OverflowError):  # most columns are plain numbers throughout
+                cells = np.where(self._present, self._cells, np.nan)
+                if set(map(type, cells)) <= {str, float, int}:
+                    self._parsed[mark] = cells.astype(float)
         if mark not in self._parsed:
-            values = map(_value, self._cells, self._texts, repeat(mark))
+            values = map(cell_number, self._cells, self._texts, repeat(mark))
             self._parsed[mark] = np.fromiter(values, float)
         return self._parsed[mark]
 
     def _is_mostly(self, fits: np.ndarray) -> bool:
         """Codes such as 1, 2 and 3+ are labels; measurements with a slip among them are not."""
         good, bad = self._counts[fits].sum(), self._counts[self._present & ~fits].sum()
-        has_fractions = (np.abs(np.modf(self._under(self.decimal_mark or "."))[0]) > 0).any()
-        return good > bad and (fits.sum() > 10 or bad == 1 or has_fractions or 20 * bad <= good)
+        has_fractions = (np.abs(np.modf(self._values)[0]) > 0).any()
+        is_varied = fits.sum() > MAX_CODES or has_fractions
+        return good > bad and (is_varied or bad == 1 or 20 * bad <= good)
 
-    def _refuse(self, wrong: np.ndarray, reason: str) -> None:
-        if len(places := np.flatnonzero((wrong & self._present)[self._codes])):
-            row, text = self._rows[places[0]], self._texts[self._codes[places[0]]]
-            raise InputError(
-                f"Column {self.name!r}, {self._unit} {row}: {text[:60]!r} {reason}."
-                + f" The same goes for {counted(len(places) - 1, 'more cell')}." * (len(places) > 1)
+    def _warn_of_marks(self) -> None:
+        if (is_marked := self._affixes.is_marked).any():
+            warn(
+                f"Column {self.name!r}: a footnote's mark, as in "
+                f"{self._texts[is_marked.argmax()]!r}, is left off "
+                f"{counted(self._counts[is_marked].sum(), 'cell')}."
             )
 
+    def _refuse(self, wrong: np.ndarray, reason: str) -> None:
+        if not len(places := np.flatnonzero((wrong & self._present)[self._codes])):
+            return
+        row, text = self._rows[places[0]], self._texts[self._codes[places[0]]]
+        sentences = [f"Column {self.name!r}, {self._noun} {row}: {text[:60]!r} {reason}."]
+        if len(places) > 1:
+            sentences.append(f"The same goes for {counted(len(places) - 1, 'more cell')}.")
+        if row in self._advice:
+            sentences.append(self._advice[row])
+        raise InputError(" ".join(sentences))
 
-def _value(cell: Any, text: str, mark: str) -> float:
-    if type(cell) is not str and isinstance(cell, Real | Decimal) and type(cell) is not bool:
-        return float(cell)
-    try:  # `float` reads most cells, ten times faster than the pattern
-        return float(text) if mark == "." and "_" not in text else parse_number(text, mark)
-    except ValueError:
-        return parse_number(text, mark)
+
+def _tidied(cells: list[Any]) -> list[str]:
+    """One look at all the cells shows whether any needs tidying, as few do."""
+    if set(map(type, cells)) == {str} and re.fullmatch("[!-~]*", "".join(cells)):
+        return cells
+    return [tidy(cell) if type(cell) is str else label_text(cell) for cell in cells]
+
+
+def _are_ratios(pairs: list[str], counts: np.ndarray) -> bool:
+    """Mixtures such as 70:30, or dilutions such as 1:20, that recur as labels do."""
+    are_times = all(map(spellings.as_duration, pairs))
+    are_dilutions = all(pair.startswith("1:") for pair in pairs)
+    recur = len(pairs) <= counts.sum() / 2
+    have_seconds = all(re.search(r":[0-5]\d$", pair) for pair in pairs)
+    return not have_seconds or (recur and (are_dilutions or not are_times))
 
 
 def _merged(column: pd.Series) -> pd.Series:

@@ -4,20 +4,23 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from itertools import chain, islice
-from statistics import mode
 
 from charset_normalizer import from_bytes
 
-from pbnn._data.reading.layout import SAMPLE_LINES, Line
+from pbnn._data.reading import aligned, ragged
+from pbnn._data.reading.lines import SAMPLE_LINES, VALUES, Line, count_values, kind_of
 from pbnn._data.reading.spellings import is_value
 from pbnn._errors import InputError, warn
 
 # In order of preference: a table has too little prose for the library to rank them.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
-_TEXT = re.compile(r"(?=.*?[\n -~]|\Z)[^\x00-\x08]*+", re.DOTALL)
+_TEXT = re.compile(r"(?=.*?[\r\n]|[ -~]*\Z)[^\x00-\x08]*+", re.DOTALL)
 _REMEDY = "give --encoding (read_table: encoding=), such as cp1250 or shift_jis"
 _END = "\x01"  # a last line that no text holds, which an open quotation would swallow
+_FIGURE = re.compile(r"\d")
+_NUMBER = re.compile(r" *[+-]?\d[\d.,]* *")
 _WORDS = {" ": re.compile(r'"[^"]*"|\S+'), "  ": re.compile(r'"[^"]*"|\S+(?: \S+)*')}
 
 
@@ -43,28 +46,46 @@ def lines(text: str, skip: int) -> tuple[list[Line], str]:
         return _split(rest[1:], hint[1], skip + 2), hint[1]
     sample = list(islice((line for line in rest if not line.startswith("# ")), SAMPLE_LINES))
     # The first of equals wins, since a comma that also fits may be a decimal mark.
-    separator = max([*"\t;|,", *_WORDS], key=lambda one: _fitness(sample, one))
-    return _split(rest, separator, skip + 1), separator
+    fitness = {one: _fitness(sample, one) for one in [*"\t;|,", *_WORDS]}
+    separator = max(fitness, key=fitness.__getitem__)
+    is_delimited = separator not in _WORDS and fitness[separator] > 0.5
+    if not is_delimited and (found := aligned.lines(rest, skip + 1)):
+        return found, ""
+    return ragged.mended(_split(rest, separator, skip + 1), rest, skip + 1, separator), separator
 
 
 def _fitness(sample: list[str], separator: str) -> float:
-    rows = [cells for _, cells in _split(sample, separator, 1, strict=False)] or [[""]]
-    width = mode(len(cells) for cells in reversed(rows))
-    start = next(at for at, cells in enumerate(rows) if len(cells) >= min(width, max(2, width - 1)))
-    is_one_column = start > 0 and all(is_value(",".join(cells)) for cells in rows[start:])
+    """About the share of the table's lines to which the separator gives one width."""
+    split = _split(sample, separator, 0, strict=False) or [(0, [""])]
+    # Titles and notes have no say, where figures tell the rows from them.
+    body = [(at, cells) for at, cells in split if _FIGURE.search("".join(cells))]
+    body = body if 4 * len(body) >= len(split) else split
+    votes = Counter[int]()
+    for _, cells in reversed(body):
+        votes[len(cells)] += 1 + sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:20])
+    width = max(votes, key=votes.__getitem__)
+    rows = [(at, cells) for at, cells in body if len(cells) == width]
+    above = [cells for at, cells in split if at < rows[0][0]]
+    is_headed = not above or any(len(cells) >= max(2, width - 1) for cells in above)
+    is_one_column = not is_headed and all(is_value(",".join(cells)) for _, cells in rows)
     if width == 1 or (is_one_column and separator == ","):
         return 0
     # A separator that misses the header is likelier to be part of the values.
-    share = sum(len(cells) == width for cells in rows) / len(rows) - 0.01 * (start > 0)
+    is_exact = not above or any(len(cells) == width for cells in above)
+    share = len(rows) / len(body) - 0.01 * (not is_headed)
     if separator not in _WORDS:
         return share
     # Spaces also part the words of one column's labels, and a date from its time.
-    values = sum(is_value(cell) and not cell.endswith(",") for cell in rows[-1]) or '"' in sample[0]
-    trust = 0.995 if values == len(rows[-1]) else 0.98 if values > 1 else values * (not start) / 2
+    row = rows[len(rows) // 2][1]
+    values = sum(kind_of(cell) in VALUES and not cell.endswith(",") for cell in row)
+    values = values or '"' in sample[0]
+    trust = 0.995 if values == width else 0.98 if values > 1 else values * is_headed * is_exact / 2
     # Numbers at the end of every line are columns, though labels with spaces make them ragged.
-    is_table = len(rows[0]) > 2 and all(is_value(cell) for one in rows[1:] for cell in one[-2:])
-    is_regular = share > (0.8 if separator == " " else 0.5) or is_table
-    return share * trust * is_regular * (not is_value(" ".join(rows[-1])))
+    is_table = width > 2 and all(count_values(cells[-2:]) == 2 for _, cells in body[1:])
+    is_regular = share > (0.8 if separator == " " and values < 2 else 0.5) or is_table
+    trust *= 1.001 if is_exact and '"' not in sample[0] else 1
+    is_one_value = kind_of(" ".join(row)) in VALUES and not (above and is_exact)
+    return share * trust * is_regular * (not is_one_value)
 
 
 def _split(source: list[str], separator: str, first: int, strict: bool = True) -> list[Line]:

@@ -1,156 +1,144 @@
 """From lines of cells to a header and columns, leaving out what surrounds the table."""
 
-import re
-from collections.abc import Iterable, Sequence
-from itertools import count, pairwise, zip_longest
-from statistics import mode
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from pbnn import _limits
 from pbnn._data.names import label_text
-from pbnn._data.reading.spellings import GAPS, NO_VALUE, is_value, looks_like_date
-from pbnn._errors import InputError, counted, warn
-
-Line = tuple[int, list[Any]]  # the line's number and its cells
-
-SAMPLE_LINES = 200
-_RULE = re.compile(r"[ :]*(?:[-=]{3,}+[ :]*)+")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+from pbnn._data.reading import asides, header, index, totals
+from pbnn._data.reading.lines import (
+    SAMPLE_COLUMNS,
+    SAMPLE_LINES,
+    Line,
+    count_values,
+    filled,
+    kind_of,
+)
+from pbnn._data.reading.pattern import Pattern
+from pbnn._errors import InputError, counted, listing, warn
 
 
 class Grid(NamedTuple):
     names: list[Any]
     columns: list[Any]
     rows: Sequence[int]  # their numbers in the file
+    left_out: Sequence[int] = ()  # the numbers of the lines that are neither empty nor rows
+    advice: Mapping[int, str] | None = None  # by number, for an error in that row
+    unclear: Sequence[str] = ()  # unnamed columns that may be data or an index
 
 
-def filled(cells: Iterable[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in cells)
-
-
-def arrange(lines: list[Line], header: bool | None, missing: Sequence[str]) -> Grid:
-    """Find the header below any title, and drop a line of units, empty columns and an index."""
+def arrange(
+    lines: list[Line], has_header: bool | None, missing: Sequence[str], is_spaced: bool = False
+) -> Grid:
+    """Find the header and the rows, and drop empty columns and an index."""
     if not lines:
         raise InputError("the file is empty.")
-    top = [[label_text(cell) for cell in cells] for _, cells in lines[:SAMPLE_LINES]]
-    start = _savetxt_start(top)
-    start = _table_start(top) if start is None else start
-    names, *below = top[start:]
-    below = [["NA" if cell in missing else cell for cell in cells] for cells in below]
-    if header is None and not (header := _has_header(names, below[:20])):
-        warn(
-            f"Line {lines[start][0]} holds values, not names, so the columns are called column_1, "
-            "column_2, ... Give --header or --no-header (read_table: header=) to settle it."
-        )
-    names, body = (names, lines[start + 1 :]) if header else ([""] * len(names), lines[start:])
-    if (
-        header
-        and len(below) > 1
-        and (_holds_units(*below[:20]) or _RULE.fullmatch(" ".join(below[0])))
-    ):
-        warn(f"Line {body.pop(0)[0]} looks like the columns' units or a rule, and is left out.")
-    while body and _is_remark(body[-1][1]) and all(map(is_value, map(label_text, body[0][1]))):
-        body.pop()
+    pattern = Pattern(lines, missing)
+    names, start, end = header.find(lines, pattern, has_header, is_spaced)
+    left_out = [(line, _above_header(line, pattern)) for line in lines[:start]]
+    body = _without(lines[end:], asides.find(lines[end:], lines[:end], pattern), left_out)
+    body = _without(body, totals.find(body, pattern), left_out)
     if not body:
         raise InputError("there are no rows below the header.")
-    # R, and a printed data frame, leave the column of row numbers out of the header.
-    is_wider = all(len(cells) == len(names) + 1 for _, cells in body)
-    if is_wider and _counts([cells[0] for _, cells in body]) and filled(row[-1] for row in below):
-        names = ["", *names]
-    columns = _columns(body, names)
-    if _SUMMARY.fullmatch(label_text(last := columns[0][-1])) and columns[0].count(last) == 1:
-        warn(f"Line {body[-1][0]} looks like a summary. It is read as a row; delete it if not.")
+    columns = _columns(body, names or [""] * pattern.width, pattern)
+    _say_what_is_left_out(left_out)
+
+    kept = dict(enumerate(names or [""] * pattern.width))
     kept = {
-        at: name or f"column_{at + 1}"
-        for at, name in enumerate(names)
-        if not re.fullmatch(r"(Unnamed: \d+)?", name)
-        or (filled(columns[at]) and not (header and at == 0 and _is_index(columns[0])))
+        at: name for at, name in kept.items() if not index.is_unnamed(name) or _any(columns[at])
     }
-    return Grid(list(kept.values()), [columns[at] for at in kept], [at for at, _ in body])
+    roles = index.roles(kept, columns) if names else {}
+    kept = {at: name or f"column_{at + 1}" for at, name in kept.items() if roles.get(at) != "index"}
+    return Grid(
+        list(kept.values()),
+        [columns[at] for at in kept],
+        [number for number, _ in body],
+        sorted(number for (number, _), _ in left_out),
+        _advice(body, pattern),
+        [kept[at] for at, role in roles.items() if role == "unclear"],
+    )
 
 
-def _is_remark(cells: list[Any]) -> bool:
-    return f"{cells[0]} ".startswith("# ")
+def _any(cells: Sequence[Any]) -> bool:
+    return any(str(cell).strip() for cell in cells)
 
 
-def _savetxt_start(top: list[list[str]]) -> int | None:
-    """NumPy writes the names, like any remark, behind "# ". This takes the mark off them."""
-    first = next((at for at, cells in enumerate(top) if not _is_remark(cells)), 0)
-    if not first or not all(map(is_value, top[first])):
-        return None
-    names, width = top[first - 1], len(top[first])
-    names[:1] = [] if names[:-width] == ["#"] else [re.sub(r"^# (?=\S+$)", "", names[0])]
-    names[:] = [name.removesuffix(",") for name in names]
-    return first - (len(names) == width)
+def _above_header(line: Line, pattern: Pattern) -> str:
+    texts = pattern.texts(line[1])
+    if texts[0].startswith("#"):
+        return asides.COMMENT
+    return asides.RULE if asides.is_rule(texts) else asides.TITLE
 
 
-def _table_start(top: list[list[str]]) -> int:
-    """The header is the first line that is about as full as the rows, and heads no other."""
-    width = mode(map(filled, reversed(top)))
-    for at, (cells, below) in enumerate(pairwise(top)):
-        is_comment = cells[0].startswith("#") and len(cells) != len(top[-1])
-        is_sparse = filled(cells) < max(min(2, width), width - 1)
-        has_data = any(is_value(cell) or (cell and cell.casefold() in GAPS) for cell in below)
-        is_caption = filled(cells) < filled(below) and not has_data and any(map(is_value, top[-1]))
-        # One cell above words is a title; above values it names the column beside an index.
-        if (width == 2 and not cells[0] and has_data) or not (
-            is_comment or is_sparse or is_caption
-        ):
-            return at
-    return len(top) - 1
+def _without(
+    body: list[Line], found: dict[int, str], left_out: list[tuple[Line, str]]
+) -> list[Line]:
+    left_out.extend((body[at], found[at]) for at in sorted(found))
+    return [line for at, line in enumerate(body) if at not in found] if found else body
 
 
-def _has_header(first: list[str], below: list[list[str]]) -> bool:
-    named = [cell for cell in first if cell]
-    if len(first) > 2 and named == [*map(str, range(len(named)))]:
-        return True  # the names that pandas gives an array's columns
-    columns = zip(first, zip_longest(*below, fillvalue=""), strict=False)
-    over = {name: cells for name, cells in columns if name and any(map(is_value, cells))}
-    are_periods = all(_is_period(name) and not _is_period(over[name][0]) for name in over)
-    return not over or not all(map(is_value, over)) or (len(over) > 1 and are_periods)
+def _say_what_is_left_out(left_out: list[tuple[Line, str]]) -> None:
+    """In one warning. A comment says by itself that it is no row."""
+    groups = defaultdict(list)
+    for line, what in left_out:
+        if what != asides.COMMENT:
+            groups[what].append(line)
+    sentences = []
+    for what, lines in groups.items():
+        numbers = listing([number for number, _ in lines], 5)
+        subject = f"Line {numbers} is" if len(lines) == 1 else f"Lines {numbers} are"
+        example = " ".join(label_text(cell) for cell in lines[0][1] if filled([cell]))
+        sentences.append(f"{subject} left out, as {what} ({example[:40]!r}).")
+    if sentences:
+        warn(" ".join(sentences))
 
 
-def _is_period(text: str) -> bool:
-    return looks_like_date(text) or bool(re.fullmatch(r"(19|20)\d\d", text))
+def _advice(body: list[Line], pattern: Pattern) -> dict[int, str]:
+    """A line of words among the rows may be the real header, or that of a second table."""
+    advice = {}
+    for number, cells in body[:-1][:SAMPLE_LINES]:
+        texts = pattern.texts(cells[:SAMPLE_COLUMNS])
+        is_typo = all(map(asides.is_mistyped, pattern.misfits(texts)))
+        if not (is_typo or pattern.fits(texts) or pattern.shares_a_word(texts)):
+            advice[number] = (
+                f"If the table starts there, give --skip {number - 1} (read_table: "
+                f"skip={number - 1}). If that line is no row, delete it."
+            )
+    return advice
 
 
-def _holds_units(cells: list[str], *below: list[str]) -> bool:
-    columns = zip_longest(cells, *below, fillvalue="")
-    known = ([cell for cell in one if cell.casefold() not in NO_VALUE] for one in columns)
-    words = [len(one) > 1 and one[0] in cells and all(map(is_value, one[1:])) for one in known]
-    has_figure = any(re.match(r"[<>~≤≥]|\W*\d(?!/)", cell) or is_value(cell) for cell in cells)
-    return 2 * sum(words) > filled(cells) and not has_figure
-
-
-def _counts(cells: Sequence[Any]) -> bool:
-    first = int(label_text(cells[0]) != "0")
-    return all(label_text(cell) == str(row) for row, cell in enumerate(cells, first))
-
-
-def _is_index(cells: Sequence[Any]) -> bool:
-    """Distinct names or whole numbers, or row numbers that start again."""
-    texts = [label_text(cell) for cell in cells]
-    is_distinct = len(set(texts)) == len(texts)
-    if not all(map(str.isdecimal, texts)):
-        return is_distinct and not any(map(is_value, texts))
-    steps = sum(int(after) == int(before) + 1 for before, after in pairwise(texts))
-    if is_distinct and 2 * steps < len(texts) - 1:
-        warn("The first column has no name, and is left out as an index. Name it to keep it.")
-    return is_distinct or 2 * steps >= len(texts)
-
-
-def _columns(body: list[Line], names: list[str]) -> list[tuple[Any, ...]]:
+def _columns(body: list[Line], names: list[str], pattern: Pattern) -> list[list[Any]]:
     width = len(names)
-    needed = max((at + 1 for at, name in enumerate(names) if name), default=filled(body[0][1]))
+    needed = max((at + 1 for at, name in enumerate(names) if name), default=pattern.used[-1] + 1)
+    remarks = []
     for number, cells in (line for line in body if len(line[1]) != width):
-        if len(cells) < needed or filled(cells[width:]):
+        if filled(cells[width:]) and _ends_in_remark(pattern.texts(cells), width, pattern):
+            remarks.append((number, label_text(" ".join(cells[width:]))))
+        elif len(cells) < needed or filled(cells[width:]):
             raise InputError(
                 f"line {number} has {counted(len(cells), 'cell')}, but the table has "
-                f"{counted(needed, 'column')}. Look for a stray or missing separator or value, or "
-                "a note. To pass over lines at the top, give --skip (read_table: skip=)."
+                f"{counted(needed, 'column')}. Look for a stray or missing separator, value or "
+                "name, write NA for a gap, or delete the line if it is no row. To pass over lines "
+                "at the top, give --skip (read_table: skip=)."
             )
         cells[:] = (cells + [""] * width)[:width]
-    return list(zip(*(cells for _, cells in body), strict=True))
+    if remarks:
+        warn(
+            f"A remark after the last column is left off {counted(len(remarks), 'row')}, as "
+            f"{remarks[0][1][:40]!r} in line {remarks[0][0]}."
+        )
+    flat = list(chain.from_iterable(cells for _, cells in body))
+    return [flat[at::width] for at in range(width)]
+
+
+def _ends_in_remark(texts: list[str], width: int, pattern: Pattern) -> bool:
+    """A stray separator would have pushed a value out, and not a word after the last value."""
+    row, opening = texts[:width], next(filter(None, texts[width:]))
+    is_word = kind_of(opening) == "word" and not asides.is_mistyped(opening)
+    is_whole = width - 1 in pattern.measured and not pattern.misfits(row)
+    return is_whole and is_word and not asides.is_unit(opening) and count_values(row) > 0
 
 
 def distinct_names(names: list[Any], number_duplicates: bool) -> list[str]:

@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
 import pandas as pd
 
@@ -23,8 +26,14 @@ _NUMBERS = {
     mark: re.compile(_NUMBER.replace("G", f"[{grouping}]").replace("M", f"[{mark}]"))
     for mark, grouping in _GROUPING.items()
 }
-_CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+CURRENCY_SIGN = re.compile("[$€£¥₹]")
+_CURRENCY = re.compile(rf"^([+-]?){CURRENCY_SIGN.pattern} ?| ?{CURRENCY_SIGN.pattern}$")
 DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
+_HALF_DAY = re.compile(
+    r"(0?[1-9]|1[0-2])(?::([0-5]\d))?(?::([0-5]\d))? ?([ap])\.?m\.?", re.IGNORECASE
+)
+_STOPWATCH = re.compile(r"([0-5]?\d):([0-5]\d\.\d+)")
 _TIME = (
     r"(?:[T ,]+\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?)?"
 )
@@ -52,7 +61,8 @@ def parse_number(text: str, decimal: str) -> float:
     if parts := DURATION.fullmatch(text):
         days, hours, minutes, seconds = map(float, parts.groups(0))
         return ((24 * days + hours) * 60 + minutes) * 60 + seconds
-    text, factor = text.replace("−", "-").replace("–", "-").removeprefix("'"), 1.0
+    text = text.replace("−", "-").replace("–", "-").replace("．", ".")
+    text, factor = text.removeprefix("'"), 1.0
     if negative := re.fullmatch(r"\((.*)\)|([^+-].*)-", text):  # as accountants write it
         text, factor = negative[1] or negative[2] or "", -1.0
     if text.endswith("%"):
@@ -60,6 +70,28 @@ def parse_number(text: str, decimal: str) -> float:
     if not _NUMBERS[decimal].fullmatch(text := _CURRENCY.sub(r"\1", text)):
         return math.nan
     return factor * float(text.translate(str.maketrans(decimal, ".", _GROUPING[decimal])))
+
+
+def cell_number(cell: Any, text: str, decimal: str) -> float:
+    """As `parse_number`, but a cell that is a number already is never parsed."""
+    if type(cell) is not str and isinstance(cell, Real | Decimal) and type(cell) is not bool:
+        return float(cell)
+    try:  # `float` reads most cells, ten times faster than the pattern
+        return float(text) if decimal == "." and "_" not in text else parse_number(text, decimal)
+    except ValueError:
+        return parse_number(text, decimal)
+
+
+def as_duration(text: str) -> str | None:
+    """A time such as 8:00, 8 pm or 2:35.4 as h:mm:ss."""
+    if match := _CLOCK.fullmatch(text):
+        return f"{match[0]}:00"
+    if match := _HALF_DAY.fullmatch(text):
+        hour = int(match[1]) % 12 + 12 * (match[4] in "pP")
+        return f"{hour}:{match[2] or '00'}:{match[3] or '00'}"
+    if match := _STOPWATCH.fullmatch(text):
+        return f"0:{match[1]:0>2}:{match[2]}"
+    return None
 
 
 def looks_like_date(text: str) -> bool:

@@ -31,7 +31,8 @@ def read_table(
 ) -> pd.DataFrame:
     r"""Read delimited text, an xlsx workbook or a Parquet file; "-" is standard input.
 
-    Where a file is ambiguous, the error names the option that settles it.
+    Where a file is ambiguous, the error names the option that settles it. Cells such as 1.5 kg
+    become numbers, and the frame's `attrs["units"]` has the unit of each such column.
 
     Args:
         decimal: "." or ",", for cells such as 1,234.
@@ -82,26 +83,34 @@ class Table:
             raise InputError("missing takes a code or a list of them, which hold in every column.")
         codes = missing if pd.api.types.is_list_like(missing) else [missing]
         self._missing = [label_text(code) for code in codes if code is not None]
-        skip, separator, unit = _checks.whole("skip", skip, 0), "", "row"
+        skip, separator, noun = _checks.whole("skip", skip, 0), "", "row"
         with nullcontext(sys.stdin.buffer) if path == "-" else reading(path) as file:
             content = file.read(_limits.FILE_BYTES + 1)
         with located(self.place):
             content = binary.unpacked(content)
+            is_workbook = content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
             if content.startswith(b"PAR1") and b"\0" in content:
                 self.grid = binary.parquet_grid(content)
-            elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            elif is_workbook:
                 lines = binary.workbook_lines(content, sheet, skip)
                 self.grid = layout.arrange(lines, header, self._missing)
             else:
                 lines, separator = delimited.lines(delimited.decode(content, encoding), skip)
-                self.grid, unit = layout.arrange(lines, header, self._missing), "line"
+                self.grid = layout.arrange(lines, header, self._missing, separator.startswith(" "))
+                noun = "line"
             names = layout.distinct_names(self.grid.names, number_duplicates)
+        # By column, the first row with a formula that has no result.
+        self._unsaved = {
+            name: self.grid.rows[at]
+            for name, cells in zip(names, self.grid.columns, strict=True)
+            if is_workbook and (at := binary.first_formula(cells)) is not None
+        }
         # Semicolons go with decimal commas, so there even 1.234 needs evidence.
         self._usual_mark = None if separator == ";" else "."
         self.columns = {
             name: cells
             if isinstance(cells, pd.Series)
-            else TextColumn(name, cells, self.grid.rows, unit, self._missing)
+            else TextColumn(name, cells, self.grid.rows, noun, self._missing, self.grid.advice)
             for name, cells in zip(names, self.grid.columns, strict=True)
         }
 
@@ -114,11 +123,35 @@ class Table:
         """These columns, each as a "number", "date" or "category", or ("") as what it holds."""
         texts = [column for column in self.columns.values() if isinstance(column, TextColumn)]
         marks = {column.decimal_mark for column in texts} - {None}
-        decimal, typed = self._decimal or (next(iter(marks)) if len(marks) == 1 else None), {}
+        decimal = self._decimal or (next(iter(marks)) if len(marks) == 1 else None)
+        typed, units, digits = {}, {}, {}
         for name, kind in zip(self.find(kinds), kinds.values(), strict=True):
             if isinstance(column := self.columns[name], TextColumn):
-                mark = decimal or (None if marks or column.has_comma else self._usual_mark)
+                text = column
+                mark = decimal or (None if marks or text.has_comma else self._usual_mark)
                 with located(self.place):
-                    column = column.converted(kind, mark, self._dayfirst)
+                    self._check_readable(name, kind)
+                    column = text.converted(kind, mark, self._dayfirst)
+                if column.dtype.kind == "f" and text.unit:
+                    units[name] = text.unit
+                if column.dtype.kind == "M" and text.digit_format:
+                    digits[name] = text.digit_format
             typed[name] = settled(column, kind, self._missing)
-        return pd.DataFrame(typed)
+        frame = pd.DataFrame(typed)
+        frame.attrs["units"] = units
+        if digits:  # for a fit that took the column as numbers
+            frame.attrs["compact_dates"] = digits
+        return frame
+
+    def _check_readable(self, name: str, kind: str) -> None:
+        """Faults that matter only in a column that is asked for."""
+        if name in self.grid.unclear and not kind:
+            raise InputError(
+                "the first column has no name, and may hold data or the rows' numbers. Name it in "
+                f"the header to keep it; otherwise delete it, or give --ignore {name!r}."
+            )
+        if name in self._unsaved:
+            raise InputError(
+                f"Column {name!r}, row {self._unsaved[name]}: the formula has no saved result. "
+                "Open the workbook in a spreadsheet, recalculate it, and save it."
+            )
