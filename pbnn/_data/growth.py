@@ -11,7 +11,16 @@ import pandas as pd
 from pbnn._data import summaries
 from pbnn._data.bundles import BundleEncoder
 from pbnn._data.columns import Column, level_positions
-from pbnn._data.frames import as_frame, as_numbers, as_row, as_text, check_same_order, is_labelled
+from pbnn._data.frames import (
+    as_frame,
+    as_numbers,
+    as_row,
+    as_text,
+    as_written,
+    check_same_order,
+    is_labelled,
+    unit_of,
+)
 from pbnn._data.inputs import InputEncoder
 from pbnn._data.loaders import paired
 from pbnn._data.names import match_names, spelling_key
@@ -122,12 +131,16 @@ def _joined_table(source: Source, inputs: InputEncoder, X: Any) -> tuple[pd.Data
         others = match_names(old.columns, list(frame.columns))
     else:
         others = list(range(old.shape[1]))
-    columns = {}
+    columns, units = {}, {}
     for column, other in zip(inputs.columns, others, strict=True):
         at = places.get(column.name, -1 if other in places.values() else other)
         cells = frame.iloc[:, at] if at >= 0 else pd.Series(np.nan, frame.index)
         columns[column.name] = _joined_column(column, old[column.name], cells.rename(column.name))
-    return pd.DataFrame(columns).set_axis(pd.Index(source.rows).append(frame.index)), frame.index
+        was_empty = old[column.name].isna().all()
+        units[column.name] = unit_of(cells) if was_empty else column.unit
+    joined = pd.DataFrame(columns).set_axis(pd.Index(source.rows).append(frame.index))
+    joined.attrs = {"units": units}
+    return joined, frame.index
 
 
 def _joined_column(column: Column, old: pd.Series, new: pd.Series) -> pd.Series:
@@ -136,7 +149,7 @@ def _joined_column(column: Column, old: pd.Series, new: pd.Series) -> pd.Series:
         return new.reset_index(drop=True).reindex(places).reset_index(drop=True)
     if column.kind in ("number", "date"):
         return pd.concat([old, plain_cells(column, new)], ignore_index=True)
-    labels = as_text(new).labels(verbatim=True)
+    labels = as_text(as_written(new)).labels(verbatim=True)
     if column.kind == "category":
         labels = _respelt(column, labels, is_verbatim=is_declared(old) and is_declared(new))
     joined = pd.concat([old.astype(object), labels], ignore_index=True)

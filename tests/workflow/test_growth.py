@@ -137,3 +137,19 @@ def test_a_new_class_takes_its_place_among_ordered_numbers_alone():
     bnn = replace(STRAIGHT, likelihood=pbnn.Ordinal(["low", "mid", "high"]))
     with pytest.raises(pbnn.InputError, match="'top' is not among the classes"):
         pbnn.fit(bnn, X, y, pbnn.GPLimit()).update([[0, 0]], ["top"])
+
+
+def test_units_last_through_an_update(tmp_path):
+    def table(rows, unit):
+        lines = [f"{a:.3f} {unit},{b:.3f} m" for a, b in zip(X[rows, 0], y[rows], strict=True)]
+        (tmp_path / "table").write_text("\n".join(["mass,length", *lines]))
+        found = pbnn.read_table(tmp_path / "table")
+        return found[["mass"]], found["length"]
+
+    X, y = data()
+    pbnn.fit(STRAIGHT, *table(slice(30), "kg"), pbnn.GPLimit()).save(tmp_path / "fit")
+    updated = pbnn.load(tmp_path / "fit").update(*table(slice(30, 40), "kg"))
+    assert updated._fit.training.targets.units == ("m",)
+    for call in (lambda X, _: updated.predict(X), updated.update):
+        with pytest.raises(pbnn.InputError, match="'mass' is in 'g', but was in 'kg'"):
+            call(*table(slice(40, 48), "g"))
