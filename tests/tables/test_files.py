@@ -235,6 +235,7 @@ def test_a_file_of_numbers_alone_loses_no_row(read):
         ("x\n1\n2\n3+\n3+\n1\n", ["1", "2", "3+", "3+", "1"]),
         ("x\nNone\nSome\n", ["None", "Some"]),
         ("x\n+\n-\n", ["+", "-"]),
+        ("x\nAA\nAa\naa\nAa\n", ["AA", "Aa", "aa", "Aa"]),
         ("x\n12%\n(50%)\n", [0.12, -0.5]),
         ("x\n1.2.10\n1.3.11\n", ["1.2.10", "1.3.11"]),
     ],

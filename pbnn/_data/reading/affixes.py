@@ -1,5 +1,6 @@
 """Whether a column's cells are values with a unit or a mark, or labels that begin with a figure."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from pbnn._data.reading import units
 from pbnn._data.reading.spellings import CURRENCY_SIGN, as_duration
 
 MAX_CODES = 10  # different whole numbers, beyond which a column holds measurements
+_OPENS_AS_VALUE = re.compile(r"\W*\d|[A-Z]")  # a capital may begin a currency or a month
 
 
 class Affixes:
@@ -20,6 +22,8 @@ class Affixes:
         self.is_marked = np.zeros(len(texts), bool)
         self._units: dict[int, str] = {}
         for at in np.flatnonzero(is_odd).tolist():
+            if not _OPENS_AS_VALUE.match(texts[at]):
+                continue
             if time := as_duration(texts[at]):
                 self.bare_texts[at] = time
             elif measure := units.split(texts[at]):
@@ -48,7 +52,7 @@ class Affixes:
         is_varied = has_fractions or len(np.unique(values[is_number])) > MAX_CODES
         if not self.unit:
             return is_varied or self._counts[self.is_marked & is_number].sum() <= numbers / 2
-        is_spaced = " " in self._texts[self.has_unit.argmax()]
+        is_spaced = " " in self._texts[int(self.has_unit.argmax())]
         others, rows = self._counts[self.has_other_unit].sum(), self._counts[self.has_unit].sum()
         if others == 0 or (others == 1 and rows > 3):
             is_common = rows > numbers / 2

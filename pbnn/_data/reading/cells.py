@@ -18,6 +18,7 @@ from pbnn._data.reading.spellings import DURATION, GAPS, NO_VALUE, cell_number, 
 from pbnn._errors import InputError, counted, warn
 
 _AS_LABELS = "fit with --text (read_table: text=; pandas: a categorical column)"
+_GENOTYPE = re.compile(r"(?:([A-Za-z])(?i:\1))+")  # AA, Aa and aa, where the case is the meaning
 _PAIR = re.compile(r"\d+:\d+")  # hours and minutes, minutes and seconds, or a ratio
 
 
@@ -187,7 +188,7 @@ class TextColumn:
 
     @property
     def _has_seconds(self) -> bool:
-        return self._is_pair.any() and bool(re.search(r":\d\d[:.]\d", self._joined))
+        return bool(self._is_pair.any() and re.search(r":\d\d[:.]\d", self._joined))
 
     @property
     def _values(self) -> np.ndarray:
@@ -252,6 +253,8 @@ def _merged(column: pd.Series) -> pd.Series:
     if column.dtype != object:
         return column
     counts = column.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+    if all(map(_GENOTYPE.fullmatch, counts.index)):
+        return column
     commonest: dict[str, str] = {}
     respelt = {label: commonest.setdefault(spelling_key(label), label) for label in counts.index}
     if changed := [label for label, spelling in respelt.items() if label != spelling]:

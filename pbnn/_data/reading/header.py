@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from pbnn._data.reading import asides
@@ -186,7 +186,9 @@ def _has_repeats(names: list[str]) -> bool:
 
 def _joined(groups: list[str], names: list[str]) -> list[str]:
     """A group's name stands above the first of its columns, or above each."""
-    spread = accumulate(groups, lambda before, group: group or before)
+    spread = groups[:1]
+    for group in groups[1:]:
+        spread.append(group or spread[-1])
     pairs = zip(spread, names, strict=True)
     return [
         name if group == name or not name else f"{group} {name}".strip() for group, name in pairs
