@@ -19,12 +19,12 @@ def sampler_step(rows: int) -> float:
 def laplace_round(rows: int) -> float:
     program = pbnn.BNN().to_pyro(*table(rows))
     search, start = (
-        ModeSearch(program.model, program.observations, "full", "auto", Monitor()),
+        ModeSearch(program.model, program.rows, "full", "auto", Monitor()),
         program.model.network.initial(START),
     )
     alpha, beta = (
         program.model.starting_prior(1.0, 1.0),
-        program.model.starting_noise(program.observations, 0.5),
+        program.model.likelihood.start(program.rows, 0.5),
     )
     return microseconds(
         lambda: search.improve(start, alpha, beta, search.curvature(start, beta)) and 1

@@ -44,7 +44,7 @@ def gradient_rates() -> list[list[str]]:
     for name, (inputs, hidden, likelihood) in SHAPES.items():
         X, y = rng.normal(size=(ROWS, inputs)), rng.integers(10, size=ROWS)
         program = pbnn.BNN(pbnn.MLP(hidden), likelihood).to_pyro(X, y)
-        objective = CompiledObjective(program.model, program.observations, Monitor())
+        objective = CompiledObjective(program.model, program.rows, Monitor())
         weights = program.model.network.initial(torch.Generator().manual_seed(0))
         layers = list(pairwise(program.model.network.widths))
         products = 2 * len(weights) + sum(fan_in * units for fan_in, units in layers[1:])

@@ -27,7 +27,7 @@ MODEL = pbnn.BNN(pbnn.MLP([UNITS]), pbnn.Gaussian(NOISE), pbnn.Prior(weight=1.0,
 
 def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> float:
     program, rng = model.to_pyro(X, y), np.random.default_rng(0)
-    bound, data = program.model, program.observations
+    bound, data = program.model, program.rows
     start = ChainState.first(bound, data, 0, 0, 2**DEPTH - 1)
     sampler = CompiledEngine(bound, data, True, 0.8).stepper(start, len(data), Monitor())
     return microseconds(lambda: sampler.step(rng, STEP, draws_scales=True).n_steps)
@@ -35,7 +35,7 @@ def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> floa
 
 def pyro_step(X: np.ndarray, y: np.ndarray) -> float:
     """The model as a Pyro user would write it, with nothing of pbnn's in the way."""
-    data = MODEL.to_pyro(X, y).observations
+    data = MODEL.to_pyro(X, y).rows
     x, targets = data.x.float(), data.y[:, 0].float()
 
     def normal(name: str, scale: float, *shape: int) -> torch.Tensor:

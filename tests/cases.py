@@ -96,7 +96,7 @@ def compiled_sampler(program, length, has_trees=False, **position):
     """The compiled engine's chain, with the rows in their own order."""
     from pbnn.inference.mcmc.compiled_engine import CompiledEngine
 
-    net, rows = program.model, program.observations
+    net, rows = program.model, program.rows
     engine = CompiledEngine(net, rows, has_trees, 0.8)
     vars(engine)["order"] = torch.arange(len(rows))
     state = replace(ChainState.first(net, rows, 0, 0, length), **position)
@@ -110,7 +110,7 @@ def model(likelihood="gaussian"):
 def bound(bnn, X, y):
     """The bound model and its observations."""
     program = bnn.to_pyro(X, y)
-    return program.model, program.observations
+    return program.model, program.rows
 
 
 def quiet_fit(*args, **kwargs):

@@ -14,7 +14,7 @@ from pbnn._numba import sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
 from pbnn._numba.jit import compiled, entry_point, pasted, reordered
 from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
-from pbnn._numba.likelihoods import Likelihood, negative_log_likelihood, normaliser
+from pbnn._numba.likelihoods import LikelihoodKernel, negative_log_likelihood, normaliser
 from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
 
 # The columns of `Density.layers`. INPUTS counts the constant one, and the SPARSE ones.
@@ -25,7 +25,7 @@ class Density(NamedTuple):
     """The data in blocks of rows, and one chain's scratch space."""
 
     activation: int
-    likelihood: Likelihood
+    likelihood: LikelihoodKernel
     rows: int
     depth: int  # the layers that feed each other
     layers: np.ndarray  # those, and then any linear path from the inputs to the outputs
@@ -62,7 +62,7 @@ def build_density(
     widths: Sequence[int],
     has_skip: bool,
     activation: str,
-    likelihood: Likelihood,
+    likelihood: LikelihoodKernel,
     x: np.ndarray,
     y: np.ndarray,
     sparse_columns: int,

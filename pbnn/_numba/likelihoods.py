@@ -1,7 +1,8 @@
 """Each likelihood's negative log density on one block of rows, and its derivative in f.
 
-A block of targets has planes of `columns` units each: the targets, then their weights, which are
-zero in padding. Inexact targets have two more: their known variances and their censored sides.
+A block of rows has any number of planes, of `columns` units each. The first is the targets, and
+the second their weights, which are zero in padding. The rest are the kernel's own: for real
+targets that are inexact, their known variances and their censored sides.
 """
 
 import math
@@ -22,30 +23,30 @@ GAUSSIAN, STUDENT_T, HETEROSCEDASTIC, POISSON, NEGATIVE_BINOMIAL = range(5)
 BERNOULLI, CATEGORICAL, ORDINAL = range(5, len(LIKELIHOODS))
 
 
-class Likelihood(NamedTuple):
+class LikelihoodKernel(NamedTuple):
+    """Which likelihood it is, how its rows are laid out, and its parameters."""
+
     kind: int
     columns: int
-    is_exact: bool
+    planes: int
     constants: np.ndarray
     beta: np.ndarray  # the precision of each of its scales; a shared noise has just one
 
 
-def build_likelihood(
-    name: str, constants: Sequence[float], scales: int, columns: int, is_exact: bool
-) -> Likelihood:
-    """`columns` counts those of every plane."""
-    columns //= 2 if is_exact else 4
-    return Likelihood(
-        LIKELIHOODS.index(name), columns, is_exact, np.array(constants, float), np.ones(scales)
-    )
+def build_kernel(
+    name: str, constants: Sequence[float], scales: int, columns: int, planes: int
+) -> LikelihoodKernel:
+    kind = LIKELIHOODS.index(name)
+    return LikelihoodKernel(kind, columns, planes, np.array(constants, float), np.ones(scales))
 
 
 @compiled
 def negative_log_likelihood(
-    likelihood: Likelihood, f: np.ndarray, y: np.ndarray, errors: np.ndarray, rows: int
+    likelihood: LikelihoodKernel, f: np.ndarray, y: np.ndarray, errors: np.ndarray, rows: int
 ) -> float:
     """Fills `errors` with the derivative. Terms that do not depend on f may be left out."""
-    kind, columns, is_exact, constants, beta = likelihood
+    kind, columns, planes, constants, beta = likelihood
+    is_exact = planes == 2
     if kind == GAUSSIAN and is_exact:
         return real_costs.gaussian(f, y, beta, errors, columns, rows)
     if kind == STUDENT_T and is_exact:
@@ -69,12 +70,14 @@ def negative_log_likelihood(
 
 
 @compiled
-def normaliser(likelihood: Likelihood, y: np.ndarray, rows: int) -> float:
+def normaliser(likelihood: LikelihoodKernel, y: np.ndarray, rows: int) -> float:
     """The terms that `negative_log_likelihood` leaves out, and that depend on beta."""
-    kind, columns, is_exact, _, beta = likelihood
-    if not (len(beta) and is_exact):
+    kind, columns, planes, _, beta = likelihood
+    if not len(beta):
         return 0.0
     if kind == GAUSSIAN or kind == STUDENT_T:  # noqa: SIM109
+        if planes > 2:  # `inexact` leaves nothing out
+            return 0.0
         return real_costs.normaliser(y[columns * BLOCK :], beta, columns, rows)
     if kind == NEGATIVE_BINOMIAL:
         return count_costs.normaliser(y, beta, columns, rows)

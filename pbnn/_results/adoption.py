@@ -11,12 +11,12 @@ from pbnn._errors import InputError, listing
 from pbnn._results.draws import Draws
 from pbnn._results.result import Result
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @torch.no_grad()
-def adopt(model: BoundModel, data: Observations, draws: Mapping[str, Any]) -> Result:
-    scales = model.scale_sites(model.prior.precisions.value, model.noise.value)
+def adopt(model: BoundModel, data: Rows, draws: Mapping[str, Any]) -> Result:
+    scales = model.scale_sites(model.prior.precisions.value, model.likelihood.parameters.value)
     sites = scales | model.network.unflatten(torch.zeros(model.network.size))
     if isinstance(draws, Mapping) and "posterior" in draws:  # ArviZ's container
         draws = draws["posterior"]
@@ -42,9 +42,20 @@ def adopt(model: BoundModel, data: Observations, draws: Mapping[str, Any]) -> Re
             )
         if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
             raise InputError(f"draws[{name!r}] must hold finite numbers.")
-        if name in scales and array.min() <= 0:
-            raise InputError(f"draws[{name!r}] must be positive: precisions, not their logarithms.")
         values[name] = torch.from_numpy(array.astype(float)).to(model.device)
+    for name, prior in (
+        model.prior.precisions.priors() | model.likelihood.parameters.priors()
+    ).items():
+        if not (
+            prior.support.check(values[name]).all()
+            and prior.log_prob(values[name]).isfinite().all()
+        ):
+            is_precision = name.endswith("_precision")
+            raise InputError(
+                f"draws[{name!r}] must be positive: precisions, not their logarithms."
+                if is_precision
+                else f"draws[{name!r}] has values that its prior rules out."
+            )
     state = model.from_sites(values)
     each = zip(*(part.flatten(0, 1) for part in state), strict=True)
     log_joint = torch.stack([model.log_joint(data, *one) for one in each]).view(state[0].shape[:2])

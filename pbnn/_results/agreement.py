@@ -11,6 +11,7 @@ from torch import Tensor
 from pbnn._results.draws import Draws
 from pbnn.models.mlp import MLPNetwork
 from pbnn.models.network import Network
+from pbnn.models.rows import Rows
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
 _MOST_LEVERAGE = 0.7
@@ -49,10 +50,10 @@ class Agreement:
     @torch.no_grad()
     def of(cls, belief: Draws, probes: Tensor) -> Self:
         likelihood, sample = belief.model.likelihood, belief.export()
-        f = likelihood.identified(sample.functions(probes))
-        parts = f, *likelihood.given(sample.beta[:, None]).moments(f)
+        f = likelihood.outputs.identified(sample.functions(probes))
+        parts = f, *likelihood.moments(f, sample.beta[:, None], Rows.at(probes))
         f, mean, variance = (part.unflatten(0, belief.shape).cpu().numpy() for part in parts)
-        return cls(f, mean, variance, likelihood.target_kind == "class")
+        return cls(f, mean, variance, belief.model.targets.kind == "class")
 
     def _summary(self, draws: slice) -> np.ndarray:
         """Each chain's predictive mean and noise: (chains, 2, probes, targets)."""

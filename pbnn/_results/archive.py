@@ -16,7 +16,6 @@ from pbnn._data.source import Source
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, resolved
-from pbnn._isolation import CPU
 from pbnn._results import probes
 from pbnn._results.belief import Belief, under
 from pbnn._results.diagnostics import Diagnostics
@@ -26,7 +25,7 @@ from pbnn._storage import container, pair
 from pbnn._version import __version__
 from pbnn.models.bnn import BNN
 from pbnn.models.likelihoods import Likelihood
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _TRAINING_ARRAYS = ("features", "observed", "rows")
 
@@ -135,7 +134,7 @@ def _result(
         raise InputError(f"a {stored['method']['method']!r} fit predicts from {outline.absence}.")
     else:
         x = torch.from_numpy(outline.blends)
-        bound, data = model._bind_outline(outline, x, CPU), Observations(x, x.new_zeros(len(x)))
+        bound, data = model._bind_outline(outline, x), Rows(x, x.new_zeros(len(x)))
     probes.check(bound, data, stored["sites"], under("probe/", tensors))
     return Result(
         belief.restore(bound, data, under("belief/", tensors)),

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 Array = TypeVar("Array")
 
@@ -77,9 +77,7 @@ class Belief(ABC):
 
     @classmethod
     @abstractmethod
-    def restore(
-        cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]
-    ) -> Self: ...
+    def restore(cls, model: BoundModel, data: Rows, tensors: Mapping[str, Tensor]) -> Self: ...
 
     @property
     def learns_prior(self) -> bool:

@@ -17,7 +17,7 @@ from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.draws import Draws
 from pbnn._results.result import Result
 from pbnn.models.mlp import MLPNetwork
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 # The thresholds; docs/diagnostics.md gives the reasons.
 MOST_RHAT, LEAST_ESS, LEAST_EBFMI = 1.01, 400, 0.3
@@ -36,7 +36,7 @@ class _Remedies(NamedTuple):
     finer: str = "For finer detail, extend the fit or run more chains"
 
 
-def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> Diagnostics:
+def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnostics:
     belief, stats = result.belief, result.stats
     assert isinstance(belief, Draws)
     model, (chains, draws) = belief.model, belief.shape
@@ -45,7 +45,11 @@ def diagnose(result: Result, data: Observations, method: Mapping[str, Any]) -> D
         return Diagnostics("failed", _too_short(draws), divergences=divergences)
 
     agreement = Agreement.of(belief, probe_rows(model.network, data.x))
-    watched = [agreement.f, belief.beta[..., model.noise.learned].log().numpy(), stats["lp"]]
+    watched = [
+        agreement.f,
+        belief.beta[..., model.likelihood.parameters.learned].log().numpy(),
+        stats["lp"],
+    ]
     quantities = np.concatenate([part.reshape(chains, draws, -1) for part in watched], axis=2)
     # A constant output has no R-hat and is left out. A constant log joint means a stuck chain.
     varies = np.append(np.ptp(quantities[..., :-1], axis=(0, 1)) > 0, True)
@@ -97,7 +101,8 @@ def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _
         return _Remedies()
     steps = int(result.stats["n_steps"].max())
     setting = f"max_depth={steps.bit_length() + 2}" if method == "nuts" else f"steps={4 * steps}"
-    suits_gp = model.likelihood.is_gaussian and isinstance(model.network, MLPNetwork)
+    is_gaussian = model.likelihood.gaussian_precision(result.belief.precisions()[1]) is not None
+    suits_gp = is_gaussian and isinstance(model.network, MLPNetwork)
     options = "GPLimit(), or else " * (suits_gp and rows <= _FEW_FOR_THE_GP) + setting
     text = f"The data have almost no noise, so more draws gain little. Use {options}"
     return _Remedies(longer=text, finer=text)

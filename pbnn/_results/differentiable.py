@@ -37,8 +37,11 @@ class MeanDraws:
         belief = self._belief
         chains, draws = belief.export_shape(None)
         thinned = slice(None, None, -(-chains * draws // self._draws))
-        mixture = belief.joint(x.reshape(x.shape[:-2].numel(), *x.shape[-2:]), thinned)
-        return joint.given_points(belief.model, mixture.nested(self._draws // len(mixture.mean)))
+        sets = x.reshape(x.shape[:-2].numel(), *x.shape[-2:])
+        mixture = belief.joint(sets, thinned)
+        return joint.given_points(
+            belief.model, mixture.nested(self._draws // len(mixture.mean)), sets
+        )
 
     @property
     def outputs(self) -> int:

@@ -15,9 +15,9 @@ from pbnn._results.belief import EVERY, Belief, Sample
 from pbnn._results.guides import ResamplingGuide
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import compiled_outputs, suits_compiling
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 _CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
 _LEAST_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
@@ -123,7 +123,10 @@ class Draws(Networks):
     def from_prior(cls, model: BoundModel, draws: int, rng: np.random.Generator) -> Self:
         size = model.network.size
         _checks.storable(f"{draws:,} draws of {size:,} weights", draws * size, "Take fewer draws.")
-        alpha, beta = model.prior.precisions.draws(draws, rng), model.noise.draws(draws, rng)
+        alpha, beta = (
+            model.prior.precisions.draws(draws, rng),
+            model.likelihood.parameters.draws(draws, rng),
+        )
         weights = torch.from_numpy(rng.standard_normal((draws, size)))
         weights *= model.prior.per_weight(alpha).rsqrt_()
         return cls(model, weights[None], alpha[None], beta[None], origin="prior")
@@ -157,6 +160,6 @@ class Draws(Networks):
         return {"weights": self.weights, "alpha": self.alpha, "beta": self.beta, "origin": origin}
 
     @classmethod
-    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+    def restore(cls, model: BoundModel, data: Rows, tensors: Mapping[str, Tensor]) -> Self:
         origin = ORIGINS[int(tensors["origin"])]
         return cls(model, tensors["weights"], tensors["alpha"], tensors["beta"], origin)

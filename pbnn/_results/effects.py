@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pbnn import _limits
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
 from pbnn._results import joint, moments
 from pbnn._results.belief import Belief
 from pbnn._results.rowwise import Rowwise, completed
+from pbnn.models.rows import Rows
 
 _STEP = 1e-3  # each way, in the feature's standard deviations
 _POINTS = 128  # that stand in for the Gaussian at a pair of rows
@@ -35,8 +35,8 @@ class Gradient(NamedTuple):
 def gradient(predictions: Rowwise) -> Gradient:
     """By central differences, which are taken within each draw."""
     belief, rows, model = predictions.belief, predictions.rows, predictions.belief.model
-    pairs = zip(model.inputs.used, model.inputs.spans, strict=True)
-    numbers = [(column, span.start) for column, span in pairs if column.kind == "number"]
+    used = zip(model.inputs.used, model.inputs.spans, strict=True)
+    numbers = [(column, span.start) for column, span in used if column.kind == "number"]
     if not numbers:
         raise InputError("gradient needs a fit to a table with a column of numbers.")
     names = list(model.targets.classes or model.targets.names)
@@ -48,8 +48,8 @@ def gradient(predictions: Rowwise) -> Gradient:
         for some in predictions.chunks(4 * belief.values_per_row):
             slopes = []
             for x, draws in completed(rows[some], CPU):
-                mixture = belief.joint(x[:, None] + steps, draws)
-                means, _ = joint.given_points(model, mixture.matched(_POINTS))
+                mixture = belief.joint(pairs := x[:, None] + steps, draws)
+                means, _ = joint.given_points(model, mixture.matched(_POINTS), pairs)
                 chain = column.slope(x[:, at].numpy())[:, None] / (2 * step)
                 slopes.append(means.diff(dim=2)[:, :, 0].numpy() * chain)
             every = np.concatenate(slopes)
@@ -85,8 +85,11 @@ def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
         moves = (_means(belief, shuffled[changed]) - before[changed.numpy()]) / units
         size = float(np.sqrt(np.square(moves).sum() / before.size))
         some = changed[:_JOINT_ROWS]
-        f = sample.functions(torch.cat([x[some], shuffled[some]]))
-        old, new = moments.given_outputs(model, f, sample.beta[:, None])[0].chunk(2, dim=1)
+        both = Rows.at(torch.cat([x[some], shuffled[some]]))
+        means, _ = moments.given_outputs(
+            model, sample.functions(both.x), sample.beta[:, None], both
+        )
+        old, new = means.chunk(2, dim=1)
         lower, upper = _relative_bounds(((new - old).numpy() / units).reshape(_DRAWS, -1))
         found[column.name] = size, lower * size, upper * size
     table = pd.DataFrame.from_dict(found, "index", columns=["importance", "lower", "upper"])
@@ -99,12 +102,12 @@ def _means(belief: Belief, x: Tensor) -> np.ndarray:
     chains, draws = belief.export_shape(None)
     thinned = slice(None, None, -(-chains * draws // _DRAWS))
     model, means = belief.model, []
-    for rows in _limits.chunks(len(x), belief.values_per_row):
-        outputs = belief.outputs(x[rows], thinned)
+    for rows in Rows.at(x).chunks(belief.values_per_row):
+        outputs = belief.outputs(rows.x, thinned)
         if model.targets.kind == "class":
-            means.append(model.likelihood.predictive_class_log_probs(outputs).exp())
+            means.append(model.likelihood.predictive_class_log_probs(outputs, rows).exp())
         else:
-            means.append(moments.of_mixture(model, outputs)[0])
+            means.append(moments.of_mixture(model, outputs, rows)[0])
     return torch.cat(means).numpy()
 
 

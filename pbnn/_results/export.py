@@ -18,17 +18,16 @@ from pbnn._results.belief import INDEPENDENT_DRAWS, Sample
 from pbnn._results.draws import Draws, Networks
 from pbnn._results.result import Fit
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.likelihoods.parameters import Variable
+from pbnn.models.rows import Rows
 
 _DRAWS = ("chain", "draw")
 _MOST_FOR_LOG_PRIOR = 25_000_000  # draws × weights, past which the weights' term is left out
 
-Variable = tuple[tuple[str, ...], np.ndarray]  # its dimensions and its values
-
 
 def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, Tensor, np.ndarray]:
     """The draws, their outputs, and their log-likelihoods as (draws, rows)."""
-    belief, data = fit.result.belief, Observations.of(fit.training, CPU)
+    belief, data = fit.result.belief, Rows.of(fit.training, CPU)
     model, (chains, draws) = belief.model, belief.export_shape(most)
     values = chains * draws * len(data) * (2 * model.network.width + 1)
     _checks.storable(f"{chains * draws:,} draws at {len(data):,} rows", values, remedy)
@@ -36,15 +35,14 @@ def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, T
     f = sample.functions(data.x)
     log_likelihood = np.empty(f.shape[:2])
     for part in _limits.chunks(len(f), f[0].numel()):
-        likelihood = model.likelihood.given(sample.beta[part, None])
-        log_likelihood[part] = data.log_likelihood(likelihood, f[part])
+        log_likelihood[part] = model.likelihood.log_prob(f[part], sample.beta[part, None], data)
     return sample, f, log_likelihood + fit.training.log_jacobian
 
 
 def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: int | None) -> Any:
     belief, stats, model = fit.result.belief, fit.result.stats, fit.result.belief.model
     training, targets = fit.training, model.targets
-    data, observed = Observations.of(training, CPU), training.observed
+    data, observed = Rows.of(training, CPU), training.observed
     kind = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
 
     sample, f, log_likelihood = at_training_rows(fit, most, "Thin them: to_arviz(draws=100).")
@@ -68,7 +66,9 @@ def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: in
         groups |= {"prior": own.parameters(f, weights), "prior_predictive": own.replicas(f, data)}
     if new is not None:
         f = joint.functions(model, sample, new)
-        groups["predictions"] = draws.outputs(f, "new_row") | draws.replicas(f, None, "new_row")
+        groups["predictions"] = draws.outputs(f, "new_row") | draws.replicas(
+            f, Rows.at(new.features), "new_row"
+        )
         groups["predictions_constant_data"] = _inputs(new.decoded(), "new_row")
     attributes = {"inference_library": "pbnn", "method": fit.method["method"]}
     groups = {name: variables for name, variables in groups.items() if variables}
@@ -103,7 +103,7 @@ class _Variables:
         return (*_DRAWS, *dimensions), array.reshape(self.sample.chains, -1, *array.shape[1:])
 
     def outputs(self, f: Tensor, row: str) -> dict[str, Variable]:
-        outputs = user_outputs(self.model, self.model.likelihood.identified(f))
+        outputs = user_outputs(self.model, self.model.likelihood.outputs.identified(f))
         return {"f": self.by_chain((row, "output")[: outputs.ndim - 1], outputs)}
 
     def parameters(self, f: Tensor, weights: bool) -> dict[str, Variable]:
@@ -113,13 +113,11 @@ class _Variables:
         if _varies(sample.alpha):
             scales = sample.alpha[:, model.prior.precisions.learned].rsqrt()
             found["prior_scale"] = self.by_chain(("prior_group",), scales)
-        if _varies(sample.beta) and targets.kind == "class":
-            found[model.likelihood.scale_name] = self.by_chain(("level",), sample.beta.rsqrt())
-        elif _varies(sample.beta):
-            noise = sample.beta.rsqrt().numpy() * np.array(targets.scale)
-            found["noise"] = self.by_chain(
-                () if targets.flat else ("target",), targets.shaped(noise)
-            )
+        for name, (dimensions, values) in model.likelihood.parameters.exported(
+            sample.beta, targets
+        ).items():
+            if _varies(values):
+                found[name] = self.by_chain(dimensions, values)
         if weights:
             if sample.weights is None:
                 raise InputError("The GP limit has no weights to export.")
@@ -135,41 +133,34 @@ class _Variables:
 
         ArviZ 1.x cannot leave out a cell that was never in, so a y with gaps goes by rows.
         """
-        data, targets = Observations.of(training, CPU), self.model.targets
+        data, targets = Rows.of(training, CPU), self.model.targets
         if len(targets.names) == 1 or not data.cell_weights.all():
             return self.by_chain(("row",), of_rows)
         cells = np.empty((*of_rows.shape, len(targets.names)))
         for part in _limits.chunks(len(f), f[0].numel()):
-            likelihood = data.with_errors(self.model.likelihood.given(self.sample.beta[part, None]))
-            found = likelihood.cell_log_probs(f[part], data.y)
+            found = self.model.likelihood.cell_log_probs(
+                f[part], self.sample.beta[part, None], data
+            )
             if found.shape[-1] == 1:  # only a joint density
                 return self.by_chain(("row",), of_rows)
-            if data.censored is not None:
-                tails = likelihood.log_tail(f[part], data.y, data.censored)
-                found = found.where(data.censored == 0, tails)
             cells[part] = found
         is_exact = training.qualifiers.is_exact(training.observed)
-        cells += np.where(is_exact, targets.log_slope(training.observed), 0.0)
-        return self.by_chain(("row", "target"), cells * data.cell_weights.numpy())
+        slopes = np.where(is_exact, targets.log_slope(training.observed), 0.0)
+        return self.by_chain(("row", "target"), cells + slopes * data.cell_weights.numpy())
 
     def log_prior(self) -> dict[str, Variable]:
-        """Of the learnt precisions, and of the weights given those, as in the Pyro program."""
+        """Of what else is learnt, and of the weights given that, as in the Pyro program."""
         model, sample = self.model, self.sample
-        pairs = (model.prior.precisions, sample.alpha), (model.noise, sample.beta)
-        found = {scales.site: scales.log_prob(one) for scales, one in pairs if scales.any_learned}
+        priors = model.prior.precisions.priors() | model.likelihood.parameters.priors()
+        sites = model.scale_sites(sample.alpha, sample.beta)
+        found = {name: prior.log_prob(sites[name]) for name, prior in priors.items()}
         if sample.weights and len(sample.alpha) * model.network.size <= _MOST_FOR_LOG_PRIOR:
             found["weights"] = model.prior.log_prob(sample.weights(), sample.alpha)
         return {name: self.by_chain((), values) for name, values in found.items()}
 
-    def replicas(
-        self, f: Tensor, data: Observations | None, row: str = "row"
-    ) -> dict[str, Variable]:
-        likelihood, targets = (
-            self.model.likelihood.given(self.sample.beta[:, None]),
-            self.model.targets,
-        )
-        noisy = likelihood if data is None else data.with_errors(likelihood)
-        y = noisy.simulate(f, np.random.default_rng(int(data is None)))
+    def replicas(self, f: Tensor, data: Rows, row: str = "row") -> dict[str, Variable]:
+        targets, rng = self.model.targets, np.random.default_rng(int(row != "row"))
+        y = self.model.likelihood.simulate(f, self.sample.beta[:, None], data, rng)
         y = y if targets.kind == "class" else targets.restore(y)
         return {"y": self.by_chain(*_by_target(targets, y.astype(self.kind), row))}
 
@@ -208,11 +199,11 @@ def _coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
     return {
         "row": training.rows,
         "target": list(targets.names),
-        "output": model.likelihood.output_names(targets),
+        "output": model.likelihood.outputs.labels,
         "prior_group": [
             name for name, kept in zip(scales.names, scales.learned, strict=True) if kept
         ],
-        "level": list(model.noise.names),
+        **model.likelihood.parameters.coordinates(),
         "class": [str(label) for label in targets.classes],
         "column": [one.name for one in columns if one.kind == "number"],
         "text_column": [one.name for one in columns if one.kind != "number"],
@@ -220,9 +211,9 @@ def _coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
 
 
 def user_outputs(model: BoundModel, f: Tensor) -> np.ndarray:
-    outputs = model.likelihood.restore_outputs(f, model.targets).numpy()
+    outputs = model.likelihood.restored(f).numpy()
     return outputs[..., 0] if model.targets.flat and model.network.width == 1 else outputs
 
 
-def _varies(precisions: Tensor) -> bool:
-    return bool((precisions != precisions[0]).any())
+def _varies(draws: Tensor | np.ndarray) -> bool:
+    return bool((draws != draws[0]).any())

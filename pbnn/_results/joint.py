@@ -12,6 +12,7 @@ from pbnn._results.belief import Belief, Sample
 from pbnn._results.rowwise import completed
 from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import Points
+from pbnn.models.rows import Rows
 
 _POINTS = 2_048  # that stand in for a Gaussian over all the rows
 _COPIES = 10  # of a covariance matrix, that finding it can take
@@ -36,10 +37,10 @@ def functions(model: BoundModel, sample: Sample, rows: NewRows, seed: int = 0) -
     return f
 
 
-def given_points(model: BoundModel, points: Points) -> tuple[Tensor, Tensor]:
-    """For points of `Belief.joint`, the means and variances: (points, sets, rows, ...)."""
+def given_points(model: BoundModel, points: Points, x: Tensor) -> tuple[Tensor, Tensor]:
+    """For points of `Belief.joint` at x, the means and variances: (points, sets, rows, ...)."""
     f = points.f.unflatten(-1, (-1, model.network.width))
-    return moments.given_outputs(model, f, points.beta[:, None])
+    return moments.given_outputs(model, f, points.beta[:, None], Rows.at(x))
 
 
 @torch_defaults()
@@ -47,7 +48,7 @@ def given_points(model: BoundModel, points: Points) -> tuple[Tensor, Tensor]:
 def joint_sample(belief: Belief, rows: NewRows, count: int, seed: int) -> np.ndarray:
     model, draws = belief.model, belief.sample(count, torch.Generator().manual_seed(seed))
     f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
-    y = model.likelihood.given(draws.beta[:, None]).simulate(f, rng)
+    y = model.likelihood.simulate(f, draws.beta[:, None], Rows.at(rows.features), rng)
     return model.targets.answered(model.targets.restore(y))
 
 
@@ -62,7 +63,7 @@ def covariance(belief: Belief, rows: NewRows) -> np.ndarray:
     for x, draws in completed(rows, CPU, np.random.default_rng(0)):
         mixture = belief.joint(x[None], draws)
         if len(mixture.mean):
-            means = given_points(model, mixture.matched(_POINTS))[0][:, 0].permute(2, 1, 0)
+            means = given_points(model, mixture.matched(_POINTS), x[None])[0][:, 0].permute(2, 1, 0)
             origin = means.mean(-1, keepdim=True) if origin is None else origin  # for rounding
             means, count = means - origin, count + means.shape[-1]
             first, second = first + means.sum(-1, keepdim=True), second + means @ means.mT

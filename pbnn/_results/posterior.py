@@ -24,8 +24,8 @@ from pbnn._results.predictive import Predictive
 from pbnn._results.result import Fit, Result, keeping
 from pbnn._results.rowwise import Rowwise
 from pbnn.models.bnn import BNN, check_model
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 
 class Posterior(Summarised):
@@ -77,8 +77,8 @@ class Posterior(Summarised):
         return self._fit.training.decoded()
 
     @cached_property
-    def _observations(self) -> Observations:
-        return Observations.of(self._fit.training, CPU)
+    def _training_rows(self) -> Rows:
+        return Rows.of(self._fit.training, CPU)
 
     @property
     def log_evidence(self) -> float | None:
@@ -90,13 +90,13 @@ class Posterior(Summarised):
     def hyperparameters(self) -> dict[str, Any]:
         """Every scale by name, in the model's own units, as `BNN.fix` takes them.
 
-        The names are such as `weight_1[age]`, `bias_1` and `noise`.
+        The names are such as `weight_1[age]`, `bias_1` and `noise`, or those of a likelihood's
+        `parameters`.
         Draws give their medians. `noise` is a tuple where each target has its own.
         """
-        alpha, beta = (part.rsqrt().tolist() for part in self._belief.precisions())
-        scales = dict(zip(self._bound.prior.precisions.names, alpha, strict=True))
-        name = self._bound.likelihood.scale_name
-        return scales | ({name: tuple(beta) if len(beta) > 1 else beta[0]} if beta else {})
+        alpha, beta = self._belief.precisions()
+        scales = dict(zip(self._bound.prior.precisions.names, alpha.rsqrt().tolist(), strict=True))
+        return scales | self._bound.likelihood.parameters.named(beta)
 
     @torch_defaults()
     def to_pyro(self) -> Program:
@@ -104,7 +104,7 @@ class Posterior(Summarised):
 
         `pyro.infer.Predictive(program, guide=posterior.guide)` then agrees with `predict`.
         """
-        return Program(self._bound, self._observations)
+        return Program(self._bound, self._training_rows)
 
     @cached_property
     @torch_defaults()
@@ -179,7 +179,7 @@ class Posterior(Summarised):
             return Posterior(replace(fit, method=method, result=result))
 
         with monitored(progress) as monitor, keeping(posterior_of):
-            data = self._observations.to(model.device)
+            data = self._training_rows.to(model.device)
             extended = posterior_of(fit.sampler._extend(fit.result, model, data, draws, monitor))
         extended.diagnostics()
         return extended
@@ -206,7 +206,9 @@ class Posterior(Summarised):
         f = joint.functions(self._bound, sample := self._belief.export(most), rows)
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
-        means, _ = moments.given_outputs(self._bound, f, sample.beta[:, None])
+        means, _ = moments.given_outputs(
+            self._bound, f, sample.beta[:, None], Rows.at(rows.features)
+        )
         return targets.shaped(means.unflatten(0, shape).numpy())
 
     @torch_defaults()
@@ -269,7 +271,7 @@ class Posterior(Summarised):
         result = self._fit.result
         if result.diagnostics is not None:
             return result.diagnostics
-        return convergence.diagnose(result, self._observations, self._fit.method)
+        return convergence.diagnose(result, self._training_rows, self._fit.method)
 
     def diagnostics(self) -> Diagnostics:
         """Whether the fit can be trusted. A verdict of "failed" gives a `ConvergenceWarning`."""

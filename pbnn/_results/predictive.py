@@ -99,7 +99,7 @@ class Predictive(Summarised):
         difference over rows has the right spread. Otherwise the rows are independent.
         """
         n, seed = _checks.whole("n", n), _checks.seed(seed)
-        values = n * len(self) * self._rows.likelihood.outputs
+        values = n * len(self) * len(self._rows.likelihood.outputs)
         _checks.storable(f"{n:,} draws at {len(self):,} rows", values, "Ask for fewer.")
         if _checks.flag("joint", joint):
             return self._targets.shaped(joint_sample(self._belief, self._rows.rows, n, seed))

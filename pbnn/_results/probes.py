@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pbnn._errors import InputError
-from pbnn.models.bnn import OWN_LIKELIHOOD
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import Likelihood
+from pbnn.models.likelihoods.binding import OWN_KIND, is_built_in
 from pbnn.models.modules.network import ModuleNetwork
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 def with_users_code(stored: dict[str, Any], network: Any, likelihood: Any) -> dict[str, Any]:
@@ -25,8 +25,8 @@ def with_users_code(stored: dict[str, Any], network: Any, likelihood: Any) -> di
         )
     if network is not None and not has_module:
         raise InputError("the fit used an MLP, which the archive describes. Leave network out.")
-    is_own = stored["likelihood"]["kind"] == OWN_LIKELIHOOD
-    if is_own and not (isinstance(likelihood, Likelihood) and likelihood._name is None):
+    is_own = stored["likelihood"]["kind"] == OWN_KIND
+    if is_own and not (isinstance(likelihood, Likelihood) and not is_built_in(likelihood)):
         raise InputError(
             "the fit used your own likelihood, and archives hold no code. "
             f"Pass it: pbnn.load(path, likelihood={stored['likelihood']['repr']})."
@@ -41,8 +41,15 @@ def sites(model: BoundModel) -> list[list[Any]]:
     return [[site.name, list(site.shape)] for site in model.network.sites]
 
 
-def _log_likelihood(model: BoundModel, data: Observations, f: Tensor) -> Tensor:
-    return data.log_likelihood(model.likelihood.given(model.noise.value), f)
+def _log_likelihood(model: BoundModel, data: Rows, f: Tensor) -> Tensor:
+    return model.likelihood.log_prob(f, model.likelihood.parameters.value, data)
+
+
+def _parameters(model: BoundModel) -> Tensor:
+    """What one beta means, and its prior there."""
+    parameters = model.likelihood.parameters
+    beta = parameters.value * torch.arange(2, 2 + len(parameters))
+    return torch.cat([parameters.log_prob(beta)[None], *parameters.sites(beta).values()])
 
 
 @torch.no_grad()
@@ -53,27 +60,29 @@ def record(model: BoundModel, x: Tensor) -> dict[str, Tensor]:
     if isinstance(model.network, ModuleNetwork):
         probes["weights"] = model.network.initial(generator, run=1)
         probes["outputs"] = model.network(probes["weights"], x)
-    if model.likelihood._name is None:
-        likelihood = model.likelihood.given(model.noise.value)
-        y = torch.from_numpy(likelihood.simulate(f, np.random.default_rng(0))).double()
-        probes |= {"f": f, "y": y, "log_likelihood": _log_likelihood(model, Observations(x, y), f)}
+    if not is_built_in(model.likelihood.likelihood):
+        beta, rng = model.likelihood.parameters.value, np.random.default_rng(0)
+        y = torch.from_numpy(model.likelihood.simulate(f, beta, Rows.at(x), rng)).double()
+        probes["parameters"] = _parameters(model)
+        probes |= {"f": f, "y": y, "log_likelihood": _log_likelihood(model, Rows(x, y), f)}
     return probes
 
 
 @torch.no_grad()
 def check(
-    model: BoundModel, data: Observations, stored_sites: list[Any], probes: Mapping[str, Tensor]
+    model: BoundModel, data: Rows, stored_sites: list[Any], probes: Mapping[str, Tensor]
 ) -> None:
     few = data[:: max(1, len(data) // 8)]  # at which versions 1 and 2 were probed
     if "x" in probes:
-        few = Observations(probes["x"], probes.get("y", few.y))
+        few = Rows(probes["x"], probes.get("y", few.y))
     if "f" in probes and not (
         probes["f"].shape[1] == model.network.width
         and _agree(_log_likelihood(model, few, probes["f"]), probes["log_likelihood"])
+        and _agree(_parameters(model), probes.get("parameters", _parameters(model)))
     ):
         raise InputError(
             "this is not the likelihood that was fitted: it gives other densities. Check its "
-            "outputs, its distribution and its arguments."
+            "outputs, parameters, distribution and arguments."
         )
     if (given := sites(model)) != stored_sites:
         name, shape = next((site for site in stored_sites if site not in given), None) or given[-1]
@@ -91,4 +100,4 @@ def check(
 
 
 def _agree(found: Tensor, stored: Tensor) -> bool:
-    return torch.allclose(found, stored, 1e-6, 1e-8, equal_nan=True)
+    return found.shape == stored.shape and torch.allclose(found, stored, 1e-6, 1e-8, equal_nan=True)

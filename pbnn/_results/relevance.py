@@ -37,7 +37,7 @@ def _effects(belief: Belief, features: np.ndarray) -> tuple[np.ndarray, float]:
     """The spread in the mean output of each column's linear part, and of the remainder."""
     x = features[:: 1 + len(features) // _MOST_ROWS]
     outputs = belief.outputs(torch.from_numpy(x.copy())).mean.mean(0)
-    f, x = belief.model.likelihood.identified(outputs).numpy(), x - x.mean(0)
+    f, x = belief.model.likelihood.outputs.identified(outputs).numpy(), x - x.mean(0)
     slopes = np.linalg.solve(x.T @ x / len(x) + _RIDGE * np.eye(x.shape[1]), x.T @ f / len(x))
     spans = belief.model.inputs.spans
     straight = np.sqrt([(x[:, span] @ slopes[span]).var(0).sum() for span in spans])

@@ -17,7 +17,7 @@ from pbnn._results.belief import Belief
 from pbnn._results.diagnostics import Diagnostics
 from pbnn.models import BNN
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Extensible(Protocol):
     """A sampler's settings."""
 
     def _extend(
-        self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
+        self, result: Result, model: BoundModel, data: Rows, draws: int, monitor: Monitor
     ) -> Result: ...
 
 

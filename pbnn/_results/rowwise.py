@@ -1,6 +1,7 @@
 """A belief's predictions at some rows, computed a chunk at a time so that memory stays flat."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +18,8 @@ from pbnn._results import moments
 from pbnn._results.belief import Belief
 from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.likelihoods.numerical import NORMAL_IQR
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
+from pbnn.models.rows import Rows
 
 _KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
 _FAR_TAIL = 0.005  # beyond this probability, too few of the fixed points are left to place it
@@ -39,6 +40,7 @@ class Rowwise:
         self.belief, self.rows, self.index = belief, rows, rows.index
         self.likelihood, self.targets = belief.model.likelihood, belief.model.targets
         self._kept: dict[int, OutputMixture] = {}
+        self._unobserved = Rows.at(rows.features)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,41 +61,46 @@ class Rowwise:
             parts = completed(self.rows[rows], self.belief.model.device)
             outputs = OutputMixture.pooled([self.belief.outputs(*part) for part in parts]).cpu()
             _check_finite(outputs, self.index[rows])
-            if len(self) * outputs.mean[:, 0].numel() * self.likelihood.outputs <= _KEPT_VALUES:
+            if (
+                len(self) * outputs.mean[:, 0].numel() * len(self.likelihood.outputs)
+                <= _KEPT_VALUES
+            ):
                 self._kept[rows[0]] = outputs
         return outputs
 
     @torch_defaults()
     @torch.no_grad()
-    def map(self, compute: Callable[[OutputMixture, np.ndarray], Any]) -> np.ndarray:
-        """Join the results of `compute(outputs, rows)`, each with the rows along its first axis."""
-        result = None
+    def map(
+        self, compute: Callable[[OutputMixture, Rows], Any], data: Rows | None = None
+    ) -> np.ndarray:
+        """Join the results of `compute(outputs, rows)`, each with the rows along its first axis.
+
+        `data` is these rows with targets, for a computation that needs them.
+        """
+        result, data = None, self._unobserved if data is None else data
         for rows in self.chunks(self.belief.values_per_row):
-            part = np.asarray(compute(self._outputs(rows), rows))
+            part = np.asarray(compute(self._outputs(rows), data[rows]))
             if result is None:  # filled in place: small parts among large ones fragment the heap
                 result = np.empty((len(self), *part.shape[1:]), part.dtype)
             result[rows] = part
         assert result is not None
         return result
 
-    def _observations(self, observed: np.ndarray, given: Qualifiers) -> Observations:
-        return Observations.from_values(self.targets, self.rows.features, observed, given)
+    def _observed(self, observed: np.ndarray, given: Qualifiers) -> Rows:
+        return self._unobserved.observed(self.targets, observed, given)
 
     def log_prob(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
         """Of each row's measured targets, times its weight."""
         is_outside = self.targets.is_outside(observed)
         observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
-        data = self._observations(observed, given)
-        found = self.map(
-            lambda outputs, rows: data[rows].predictive_log_prob(self.likelihood, outputs)
-        )
+        found = self.map(self.likelihood.predictive_log_prob, self._observed(observed, given))
         found += self.targets.log_jacobian(observed, given)
         return np.where(is_outside.any(1), -np.inf, found)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        def draw(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
+        def draw(outputs: OutputMixture, rows: Rows) -> np.ndarray:
             f, beta, _weights = outputs.draw(count, rng)
-            return self.likelihood.given(beta).simulate(f, rng).swapaxes(0, 1)
+            return self.likelihood.simulate(f, beta, rows, rng).swapaxes(0, 1)
 
         return self.targets.answered(self.targets.restore(self.map(draw).swapaxes(0, 1)))
 
@@ -101,7 +108,7 @@ class Rowwise:
     def _moments(self) -> np.ndarray:
         """The mean and the two variances, or what stands in for them."""
         model = self.belief.model
-        found = self.map(lambda outputs, _: torch.stack(moments.of_mixture(model, outputs), 1))
+        found = self.map(lambda *given: torch.stack(moments.of_mixture(model, *given), 1))
         if not moments.has_mean(model):
             lower, found[:, 0], upper = self.quantiles([0.25, 0.5, 0.75])
             found[:, 2] = (((upper - lower) / NORMAL_IQR) ** 2 - found[:, 1]).clip(min=0)
@@ -120,8 +127,8 @@ class Rowwise:
         """(levels, rows, targets)."""
         is_far = [min(level, 1 - level) < _FAR_TAIL * (1 - 1e-9) for level in levels]
 
-        def find(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
-            marginals = {far: self.likelihood.marginals(outputs, far) for far in set(is_far)}
+        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            marginals = {far: self.likelihood.marginals(outputs, rows, far) for far in set(is_far)}
             pairs = zip(levels, is_far, strict=True)
             return np.stack([marginals[far].quantile(level) for level, far in pairs], axis=1)
 
@@ -130,9 +137,9 @@ class Rowwise:
     def mean_quantiles(self, levels: list[float]) -> np.ndarray:
         """Of each target's mean, or each class's probability: (levels, rows, ...)."""
 
-        def find(outputs: OutputMixture, _: np.ndarray) -> np.ndarray:
+        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
             f, beta, _weights = outputs.points()
-            means, _variances = moments.given_outputs(self.belief.model, f, beta)
+            means, _variances = moments.given_outputs(self.belief.model, f, beta, rows)
             return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
 
         return self.map(find).swapaxes(0, 1)
@@ -141,34 +148,36 @@ class Rowwise:
         y = self.targets.standardise(values)
         return np.where(np.isneginf(y), 0.0, marginals.cdf(y))
 
-    def cdf(self, values: np.ndarray) -> np.ndarray:
-        return self.map(
-            lambda outputs, rows: self._cdf(self.likelihood.marginals(outputs, True), values[rows])
-        )
+    def _with_values(self, values: np.ndarray, data: Rows) -> Rows:
+        """With y in the user's units, which marginals take for the CRPS and for an exact atom."""
+        return replace(data, y=torch.tensor(values))
 
-    def placed(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            return self._cdf(self.likelihood.marginals(outputs, rows, True), rows.y.numpy())
+
+        return self.map(compute, self._with_values(values, self._unobserved))
+
+    def pit_and_crps(self, observed: np.ndarray, given: Qualifiers = NONE) -> np.ndarray:
         """The probabilities below each target and up to it, and its CRPS: (3, rows, targets)."""
-        data = self._observations(observed, given)
         has_zeros = any(one.reaches_zero for one in self.targets.transforms)
 
-        def compute(outputs: OutputMixture, rows: np.ndarray) -> np.ndarray:
-            marginals, y = (
-                data[rows].with_errors(self.likelihood).marginals(outputs),
-                observed[rows],
-            )
+        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            marginals, y = self.likelihood.marginals(outputs, rows), rows.y.numpy()
             below = upto = self._cdf(marginals, y)
-            if has_zeros or not self.likelihood.is_continuous:  # y itself may have a probability
+            if has_zeros or marginals.has_atoms:
                 below = self._cdf(marginals, np.nextafter(y, -np.inf))
             return np.stack([below, upto, marginals.crps(y, self.targets)], axis=1)
 
-        return self.map(compute).swapaxes(0, 1)
+        data = self._with_values(observed, self._observed(observed, given))
+        return self.map(compute, data).swapaxes(0, 1)
 
     @cached_property
     def probs(self) -> np.ndarray:
         if self.targets.answers:
             return self.mean
         log_probs = self.likelihood.predictive_class_log_probs
-        return self.map(lambda outputs, _: log_probs(outputs).exp())
+        return self.map(lambda outputs, rows: log_probs(outputs, rows).exp())
 
     def entropy(self, probs: torch.Tensor) -> torch.Tensor:
         """Over the classes, or for each binary target."""
@@ -177,9 +186,9 @@ class Rowwise:
         return torch.special.entr(probs.clamp(min=0)).sum(-1)
 
     def mutual_information(self) -> np.ndarray:
-        def compute(outputs: OutputMixture, _: np.ndarray) -> torch.Tensor:
+        def compute(outputs: OutputMixture, rows: Rows) -> torch.Tensor:
             f, beta, _weights = outputs.points()
-            probs, _variances = self.likelihood.given(beta).moments(f)
+            probs, _variances = self.likelihood.moments(f, beta, rows)
             return (self.entropy(probs.mean(0)) - self.entropy(probs).mean(0)).clamp(min=0)
 
         return self.map(compute)

@@ -20,7 +20,7 @@ def per_row(predictions: Rowwise, y: Any) -> RowScores:
     """The scores of the rows that have a target."""
     observed = predictions.rows.observed(y)
     gaps = np.isnan(observed).reshape(len(observed), -1)
-    known = ~(gaps.all(1) if predictions.likelihood.is_cellwise else gaps.any(1))
+    known = predictions.likelihood.has_density(gaps)
     if known.all():
         return of_observed(predictions, observed)
     if not known.any():
@@ -73,7 +73,7 @@ def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -
     """Over the cells that hold a value: a bound has no error to measure."""
     is_exact, mean = given.is_exact(observed), predictions.mean
     observed = np.where(is_exact, observed, mean)
-    below, upto, crps = predictions.placed(observed, given)
+    below, upto, crps = predictions.pit_and_crps(observed, given)
     cells = {
         "squared_error": np.square(mean - observed),
         "crps": crps,

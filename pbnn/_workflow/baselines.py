@@ -15,14 +15,14 @@ from pbnn._results.rowwise import Rowwise
 from pbnn._workflow.fitting import fit_encoded
 from pbnn.inference import Laplace
 from pbnn.models import BNN, MLP, Prior
-from pbnn.models.likelihoods import Gaussian
+from pbnn.models.likelihoods.binding import with_constant_noise
 
 BASELINES = ("linear", "constant")
 
 
 def predict(name: str, model: BNN, training: TrainingData, rows: NewRows) -> Rowwise:
     """It has the model's transform and likelihood, but one noise for all rows."""
-    likelihood = Gaussian() if model.likelihood.predicts_noise else model.likelihood
+    likelihood = with_constant_noise(model.likelihood)
     simple = replace(model, network=MLP(()), likelihood=likelihood, prior=Prior(groups="layer"))
     if name == "constant":
         training = _blank(training)

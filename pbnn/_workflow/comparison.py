@@ -233,7 +233,7 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
         found = arviz_bridge.leave_one_out(by_chain, relative_ess)
         training = posterior._fit.training
         predictions = Rowwise(posterior._predictor, NewRows.encoded(training, training.features))
-        weight = posterior._observations.cell_weights.amax(1).numpy()
+        weight = posterior._training_rows.cell_weights.amax(1).numpy()
         scores = {"weight": weight, "log_likelihood": found.log_prob / weight}
         entries[name] = _entry(posterior, predictions, scores)
         threshold = min(0.7, 1 - 1 / math.log10(len(log_likelihood)))

@@ -17,6 +17,7 @@ from pbnn._results.draws import Draws
 from pbnn._results.result import Fit, Result, keeping
 from pbnn._settings import from_tagged
 from pbnn._storage import pair
+from pbnn._workflow.qualifiers import require_exact_targets, warn_of_repeats
 from pbnn._workflow.units import check_units
 from pbnn.inference import NUTS
 from pbnn.inference.built_in import METHODS
@@ -24,7 +25,6 @@ from pbnn.inference.mcmc.method import sampler_of
 from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
 from pbnn.models.bound import BoundModel
-from pbnn.models.qualifiers import require_exact_targets, warn_of_repeats
 
 DEFAULT_METHOD = NUTS()
 # An update keeps choices that its fit made. They are made afresh when the table has grown by a

@@ -18,6 +18,7 @@ from pbnn._isolation import torch_defaults
 from pbnn._results import Posterior, Predictive, joint, moments
 from pbnn._results.rowwise import Rowwise
 from pbnn._settings import located
+from pbnn.models.rows import Rows
 
 _DRAWS = 1_000
 _SHORTLIST, _INCUMBENTS = 2_000, 200  # the most candidates and training rows in one joint draw
@@ -125,9 +126,10 @@ class _Search:
         """The means, (draws, rows, outputs), and the noise's variance, (rows, outputs)."""
         sample = sample or self._sample
         f = joint.functions(self._model, sample, rows, self._seed)
-        means, variances = moments.given_outputs(self._model, f, sample.beta[:, None])
+        given = f, sample.beta[:, None], Rows.at(rows.features)
+        means, variances = moments.given_outputs(self._model, *given)
         if not moments.has_mean(self._model):  # the noise is known only in the model's units
-            means, variances = self._model.likelihood.given(sample.beta[:, None]).moments(f)
+            means, variances = self._model.likelihood.moments(*given)
         return means[..., self._outputs].numpy(), variances[..., self._outputs].mean(0).numpy()
 
     def _scorer(self, rows: NewRows) -> "_Improvement | _Information":

@@ -5,7 +5,8 @@ import torch
 from pbnn._errors import InputError, warn
 from pbnn.models.bnn import BNN
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.likelihoods import binding
+from pbnn.models.rows import Rows
 
 _LARGEST_SIZE, _LEAST_SIZE = 50, 0.005
 _MOST_MISMATCH, _TRIED_ROWS = 20, 32  # between the sizes of a module's outputs and of y
@@ -13,10 +14,10 @@ _MOST_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise 
 _MOST_ROWS, _MOST_COLUMNS = 5_000, 500  # for that linear model
 
 
-def check_units(model: BNN, bound: BoundModel, data: Observations) -> None:
+def check_units(model: BNN, bound: BoundModel, data: Rows) -> None:
     if not model._scaling and bound.prior.precisions.any_learned:
         _check_raw_data(bound, data, is_chosen=model.standardize is False)
-    if model._target_settings.standardize and bound.likelihood.has_conjugate_noise:
+    if model._target_settings.standardize:
         _warn_of_fixed_noise(bound, data[:: 1 + len(data) // _MOST_ROWS])
 
 
@@ -29,12 +30,13 @@ def _is_far_from_one(size: float) -> bool:
 
 
 @torch.no_grad()
-def _check_raw_data(model: BoundModel, data: Observations, is_chosen: bool) -> None:
+def _check_raw_data(model: BoundModel, data: Rows, is_chosen: bool) -> None:
     """Learnt scales start near one, and from there no method finds data in the thousands.
 
     A module may make up for their size itself. Where it plainly does not, the user must choose.
     """
-    could_standardize_y = model.targets.kind == "real" and model.likelihood.standardizes_targets
+    settings = binding.target_settings(model.likelihood.likelihood, True, None)
+    could_standardize_y = settings.kind == "real" and settings.standardize
     x = torch.from_numpy(model.inputs.reals(data.x.cpu().numpy()))
     for name, values in [("X", x), *[("y", data.y)] * could_standardize_y]:
         if not _is_far_from_one(size := _size(values)):
@@ -52,7 +54,7 @@ def _check_raw_data(model: BoundModel, data: Observations, is_chosen: bool) -> N
             )
 
 
-def _may_rescale(model: BoundModel, data: Observations, name: str) -> bool:
+def _may_rescale(model: BoundModel, data: Rows, name: str) -> bool:
     network, x = model.network, data.x[:: 1 + len(data) // _TRIED_ROWS]
     weights = network.initial(torch.Generator().manual_seed(0), run=1).to(x)
     if name == "y":
@@ -62,15 +64,14 @@ def _may_rescale(model: BoundModel, data: Observations, name: str) -> bool:
     return first is None or not _is_far_from_one(_size(x @ first.take(weights).T))
 
 
-def _warn_of_fixed_noise(model: BoundModel, data: Observations) -> None:
-    if model.noise.learned.all():
+def _warn_of_fixed_noise(model: BoundModel, data: Rows) -> None:
+    if not (noises := model.likelihood.fixed_noises()):
         return
     x, y = data.x.flatten(1).cpu(), data.y.cpu()
     x = x if x.shape[1] <= min(len(x) // 4, _MOST_COLUMNS) else x[:, :0]
     x = torch.nn.functional.pad(x, (0, 1), value=1.0)
     residuals = y - x @ torch.linalg.lstsq(x, y, driver="gelsd").solution
     scatters = (residuals.square().sum(0) / max(1, len(x) - x.shape[1])).sqrt().tolist()
-    noises = model.noise.value.rsqrt().expand(len(scatters)).tolist()
     targets = model.targets
     for name, noise, scatter, scale in zip(
         targets.names, noises, scatters, targets.scale, strict=True

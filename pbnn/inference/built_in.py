@@ -19,8 +19,8 @@ from pbnn.inference.head import on_head
 from pbnn.inference.method import Method
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program, check_program
+from pbnn.models.rows import Rows
 
 METHODS: dict[str, type["BuiltInMethod"]] = {}
 
@@ -39,12 +39,12 @@ class BuiltInMethod(Settings, Method):
             METHODS[cls._name] = cls
 
     @abstractmethod
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         """Like `run`, but the result keeps the method's own form, evidence and diagnostics."""
 
     @abstractmethod
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """Like `_infer`, from the method's own result on most of these rows."""
 
@@ -52,13 +52,13 @@ class BuiltInMethod(Settings, Method):
     def _has_users_run(self) -> bool:
         return type(self).run is not BuiltInMethod.run
 
-    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _fit(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         if self._has_users_run:
             return super()._fit(model, data, seed, monitor)
         return on_head(model, data, partial(self._infer, seed=seed, monitor=monitor))
 
     def _update(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         # With few rows or one layer a fresh fit is quick, and one row can change what it chooses.
         is_dear = len(data) >= _FEWEST_TO_RESUME and not model.network.is_linear
@@ -72,7 +72,7 @@ class BuiltInMethod(Settings, Method):
         """The method's draws by site, for use inside a `Method` of your own."""
         model = check_program(program, f"{self!r}.run").model
         infer = partial(self._infer, seed=_checks.seed(seed), monitor=Monitor())
-        belief = on_head(model, program.observations, infer).belief
+        belief = on_head(model, program.rows, infer).belief
         with torch.no_grad():
             sample = belief.export()
         if sample.weights is None:

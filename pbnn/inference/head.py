@@ -7,12 +7,10 @@ import torch
 
 from pbnn._results.result import Result, keeping
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
-def on_head(
-    model: BoundModel, data: Observations, infer: Callable[[BoundModel, Observations], Result]
-) -> Result:
+def on_head(model: BoundModel, data: Rows, infer: Callable[[BoundModel, Rows], Result]) -> Result:
     network = model.network
     if network.head is network:
         return infer(model, data)

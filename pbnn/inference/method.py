@@ -16,8 +16,8 @@ from pbnn._results import adoption, arviz_bridge
 from pbnn._results.result import Result
 from pbnn._settings import described, located, plain_attributes
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 
 class Method(ABC):
@@ -44,7 +44,7 @@ class Method(ABC):
         `random` started from `seed`. It puts the user's own back afterwards.
         """
 
-    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _fit(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
         seed %= 2**32  # all that pyro.set_rng_seed takes
         with isolated_pyro(seed, model.device), _other_generators(seed), torch.enable_grad():
@@ -58,7 +58,7 @@ class Method(ABC):
         return False
 
     def _update(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """Fit from `earlier`, a result of the same network on most of these rows."""
         return self._fit(model, data, seed, monitor)

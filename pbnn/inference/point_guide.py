@@ -24,11 +24,11 @@ class PointGuide(NetworkGuide):
         generator = torch.Generator().manual_seed(torch.initial_seed())
         weights = network.initial(generator).to(program.model.device)
         super().__init__(network.unflatten(weights), program)
-        self.bound, self.observations = program.model, program.observations
+        self.bound, self.rows = program.model, program.rows
         self.loc = PyroParam(weights)
         self._shapes = {"loc": weights.shape, "alpha": alpha.shape, "beta": beta.shape}
         trains_prior = trains_prior and self.bound.prior.precisions.any_learned
-        trains_noise = self.bound.noise.any_learned
+        trains_noise = self.bound.likelihood.parameters.any_learned
         self.alpha = PyroParam(alpha, constraints.positive) if trains_prior else alpha
         self.beta = PyroParam(beta, constraints.positive) if trains_noise else beta
 
@@ -53,7 +53,7 @@ class PointGuide(NetworkGuide):
         self.loc, self.alpha, self.beta = weights, alpha, beta
 
     def precisions(self) -> tuple[Tensor, Tensor]:
-        prior, noise = self.bound.prior.precisions, self.bound.noise
+        prior, noise = self.bound.prior.precisions, self.bound.likelihood.parameters
         return self.alpha.where(prior.learned, prior.value), self.beta.where(
             noise.learned, noise.value
         )

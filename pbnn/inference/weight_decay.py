@@ -12,7 +12,7 @@ from torch import Tensor
 from pbnn._progress import Monitor
 from pbnn.inference.descent import ADAM_DECAYS, Schedule
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 # The loss cannot learn the prior's scales, so a learnt one is tried at each of these. The first
 # suits noisy targets, and the second clean ones and classes.
@@ -47,15 +47,15 @@ def candidates(model: BoundModel, rates: Sequence[float]) -> list[Candidate]:
     return [Candidate(rate, scale) for rate in rates for scale in scales]
 
 
-def starting_point(model: BoundModel, data: Observations, generator: torch.Generator) -> Tensor:
-    """The weights, then the log noise precisions."""
+def starting_point(model: BoundModel, data: Rows, generator: torch.Generator) -> Tensor:
+    """The weights, then ln beta."""
     weights = model.network.initial(generator).to(model.device)
-    return torch.cat([weights, model.starting_noise(data, STARTING_NOISE).log()])
+    return torch.cat([weights, model.likelihood.start(data, STARTING_NOISE).log()])
 
 
 def loss(
     model: BoundModel,
-    batch: Observations,
+    batch: Rows,
     rows: int,
     weights: Tensor,
     beta: Tensor,
@@ -63,25 +63,28 @@ def loss(
     masks: Sequence[Tensor],
 ) -> Tensor:
     """The negative log joint of `rows` rows, per row and up to a constant; one a candidate."""
-    f, noise = model.network(weights, batch.x, masks), model.noise
-    log_likelihood = batch.log_likelihood(model.likelihood.given(beta.unsqueeze(-2)), f).mean(-1)
+    f, likelihood = model.network(weights, batch.x, masks), model.likelihood
+    log_likelihood = likelihood.log_prob(f, beta.unsqueeze(-2), batch).mean(-1)
     penalty = 0.5 * (decay * weights.square()).sum(-1)
-    if noise.any_learned:
-        hyperprior = (noise.shape - 1) * beta.log() - noise.rate * beta
-        penalty = penalty - (noise.learned * hyperprior).sum(-1)
+    if likelihood.parameters.any_learned:
+        penalty = penalty + likelihood.parameters.penalty(beta)
     return penalty / rows - log_likelihood
 
 
 def train(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     tried: list[Candidate],
     schedule: Schedule,
     seed: int,
     monitor: Monitor,
 ) -> list[Trained]:
     """The candidates share batches and random numbers, so that their comparison is paired."""
-    generator, device, noise = torch.Generator().manual_seed(seed), model.device, model.noise
+    generator, device, noise = (
+        torch.Generator().manual_seed(seed),
+        model.device,
+        model.likelihood.parameters,
+    )
     single = data.to(torch.float32)
     keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)
     decay = torch.stack([one.weight_decay(model) for one in tried]).float()

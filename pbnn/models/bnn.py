@@ -22,21 +22,19 @@ from pbnn._isolation import CPU, torch_defaults
 from pbnn._settings import Settings, as_table, from_tagged, located, parse_toml
 from pbnn.models import choice
 from pbnn.models.bound import BoundModel
-from pbnn.models.likelihoods import Gaussian, Likelihood
-from pbnn.models.likelihoods.built_in import LIKELIHOODS, BuiltInLikelihood
+from pbnn.models.likelihoods import Gaussian, Likelihood, binding
+from pbnn.models.likelihoods.bound import BoundLikelihood
+from pbnn.models.likelihoods.built_in import LIKELIHOODS
 from pbnn.models.mlp import MLP, MLPNetwork
 from pbnn.models.modules.calling import bundled
 from pbnn.models.modules.checks import check_module
 from pbnn.models.modules.network import bind_module
 from pbnn.models.modules.preparing import frozen_copy
 from pbnn.models.network import Network
-from pbnn.models.observations import Observations
 from pbnn.models.priors import Prior
 from pbnn.models.program import Program, PyroNetwork
-from pbnn.models.qualifiers import check_qualifiers, largest_weight
-from pbnn.models.scales import Precisions, WeightPrior
-
-OWN_LIKELIHOOD = "your own"  # the kind that an archive gives a likelihood that is the user's code
+from pbnn.models.rows import Rows
+from pbnn.models.scales import WeightPrior
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,7 +102,8 @@ class BNN(Settings):
         """The Pyro model for these data, in float64.
 
         Its latent sites are `prior_precision` and `noise_precision`, where those are learnt,
-        and the weights: `weight_1`, `bias_1`, ... or `net.` and a module's parameter names.
+        any `parameters` of your own likelihood, and the weights: `weight_1`, `bias_1`, ... or
+        `net.` and a module's parameter names.
         `f` is the network's output and `y` the target, both in the model's units.
 
         `program()` observes y, and `program(X_new)` draws it at new rows. `program.restore(values)`
@@ -127,12 +126,7 @@ class BNN(Settings):
             raise InputError(
                 f"fix takes a dictionary like posterior.hyperparameters, not {hyperparameters!r}."
             )
-        scales: dict[str, Any] = dict(hyperparameters)
-        likelihood = self.likelihood
-        if (name := likelihood.scale_name) in scales:
-            if not (isinstance(likelihood, BuiltInLikelihood) and hasattr(likelihood, name)):
-                raise InputError(f"{likelihood!r} has no {name} to fix.")
-            likelihood = replace(likelihood, **{name: scales.pop(name)})
+        likelihood, scales = binding.fixed(self.likelihood, hyperparameters)
         prior = replace(self.prior, scales=dict(self.prior.scales) | scales)
         return replace(self, likelihood=likelihood, prior=prior)
 
@@ -142,7 +136,7 @@ class BNN(Settings):
 
     @property
     def _target_settings(self) -> TargetSettings:
-        return self.likelihood.target_settings(bool(self._scaling), self.transform)
+        return binding.target_settings(self.likelihood, bool(self._scaling), self.transform)
 
     def _encode(
         self, X: Any, y: Any, weight_kind: str = "counts", is_forced: Any = None, **qualifiers: Any
@@ -155,40 +149,38 @@ class BNN(Settings):
         weighting = Weighting(
             _checks.one_of("weight_kind", weight_kind, WEIGHT_KINDS),
             is_forced,
-            largest_weight(self.likelihood),
+            binding.max_weight(self.likelihood),
             is_flexible=not isinstance(self.network, MLP) or bool(self.network.hidden),
         )
         settings = self._target_settings
         return TrainingData.encode(X, y, self._scaling, settings, weighting, **qualifiers)
 
-    def _bind(
-        self, training: TrainingData, device: torch.device = CPU
-    ) -> tuple[BoundModel, Observations]:
-        data = Observations.of(training, device)
-        likelihood, noise = self._bind_likelihood(training, device)
-        likelihood.given(noise.value).check_targets(training.targets, data.y, training.rows)
-        check_qualifiers(likelihood.given(noise.value), data)
-        return self._bind_outline(training, data.x, device), data
+    def _bind(self, training: TrainingData, device: torch.device = CPU) -> tuple[BoundModel, Rows]:
+        data = Rows.of(training, device)
+        likelihood = binding.bind(self.likelihood, training.targets, training.target_sizes, device)
+        likelihood.check_rows(data, training.rows)
+        return self._with_network(likelihood, training.inputs, data.x), data
 
-    def _bind_likelihood(
-        self, outline: Outline, device: torch.device
-    ) -> tuple[Likelihood, Precisions]:
-        likelihood = self.likelihood.bind(outline.targets, outline.target_sizes)
-        scales = likelihood.noise_scales(outline.targets)
-        return likelihood, Precisions.of("noise_precision", scales, device)
-
-    def _bind_outline(self, outline: Outline, x: Tensor, device: torch.device) -> BoundModel:
+    def _bind_outline(self, outline: Outline, x: Tensor) -> BoundModel:
         """x is any rows of features that a module can run on."""
-        likelihood, noise = self._bind_likelihood(outline, device)
-        network = _bind_network(self.network, outline.inputs, x, likelihood.outputs)
-        prior = WeightPrior.of(self.prior, network, outline.inputs, device)
-        return BoundModel(
-            network, likelihood, prior, noise, outline.inputs, outline.targets, device
-        )
+        likelihood = binding.bind(self.likelihood, outline.targets, outline.target_sizes, x.device)
+        return self._with_network(likelihood, outline.inputs, x)
+
+    def _with_network(
+        self, likelihood: BoundLikelihood, inputs: InputEncoder, x: Tensor
+    ) -> BoundModel:
+        network = _bind_network(self.network, inputs, x, len(likelihood.outputs))
+        prior = WeightPrior.of(self.prior, network, inputs, x.device)
+        taken = {"f", "y", "rows", prior.precisions.site, *prior.precisions.names}
+        for name in taken.union(site.name for site in network.sites) & set(
+            self.likelihood.parameters
+        ):
+            raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")
+        return BoundModel(network, likelihood, prior, inputs, likelihood.targets, x.device)
 
     def _bind_afresh(
         self, training: TrainingData, device: torch.device = CPU
-    ) -> tuple[BoundModel, Observations]:
+    ) -> tuple[BoundModel, Rows]:
         """With the checks that a stored fit is spared, so that it always opens."""
         bound, data = self._bind(training, device)
         check_module(bound, data)
@@ -199,9 +191,7 @@ class BNN(Settings):
         described = super()._to_dict()
         if not isinstance(self.network, MLP):
             described["network"] = None
-        if self.likelihood._name is None:
-            described["likelihood"] = {"kind": OWN_LIKELIHOOD, "repr": repr(self.likelihood)}
-        return described
+        return described | {"likelihood": binding.describe(self.likelihood)}
 
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:

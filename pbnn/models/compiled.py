@@ -15,7 +15,8 @@ from pbnn._progress import Monitor
 from pbnn.models.bound import BoundModel
 from pbnn.models.mlp import MLPNetwork
 from pbnn.models.network import Network
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
+from pbnn.models.scales import Precisions
 
 if TYPE_CHECKING:
     from pbnn._numba.density import Density
@@ -34,7 +35,7 @@ def obstacle(model: BoundModel) -> str | None:
         return "the network is a torch module, not an MLP"
     if model.device != CPU:
         return "the device is not the CPU"
-    if model.likelihood.compiled_kernel() is None:
+    if model.likelihood.kernel() is None:
         return f"{model.likelihood!r} has no compiled kernel"
     from pbnn._numba import activations, jit
 
@@ -70,32 +71,29 @@ class Layout(NamedTuple):
         return cls(columns, np.concatenate(places, axis=None), int(sparse.sum()))
 
 
-def target_table(model: BoundModel, data: Observations) -> np.ndarray:
-    """Side by side: the targets, their weights, and if any is inexact its variance and side."""
-    kernel, y = model.likelihood.compiled_kernel(), data.y.reshape(len(data), -1)
-    assert kernel is not None
-    y = (y == torch.arange(len(model.targets.classes))).double() if kernel.one_hot else y
-    planes = [y, data.cell_weights.expand_as(y)]
-    if not data.is_exact:
-        planes += [0 * y if one is None else one for one in (data.known_variance, data.censored)]
-    return torch.cat(planes, dim=1).numpy()
+def compiled_scales(model: BoundModel) -> Precisions:
+    """The likelihood's parameters, which the kernels know only as precisions with Gamma priors."""
+    assert isinstance(model.likelihood.parameters, Precisions)
+    return model.likelihood.parameters
 
 
-def density_of(model: BoundModel, data: Observations, layout: Layout) -> "Density":
-    return _density(model, layout, data.x, target_table(model, data), data.is_exact)
+def target_table(model: BoundModel, data: Rows) -> np.ndarray:
+    """The likelihood's planes, side by side."""
+    return torch.cat(model.likelihood.planes(data), dim=1).numpy()
 
 
-def _density(
-    model: BoundModel, layout: Layout, x: Tensor, y: np.ndarray, is_exact: bool = True
-) -> "Density":
+def density_of(model: BoundModel, data: Rows, layout: Layout) -> "Density":
+    return _density(model, layout, data.x, model.likelihood.planes(data))
+
+
+def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
     from pbnn._numba.density import build_density
-    from pbnn._numba.likelihoods import build_likelihood
+    from pbnn._numba.likelihoods import build_kernel
 
-    network, kernel = model.network, model.likelihood.compiled_kernel()
+    network, kernel = model.network, model.likelihood.kernel()
     assert isinstance(network, MLPNetwork) and kernel is not None
-    likelihood = build_likelihood(
-        kernel.name, kernel.constants, len(model.noise), y.shape[1], is_exact
-    )
+    y, sizes = torch.cat(planes, dim=1).numpy(), (planes[0].shape[1], len(planes))
+    likelihood = build_kernel(*kernel, len(model.likelihood.parameters), *sizes)
     shape = network.widths, bool(network.skip), network.activation
     return build_density(*shape, likelihood, x.numpy()[:, layout.columns], y, layout.sparse_columns)
 
@@ -106,7 +104,7 @@ def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
 
     f = np.empty((len(weights), len(x), model.network.width))
     layout = Layout.of(model.network)  # dense, so that no row's rounding depends on the others
-    density = _density(model, layout, x, np.zeros((len(x), 1)))
+    density = _density(model, layout, x, [x.new_zeros(len(x), 1)])
     fill_outputs(density, weights.numpy().take(layout.weights, axis=1), f)
     return torch.from_numpy(f)
 
@@ -114,7 +112,7 @@ def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
 class CompiledObjective:
     """The negative log density of the weights, up to a constant, and its gradient."""
 
-    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+    def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         from pbnn._numba import density, jit
 
         self._prior, self._monitor, self._evaluate = model.prior, monitor, density.evaluate

@@ -1,8 +1,9 @@
 """The definition of the model: a Pyro program."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro
@@ -14,9 +15,9 @@ from torch import Tensor
 from pbnn._errors import InputError
 from pbnn.models import handlers, linearised
 from pbnn.models.bound import BoundModel
+from pbnn.models.likelihoods.bound import BoundLikelihood
 from pbnn.models.network import Site
-from pbnn.models.observations import Observations
-from pbnn.models.scales import Precisions
+from pbnn.models.rows import Rows
 
 
 class PyroNetwork(PyroModule):
@@ -30,7 +31,8 @@ class PyroNetwork(PyroModule):
     def __init__(self, model: BoundModel) -> None:
         super().__init__()
         self.model = model
-        self._declare(model.prior.precisions)
+        for name, prior in model.prior.precisions.priors().items():
+            setattr(self, name, PyroSample(prior))
         for site in model.network.sites:
             setattr(self, site.name, PyroSample(partial(_weight_prior, site)))
 
@@ -57,7 +59,7 @@ class PyroNetwork(PyroModule):
         if isinstance(values, Mapping):
             steps: dict[str, Callable[[Any], Any]] = {
                 "y": self.restore,
-                "f": partial(model.likelihood.restore_outputs, targets=model.targets),
+                "f": model.likelihood.restored,
             }
             return {name: steps[name](v) if name in steps else v for name, v in values.items()}
         if model.targets.kind == "class":
@@ -65,11 +67,8 @@ class PyroNetwork(PyroModule):
             return model.targets.restore(np.asarray(values))
         return model.targets.restore(values)
 
-    def _declare(self, scales: Precisions) -> None:
-        if scales.any_learned:
-            setattr(self, scales.site, PyroSample(scales.hyperprior()))
-
-    def _precisions(self, scales: Precisions) -> Tensor:
+    def _alpha(self) -> Tensor:
+        scales = self.model.prior.precisions
         return scales.filled(getattr(self, scales.site)) if scales.any_learned else scales.value
 
     def _weights(self) -> dict[str, Tensor]:
@@ -91,42 +90,79 @@ class Program(PyroNetwork):
     at the rows of X and draws `y`. Either way, the site `f` holds the network's output.
     """
 
-    def __init__(self, model: BoundModel, observations: Observations) -> None:
+    def __init__(self, model: BoundModel, rows: Rows) -> None:
         super().__init__(model)
-        self.observations = observations
-        self._declare(model.noise)
+        self.rows = rows
 
     __call__: Callable[..., Tensor]
 
     @pyro_method
     def _latent(self) -> tuple[Tensor, Tensor]:
-        """Sample every latent site. Returns the weights and the noise precisions."""
+        """Sample every latent site. Returns the weights and beta."""
+        parameters = self.model.likelihood.parameters
         with handlers.outside_rows():
-            self._precisions(self.model.prior.precisions)  # the scales come first among the sites
-            beta = _without_plate(self._precisions(self.model.noise))
-            return self._flat(self._weights()), beta
+            self._alpha()  # the scales come first among the sites
+            sites = {
+                name: pyro.sample(self._pyro_get_fullname(name), prior)
+                for name, prior in parameters.priors().items()
+            }
+            return self._flat(self._weights()), _without_plate(parameters.from_sites(sites))
 
     def forward(self, X: Any = None, *, batch_size: int | None = None) -> Tensor:
-        model, data = self.model, self.observations
+        model = self.model
         if X is not None and batch_size is not None:
             raise InputError("batch_size subsamples the training rows. Leave it out with new rows.")
-        x = data.x if X is None else self.encode(X)
+        every = self.rows if X is None else Rows.at(self.encode(X))
         weights, beta = self._latent()
-        likelihood = model.likelihood.given(beta[..., None, :])
-        with pyro.plate("rows", len(x), batch_size, dim=-1, device=model.device) as rows:
-            linear = self._linearised(weights, x[rows])
-            f = model.network(weights, x[rows]) if linear is None else linear
+        beta = beta[..., None, :]
+        with pyro.plate("rows", len(every), batch_size, dim=-1, device=model.device) as chosen:
+            rows = every[chosen]
+            linear = self._linearised(weights, rows.x)
+            f = model.network(weights, rows.x) if linear is None else linear
             f = pyro.deterministic("f", f, event_dim=1)
             if X is not None:
-                return pyro.sample("y", likelihood.distribution(f))
+                return pyro.sample("y", model.likelihood.distribution(f, beta, rows))
             if f is linear and not handlers.is_unconditioned():
-                f = model.network(weights, x[rows])  # no guide changes the density of the data
-            return data[rows].observe(likelihood, f)
+                f = model.network(weights, rows.x)  # no guide changes the density of the data
+            return _observe(model.likelihood, f, beta, rows)
+
+
+def _observe(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+    distribution = likelihood.distribution(f, beta, rows)
+    y = likelihood.as_event(rows.y, distribution)
+    if rows.weight is not None or rows.censored is not None:
+
+        def log_prob(value: Tensor) -> Tensor:
+            cells = value[..., None] if y.ndim < rows.y.ndim else value
+            return likelihood.log_prob(f, beta, replace(rows, y=cells))
+
+        distribution = Qualified(distribution, log_prob)
+    return pyro.sample("y", distribution, obs=y)
+
+
+class Qualified(dist.TorchDistribution):
+    """A likelihood's distribution, whose log density has the weights and the censoring in it."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, base: dist.TorchDistribution, log_prob: Callable[[Tensor], Tensor]) -> None:
+        self.base, self._log_prob = base, log_prob
+        super().__init__(base.batch_shape, base.event_shape, validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Qualified":
+        return Qualified(self.base.expand(batch_shape), self._log_prob)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.base.sample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        found = self._log_prob(value)
+        return found.expand(torch.broadcast_shapes(found.shape, self.batch_shape))
 
 
 def _weight_prior(site: Site, network: PyroNetwork) -> dist.Distribution:
     prior = network.model.prior
-    precision = prior.per_weight(network._precisions(prior.precisions), site.span)
+    precision = prior.per_weight(network._alpha(), site.span)
     scale = precision.rsqrt().reshape((*precision.shape[:-1], *site.shape))
     return dist.Normal(0.0, scale).to_event(len(site.shape))
 

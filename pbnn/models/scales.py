@@ -1,6 +1,6 @@
 """A model's scales as tensors: which are learnt, and which weights each one governs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -52,6 +52,12 @@ class Precisions:
     def hyperprior(self) -> dist.Distribution:
         return dist.Gamma(self.shape[self.learned], self.rate[self.learned]).to_event(1)
 
+    def priors(self) -> dict[str, dist.Distribution]:
+        return {self.site: self.hyperprior()} if self.any_learned else {}
+
+    def from_sites(self, sites: Mapping[str, Tensor]) -> Tensor:
+        return self.filled(sites[self.site]) if self.any_learned else self.value
+
     def filled(self, learnt: Tensor) -> Tensor:
         """The whole vector, (..., all), from its learnt entries, (..., learnt)."""
         position = (self.learned.cumsum(0) - 1).clamp(min=0)
@@ -73,6 +79,10 @@ class Precisions:
         if not self.any_learned:
             return precision.new_zeros(precision.shape[:-1])
         return self.hyperprior().log_prob(precision[..., self.learned])
+
+    def log_jacobian(self, precision: Tensor) -> Tensor:
+        """Of the learnt precisions against their logarithms."""
+        return precision[..., self.learned].log().sum(-1)
 
     def log_prob_of_logs(self, precision: Tensor) -> Tensor:
         """The density of the log precisions, up to a constant."""

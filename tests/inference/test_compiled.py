@@ -66,7 +66,7 @@ def compiled_energy(program, weights, alpha, beta):
 
 def assert_same_density(program):
     generator, net = torch.Generator().manual_seed(0), program.model
-    prior, noise = net.prior.precisions, net.noise
+    prior, noise = net.prior.precisions, net.likelihood.parameters
 
     def drawn(scales):
         return scales.starting_at(0.5 + torch.rand(len(scales), generator=generator).double())
@@ -89,9 +89,7 @@ def assert_same_density(program):
             )
         log_prior = noise.log_prob(beta) + net.prior.log_prob(weights, alpha)
         values.append(cost + (log_joint - log_prior).item())
-    assert values[0] == pytest.approx(
-        values[1], abs=1e-5 * len(program.observations)
-    )  # one constant apart
+    assert values[0] == pytest.approx(values[1], abs=1e-5 * len(program.rows))  # one constant apart
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)

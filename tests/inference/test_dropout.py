@@ -44,7 +44,12 @@ def test_gradient_is_that_of_dropout_with_weight_decay(likelihood, tau):
     squares = keep * (M1.square().sum() + M2.square().sum()) + m1.square().sum() + m2.square().sum()
     formula = error + length**2 / (2 * tau * rows) * squares
 
-    found = torch_loss(net, observations, weights, net.noise.value, keep, slice(None), z) / tau
+    found = (
+        torch_loss(
+            net, observations, weights, net.likelihood.parameters.value, keep, slice(None), z
+        )
+        / tau
+    )
     torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in (found, formula)))
 
 
@@ -53,7 +58,7 @@ def test_torch_loss_has_the_gradient_of_pyros_elbo(likelihood):
     """The ELBO has one mask a step, so the two agree on average over all eight masks."""
     X, y = data(likelihood)
     program = pbnn.BNN(pbnn.MLP([2]), LIKELIHOODS[likelihood]).to_pyro(X[:, :1], y)
-    net, rows, batch = program.model, program.observations, torch.arange(5, 21)
+    net, rows, batch = program.model, program.rows, torch.arange(5, 21)
     guide, difference = AutoDropout(program, 0.3), 0.0
     guide.alpha = Candidate(0.3, 2.0).alpha(net)
     with pyro.get_param_store().scope():
@@ -65,7 +70,7 @@ def test_torch_loss_has_the_gradient_of_pyros_elbo(likelihood):
             found = torch_loss(net, rows, guide.loc, guide.precisions()[1], 0.7, batch, masks)
             difference = difference + (0.3 + 0.4 * masks).prod() * (found + elbo)
     parameters = list(guide.parameters())
-    assert len(parameters) == 1 + net.noise.any_learned
+    assert len(parameters) == 1 + net.likelihood.parameters.any_learned
     for gradient in torch.autograd.grad(difference, parameters):
         torch.testing.assert_close(gradient, torch.zeros_like(gradient))
 
@@ -97,13 +102,13 @@ def test_compiled_loss_has_the_torch_losss_value_and_gradient(activation, likeli
     network = pbnn.MLP([7, 4], activation=activation, skip=not is_plain)
     X, y, given = (*data(likelihood, 150), {}) if is_plain else qualified(likelihood, 150)
     program = program_for(pbnn.BNN(network, LIKELIHOODS[likelihood]), X, y, **given)
-    net, observations, offsets = program.model, program.observations, []
+    net, observations, offsets = program.model, program.rows, []
     size, order = net.network.size, Layout.of(net.network).weights
     for seed in range(2):
         start = weight_decay.starting_point(net, observations, torch.Generator().manual_seed(seed))
         start[size:] += seed
         trainer, masks, value = compiled_step(net, observations, 0.3, 110, start)
-        weights, log_beta = start.requires_grad_().split([size, len(net.noise)])
+        weights, log_beta = start.requires_grad_().split([size, len(net.likelihood.parameters)])
         loss = torch_loss(
             net, observations, weights, log_beta.exp(), 0.7, trainer.order[:110], masks
         )

@@ -20,9 +20,9 @@ SMALL = pbnn.MLP([3])
 pytestmark = pytest.mark.slow
 
 
-def observed(given, rows, f, rng, limit):
+def observed(likelihood, f, beta, rows, rng, limit):
     """Fresh targets, with their known errors, and censored beyond ± limit if there is one."""
-    y = torch.from_numpy(rows.with_errors(given).simulate(f, rng))
+    y = torch.from_numpy(likelihood.simulate(f, beta, rows, rng))
     if limit is None:
         return replace(rows, y=y)
     return replace(rows, y=y.clamp(-limit, limit), censored=y.sign() * (y.abs() > limit))
@@ -43,17 +43,19 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
     X, y = data(likelihood, rows=ROWS)
     inexact = {} if limit is None else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
     program = program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
-    net, rows = program.model, program.observations
+    net, rows = program.model, program.rows
     chain = compiled_sampler(program, *SAMPLERS[sampler])
     state, density, groups = chain.state, chain.system.density, chain.system.groups
     if damage:
         damage(chain)
     chain.step(rng, 0.1, draws_scales=False)
-    given = net.likelihood.given(torch.from_numpy(state.noise.value))  # a view, so it follows
+    beta = torch.from_numpy(state.noise.value)  # a view, so it follows
     weights, precisions = [], []
     for _ in range(iterations):
-        f = torch.from_numpy(density.f.reshape(given.outputs, -1)[:, :ROWS].T.astype(float))
-        density.y[:] = blocked(target_table(net, observed(given, rows, f, rng, limit)))
+        f = torch.from_numpy(density.f.reshape(net.network.width, -1)[:, :ROWS].T.astype(float))
+        density.y[:] = blocked(
+            target_table(net, observed(net.likelihood, f, beta, rows, rng, limit))
+        )
         chain.step(rng, rng.uniform(0.3, 0.9), draws_scales=True)
         weights.append(state.weights.copy())
         precisions.append(np.concatenate([state.prior.value, state.noise.value]))

@@ -90,7 +90,7 @@ def test_class_draws_have_the_predictive_covariance():
 @pytest.mark.parametrize("likelihood", ["two-targets", "categorical", "bernoulli", "poisson"])
 def test_evidence_gradient_equals_finite_differences(likelihood):
     net, rows = bound(pbnn.BNN(pbnn.MLP(), LIKELIHOODS[likelihood]), *data(likelihood, rows=20))
-    evidence, beta = Evidence(net, rows, Monitor()), net.starting_noise(rows, 0.5)
+    evidence, beta = Evidence(net, rows, Monitor()), net.likelihood.start(rows, 0.5)
     gram, other = (
         Kernel.of(net, net.prior.precisions.starting_at(s)).gram(rows.x) for s in (1.0, 2.0)
     )

@@ -14,7 +14,7 @@ from pbnn.inference import AutoNetworkLaplace
 from pbnn.inference.laplace.curvature import gauss_newton
 from pbnn.inference.laplace.search import ModeSearch, _quasi_newton
 from pbnn.inference.laplace.woodbury import RowCurvature
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 from tests.cases import LIKELIHOODS, bound, data, fitted, model, quiet_fit
 from tests.truths import LINEAR, assert_mean, design, linear_data, linear_regression
 
@@ -72,17 +72,17 @@ def test_gradient_is_near_zero_under_the_returned_scales(likelihood):
 @pytest.mark.parametrize("structure", ["full", "kron", "diag"])
 def test_chunked_curvature_equals_unchunked(structure, monkeypatch):
     net, rows = bound(model("categorical"), *data("categorical"))
-    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    weights, beta = net.network.initial(torch.Generator()), net.likelihood.parameters.value
     whole = gauss_newton(net, rows, weights, beta, structure)
     monkeypatch.setattr(
-        Observations, "chunks", lambda rows, _: [rows[at : at + 7] for at in range(0, 48, 7)]
+        Rows, "chunks", lambda rows, _: [rows[at : at + 7] for at in range(0, 48, 7)]
     )
     torch.testing.assert_close(gauss_newton(net, rows, weights, beta, structure).parts, whole.parts)
 
 
 def test_full_and_diagonal_curvature_equal_the_formula():
     net, rows = bound(pbnn.BNN(pbnn.MLP([40]), pbnn.Categorical()), *data("categorical"))
-    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    weights, beta = net.network.initial(torch.Generator()), net.likelihood.parameters.value
     J = torch.func.jacrev(lambda w: net.network(w, rows.x))(weights).numpy()
     p = special.softmax(net.network(weights, rows.x).numpy(), axis=1)
     middle = p[:, :, None] * (np.eye(3) - p[:, None, :])
@@ -106,7 +106,7 @@ def test_curvature_by_way_of_the_rows_equals_the_dense_one(has_other_weights, li
         last = torch.nn.Linear(9, 2 if likelihood == "heteroscedastic" else 3)
         network = torch.nn.Sequential(torch.nn.Linear(2, 9), torch.nn.LayerNorm(9), last)
     net, rows = bound(pbnn.BNN(network, bnn.likelihood), X, y)
-    weights, beta = net.network.initial(torch.Generator()), net.noise.value
+    weights, beta = net.network.initial(torch.Generator()), net.likelihood.parameters.value
     scales = torch.linspace(0.5, 2, len(net.prior.precisions), dtype=torch.float64)
     prior = net.prior.per_weight(net.prior.precisions.starting_at(scales))
     dense = gauss_newton(net, rows, weights, beta, "full").scaled(3.0)
@@ -187,7 +187,7 @@ def test_compiled_objective_equals_the_exact_one_within_rounding(likelihood):
         pbnn.BNN(pbnn.MLP([50]), LIKELIHOODS[likelihood]), *data(likelihood, rows=300)
     )
     search, generator = ModeSearch(net, rows, "full", "auto", Monitor()), torch.Generator()
-    scales = net.starting_prior(2.0, 0.7), net.starting_noise(rows, 0.3)
+    scales = net.starting_prior(2.0, 0.7), net.likelihood.start(rows, 0.3)
     points = [net.network.initial(generator) for _ in range(2)]
     exact, compiled = (
         search.density.objective(*scales),
@@ -207,7 +207,7 @@ def test_quasi_newton_step_is_that_of_the_bfgs_recursion():
     weights, gradient, *moves = torch.randn(6, size, generator=generator, dtype=torch.float64)
     moves = torch.stack(moves)
     changes = moves * (1 + torch.rand(moves.shape, generator=generator))
-    curvature = gauss_newton(net, rows, weights, net.starting_noise(rows, 1.0), "full")
+    curvature = gauss_newton(net, rows, weights, net.likelihood.start(rows, 1.0), "full")
     guess, identity = curvature.covariance(torch.ones_like(weights)), torch.eye(size).double()
     inverse = guess.solve(identity)
     for move, change in zip(moves, changes, strict=True):

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import pbnn
 from pbnn.models.likelihoods.counts import CountMixture
+from pbnn.models.rows import Rows
 from tests.cases import METHODS, bound, data, fitted, quiet_fit
 from tests.truths import assert_mean
 
@@ -76,11 +77,14 @@ def test_information_is_the_variance_of_the_score(name):
         name, pbnn.NegativeBinomial()
     )
     net, _ = bound(pbnn.BNN(likelihood=likelihood), *data(name))
-    given = net.likelihood.given(torch.tensor([0.5]).double())
+    bound_likelihood, beta = net.likelihood, torch.tensor([0.5]).double()
     f = torch.tensor([[-1.0], [0.4]]).double().repeat(20_000, 1, 1).requires_grad_()
-    y = torch.from_numpy(given.simulate(f.detach(), np.random.default_rng(0)))
-    (score,) = torch.autograd.grad(given.log_prob(f, y).sum(), f)
-    assert_mean(score**2, given.information(f[0].detach()).numpy())
+    rows = Rows.at(torch.zeros(2, 1))
+    y = torch.from_numpy(
+        bound_likelihood.simulate(f.detach(), beta, rows, np.random.default_rng(0))
+    )
+    (score,) = torch.autograd.grad(bound_likelihood.log_prob(f, beta, Rows(rows.x, y)).sum(), f)
+    assert_mean(score**2, bound_likelihood.fisher(f[0].detach(), beta, rows).diagonal().numpy())
 
 
 @pytest.mark.parametrize(

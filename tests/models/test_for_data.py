@@ -43,7 +43,7 @@ def test_the_rules(y, likelihood, transform):
     chosen = pbnn.BNN.for_data(np.arange(len(y)), y)
     assert (chosen.likelihood, chosen.transform) == (likelihood, transform)
     assert eval(repr(chosen), dict(vars(pbnn.models))) == chosen
-    assert len(chosen.to_pyro(np.arange(len(y)), y).observations) == len(y)
+    assert len(chosen.to_pyro(np.arange(len(y)), y).rows) == len(y)
 
 
 def test_the_choice_heeds_the_weights():

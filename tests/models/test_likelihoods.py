@@ -4,6 +4,7 @@ import torch
 from scipy import special, stats
 
 import pbnn
+from pbnn.models.rows import Rows
 from tests.cases import LIKELIHOODS, data, model, quiet_fit
 from tests.truths import assert_mean
 
@@ -53,15 +54,16 @@ def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_curvature_is_the_variance_of_the_score(likelihood):
     net = model(likelihood).to_pyro(*data(likelihood)).model
-    given = net.likelihood.given(torch.full([len(net.noise)], 2.0, dtype=torch.float64))
-    point = torch.linspace(-0.6, 0.9, given.outputs, dtype=torch.float64)
-    f = point.repeat(20_000, 1).requires_grad_()
-    y = torch.from_numpy(given.simulate(f.detach(), np.random.default_rng(0))).double()
-    np.testing.assert_allclose(
-        given.log_prob(f, y).detach(), given.distribution(f).log_prob(y).detach()
-    )
-    (score,) = torch.autograd.grad(given.log_prob(f, y).sum(), f)
-    (root,) = given.curvature_root(point[None])
+    bound, rows = net.likelihood, Rows.at(torch.zeros(20_000, 1))
+    beta = torch.full([len(bound.parameters)], 2.0, dtype=torch.float64)
+    point = torch.linspace(-0.6, 0.9, len(bound.outputs), dtype=torch.float64)
+    f = point.repeat(len(rows), 1).requires_grad_()
+    y = torch.from_numpy(bound.simulate(f.detach(), beta, rows, np.random.default_rng(0))).double()
+    log_probs = bound.log_prob(f, beta, Rows(rows.x, y))
+    expected = bound.distribution(f, beta, rows).log_prob(y)
+    np.testing.assert_allclose(log_probs.detach(), expected.detach())
+    (score,) = torch.autograd.grad(log_probs.sum(), f)
+    (root,) = bound.fisher(point[None], beta, rows[:1]).root()
     assert_mean(score[:, :, None] * score[:, None, :], (root @ root.T).numpy())
 
 

@@ -32,7 +32,8 @@ COUNTS = np.arange(48) % 4  # how often each row is repeated
 def log_joint(program):
     weights = program.model.network.initial(torch.Generator().manual_seed(0))
     alpha, beta = (
-        one.starting_at(0.7) for one in (program.model.prior.precisions, program.model.noise)
+        one.starting_at(0.7)
+        for one in (program.model.prior.precisions, program.model.likelihood.parameters)
     )
     conditioned = poutine.condition(program, program.model.site_values(weights, alpha, beta))
     return poutine.trace(conditioned).get_trace().log_prob_sum().item()
@@ -114,7 +115,7 @@ def test_known_errors_are_in_the_units_of_y():
     plain, scaled = (pbnn.fit(model(), X, k * y, pbnn.GPLimit(), y_std=0.4 * k) for k in (1, c))
     np.testing.assert_allclose(scaled.predict(X).std, c * plain.predict(X).std)
     logged = program_for(pbnn.BNN(transform="log", standardize=False), X, y, y_std=0.1 * y)
-    np.testing.assert_allclose(logged.observations.known_variance, 0.01)
+    np.testing.assert_allclose(logged.rows.known_variance, 0.01)
 
 
 @pytest.mark.parametrize("method", EXACT, ids=repr)
@@ -157,12 +158,11 @@ def test_a_censored_density_is_the_probability_of_its_tail(name):
     X, y, given = qualified(name)
     program = program_for(replace(model(name), standardize=False), X, y, **given)
     f = torch.from_numpy(np.column_stack([y + X[:, 0], X[:, 1]])[:, : program.model.network.width])
-    likelihood = program.model.likelihood.given(torch.tensor([4.0]).double())
     noise = np.logaddexp(0, X[:, 1]) + 1e-3 if name == "heteroscedastic" else 0.5
     scale = np.hypot(noise, given["y_std"])
     each = stats.t(4, f[:, 0], scale) if name == "student-t" else stats.norm(f[:, 0], scale)
     expected = np.choose(given["censored"] + 1, [each.logcdf(y), each.logpdf(y), each.logsf(y)])
-    found = program.observations.log_likelihood(likelihood, f)
+    found = program.model.likelihood.log_prob(f, torch.tensor([4.0]).double(), program.rows)
     np.testing.assert_allclose(found, given["sample_weight"] * expected, rtol=1e-6)
 
 

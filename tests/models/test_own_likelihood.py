@@ -164,8 +164,8 @@ def test_a_distribution_with_no_mean_says_so():
 
 def test_a_subclass_with_another_distribution_inherits_no_shortcut():
     class Pointed(pbnn.Gaussian):
-        def distribution(self, f):
-            return dist.Laplace(f, self.beta.rsqrt()).to_event(1)
+        def distribution(self, f, noise):
+            return dist.Laplace(f, noise).to_event(1)
 
     X, y = data()
     bnn = pbnn.BNN(pbnn.MLP(()), Pointed(0.5))

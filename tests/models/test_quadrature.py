@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import pbnn
 from pbnn.models.outputs import OutputMixture
+from pbnn.models.rows import Rows
 from tests.cases import bound, data
 
 GRID = np.linspace(-45, 45, 90_001)
@@ -21,7 +22,7 @@ def log_prob(likelihood, name, mean, covariance, y, beta=()):
     outputs = OutputMixture(
         mean.expand(1, len(y), -1), covariance.expand(1, len(y), -1, -1), beta[None, None]
     )
-    return net.likelihood.predictive_log_prob(outputs, y.view(len(y), -1)).numpy()
+    return net.likelihood.predictive_log_prob(outputs, Rows(y, y.view(len(y), -1))).numpy()
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(6.0, 0.3), (3.0, 1.0), (0.0, 0.05)])
@@ -75,7 +76,7 @@ def test_a_fits_far_counts_and_quantiles(method):
     posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Poisson()), X, 30 * y, method)
     row = np.array([[12.0, -12.0]])
     outputs = posterior._belief.outputs(posterior.to_pyro().encode(row))
-    centre = (outputs.mean + posterior._bound.likelihood.offset).item()
+    centre = posterior._bound.likelihood.restored(outputs.mean).item()
     rates = np.exp(centre + outputs.variance.sqrt().item() * GRID)
     predictive, count = posterior.predict(row), np.round(rates[np.searchsorted(GRID, 3.5)])
     exact = special.logsumexp(stats.poisson.logpmf(count, rates) + LOG_WEIGHTS)

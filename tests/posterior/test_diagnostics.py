@@ -91,7 +91,7 @@ def test_disagreement_is_excused_only_where_the_pooled_error_is_small(copies):
 
 def test_disagreement_that_follows_the_start_is_not_excused(copies):
     posterior = shifted(copies, [-0.2, 0.2] * 8)
-    fit, rows, verdicts = posterior._fit, posterior.to_pyro().observations, []
+    fit, rows, verdicts = posterior._fit, posterior.to_pyro().rows, []
     for starts in (np.arange(16) % 2, np.arange(16) // 8):
         result = replace(fit.result, state={"start": starts})
         verdicts.append(convergence.diagnose(result, rows, fit.method))
@@ -145,7 +145,7 @@ def test_a_divergent_run_fails():
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"
-    fit, rows = posterior._fit, posterior.to_pyro().observations
+    fit, rows = posterior._fit, posterior.to_pyro().rows
     stats = fit.result.stats
     stats["diverging"][0, 0] = True
     assert convergence.diagnose(fit.result, rows, fit.method).verdict == "usable"

@@ -106,7 +106,7 @@ def test_no_value_stands_in_the_file_but_a_median_or_an_end_of_a_range(method, o
     chosen = pbnn.SGHMC(draws=8, warmup=4, chains=1) if own_code and method == "nuts" else None
     posterior = quiet_fit(bnn, X, y, chosen or BRIEF[method], **given)
     posterior.save(path := tmp_path / "fit.pbnn")
-    rows = posterior.to_pyro().observations
+    rows = posterior.to_pyro().rows
     columns = [X["income"], X["height"], y, weights, errors, *rows.x[:, [0, 1, 6]].T, rows.y[:, 0]]
     for column in map(np.asarray, columns):
         median = np.quantile(column, 0.5, weights=given.get("sample_weight"), method="inverted_cdf")

@@ -76,7 +76,7 @@ from pbnn.inference.laplace.curvature import gauss_newton
 program = BNN(MLP([100])).to_pyro(rows(600_000), rows(600_000, 1))
 weights = program.model.network.initial(torch.Generator())
 net = program.model
-curvature = gauss_newton(net, program.observations, weights, net.noise.value, "full")
+curvature = gauss_newton(net, program.rows, weights, net.likelihood.parameters.value, "full")
 print(bool(curvature.parts[-1][0].isfinite().all()))
 print(np.isfinite(dropout.predict(rows(200_000)).std).sum())
 """

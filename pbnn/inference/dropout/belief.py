@@ -12,8 +12,8 @@ from pbnn.inference.descent import check_finite
 from pbnn.inference.dropout.guide import AutoDropout, masked
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
@@ -66,5 +66,5 @@ class DropoutBelief(Networks):
         return {name: getattr(self, name) for name in ("means", "alpha", "beta", "rate", "masks")}
 
     @classmethod
-    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+    def restore(cls, model: BoundModel, data: Rows, tensors: Mapping[str, Tensor]) -> Self:
         return cls(model, **tensors)

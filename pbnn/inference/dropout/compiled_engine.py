@@ -15,15 +15,15 @@ from pbnn.inference.dropout import tuning
 from pbnn.inference.jobs import run_jobs
 from pbnn.inference.weight_decay import Candidate, Trained, starting_point
 from pbnn.models.bound import BoundModel
-from pbnn.models.compiled import Layout, density_of, target_table
-from pbnn.models.observations import Observations
+from pbnn.models.compiled import Layout, compiled_scales, density_of, target_table
+from pbnn.models.rows import Rows
 
 
 def build(
-    model: BoundModel, data: Observations, candidate: Candidate, rows: int, start: torch.Tensor
+    model: BoundModel, data: Rows, candidate: Candidate, rows: int, start: torch.Tensor
 ) -> tuple[Density, Trainer]:
     """`rows` is the size of a batch."""
-    layout, noise = Layout.of(model.network), model.noise
+    layout, noise = Layout.of(model.network), compiled_scales(model)
     order, density = layout.weights, density_of(model, data[:rows], layout)
     density = density._replace(masks=aligned_zeros(len(density.x), density.units.shape[1]))
     density.precision[:] = candidate.weight_decay(model).numpy()[order] * rows / len(data)
@@ -41,7 +41,7 @@ def build(
     )
 
 
-def prepare(model: BoundModel, data: Observations, monitor: Monitor) -> None:
+def prepare(model: BoundModel, data: Rows, monitor: Monitor) -> None:
     """Load or compile the engine once, in the main thread, where Ctrl-C can reach it."""
     if not descend.signatures:
         with announced(monitor.say, "dropout"):
@@ -50,7 +50,7 @@ def prepare(model: BoundModel, data: Observations, monitor: Monitor) -> None:
 
 def train(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     candidates: list[Candidate],
     schedule: Schedule,
     seed: int,
@@ -63,7 +63,7 @@ def train(
 
 def _train_one(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     schedule: Schedule,
     seed: int,
     monitor: Monitor,
@@ -81,5 +81,6 @@ def _train_one(
         descend(density, trainer, batches, masks, first, rates[steps], losses[steps])
         monitor.advance(share_of_progress * len(rates[steps]))
     found = torch.from_numpy(trainer.parameters)
-    beta = torch.where(model.noise.learned, found[len(order) :].exp(), model.noise.value)
+    noise = compiled_scales(model)
+    beta = torch.where(noise.learned, found[len(order) :].exp(), noise.value)
     return Trained(found[order.argsort()], beta, torch.from_numpy(losses))

@@ -60,7 +60,7 @@ class AutoDropout(PointGuide):
         model = check_program(program, "AutoDropout").model
         check_has_layers(model.network)
         alpha = model.prior.precisions.starting_at(weight_decay.MIDDLE_SCALE)
-        beta = model.starting_noise(program.observations, weight_decay.STARTING_NOISE)
+        beta = model.likelihood.start(program.rows, weight_decay.STARTING_NOISE)
         super().__init__(program, alpha, beta, trains_prior=False)
         self.rate = _checks.between("rate", rate, 0.0, 1.0)
 

@@ -19,7 +19,7 @@ from pbnn.inference.jobs import spawn_seeds
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import is_small_mlp
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -62,11 +62,11 @@ class Dropout(BuiltInMethod):
         self._check("draws", _checks.whole)
         self._check("engine", _checks.one_of, ("auto", "compiled", "torch", "pyro"))
 
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         return self._from(None, model, data, seed, monitor)
 
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """It keeps what held-out rows chose, which is most of the work."""
         assert isinstance(earlier.belief, DropoutBelief)
@@ -76,7 +76,7 @@ class Dropout(BuiltInMethod):
         self,
         earlier: DropoutBelief | None,
         model: BoundModel,
-        data: Observations,
+        data: Rows,
         seed: int,
         monitor: Monitor,
     ) -> Result:
@@ -97,7 +97,7 @@ class Dropout(BuiltInMethod):
         folds = folds_for(model, len(data)) if len(tried) > 1 else 0
         monitor.begin("Dropout", self.steps * (1 + folds * (earlier is None)))
 
-        def trial(rows: Observations, fold: int) -> list[Trained]:
+        def trial(rows: Rows, fold: int) -> list[Trained]:
             return train(model, rows, tried, schedule, trial_seeds[fold], monitor)
 
         rate = tuning.USUAL_RATE if self.rate == "auto" else self.rate
@@ -111,7 +111,9 @@ class Dropout(BuiltInMethod):
         elif folds:
             _, chosen, beta = choose(model, data, tried, trial, folds, generator)
         (trained,) = train(model, data, [chosen], schedule, fit_seed, monitor)
-        trained = trained if beta is None else trained._replace(beta=beta)
+        if beta is not None:  # any other parameter may trade off against these very weights
+            is_chosen = model.likelihood.parameters.learned_scales
+            trained = trained._replace(beta=beta.where(is_chosen, trained.beta))
         belief = DropoutBelief.drawn(model, chosen, trained, self.draws, generator)
         found = diagnose_losses(
             trained.losses * len(data) / data.total_weight, {"rate": chosen.rate}

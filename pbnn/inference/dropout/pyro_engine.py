@@ -11,13 +11,13 @@ from pbnn.inference.dropout import tuning
 from pbnn.inference.dropout.guide import AutoDropout
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 
 def train(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     candidates: list[Candidate],
     schedule: Schedule,
     seed: int,

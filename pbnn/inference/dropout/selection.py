@@ -12,8 +12,8 @@ from pbnn.inference.dropout.belief import DropoutBelief
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import is_small_mlp
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
+from pbnn.models.rows import Rows
 
 
 class Choice(NamedTuple):
@@ -35,9 +35,9 @@ def folds_for(model: BoundModel, rows: int) -> int:
 
 def choose(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     candidates: list[Candidate],
-    train: Callable[[Observations, int], list[Trained]],
+    train: Callable[[Rows, int], list[Trained]],
     folds: int,
     generator: torch.Generator,
 ) -> Choice:
@@ -60,16 +60,16 @@ def choose(
 
 
 def _with_best_noise(
-    model: BoundModel, held_out: Observations, f: Tensor, candidate: Candidate, beta: Tensor
+    model: BoundModel, held_out: Rows, f: Tensor, candidate: Candidate, beta: Tensor
 ) -> Choice:
     """The loss counts the masks' scatter as noise, and the prediction would add it again."""
 
     def score(beta: Tensor) -> float:
         outputs = OutputMixture(f, None, beta.expand(len(f), 1, -1))
-        log_prob = held_out.predictive_log_prob(model.likelihood, outputs).sum()
-        return float(log_prob + model.noise.log_prob_of_logs(beta))
+        log_prob = model.likelihood.predictive_log_prob(outputs, held_out).sum()
+        return float(log_prob + model.likelihood.parameters.log_prob_of_logs(beta))
 
-    for index in model.noise.learned.nonzero()[:, 0]:
+    for index in model.likelihood.parameters.learned_scales.nonzero()[:, 0]:
         for octaves in (torch.arange(-12.0, 7.0, 2.0), torch.arange(-1.25, 1.3, 0.25)):
             options = beta.repeat(len(octaves), 1)
             options[:, index] *= 2 ** octaves.to(beta)

@@ -7,73 +7,16 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.linalg import solve_triangular
 
 from pbnn import _checks, _limits
 from pbnn._errors import InputError
 from pbnn._results.belief import EVERY, Belief, Sample, normal
+from pbnn.inference.gp.solver import Solver, solver_for
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel, triangle_blocks
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import POINTS, cholesky_root
-
-
-class Solver:
-    """Applies (K + Λ⁻¹)⁻¹, for a likelihood of curvature Λ, without inverting Λ or K.
-
-    Λ is diag(d), or for a softmax diag(d) − d dᵀ/Σd within each row.
-    Vectors are (..., rows, width).
-    """
-
-    def __init__(self, gram: Tensor, information: Tensor, is_softmax: bool) -> None:
-        self.information, self.is_softmax = information, is_softmax
-        self.root = information.clamp(min=1e-300).sqrt().T[..., None]  # (width, rows, 1)
-        eye = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-        self.factors = torch.linalg.cholesky(eye + self.root * gram * self.root.mT)
-        if is_softmax:
-            total = (self.root * torch.cholesky_inverse(self.factors) * self.root.mT).sum(0)
-            self.joint_factor = torch.linalg.cholesky(total)
-
-    def _separately(self, columns: Tensor) -> Tensor:
-        """The solve for each output alone, of (width, rows, any)."""
-        half = solve_triangular(self.factors, self.root * columns, upper=False)
-        return self.root * solve_triangular(self.factors.mT, half, upper=True)
-
-    def solve(self, vectors: Tensor) -> Tensor:
-        columns = vectors.reshape(-1, *vectors.shape[-2:]).permute(2, 1, 0)
-        solved = self._separately(columns)
-        if self.is_softmax:
-            solved = solved - self._separately(
-                torch.cholesky_solve(solved.sum(0), self.joint_factor)
-            )
-        return solved.permute(2, 1, 0).reshape(vectors.shape)
-
-    def explained(self, cross: Tensor) -> Tensor:
-        """What the data take from the prior covariance of new rows: (new rows, width, width)."""
-        half = solve_triangular(self.factors, self.root * cross, upper=False)
-        explained = torch.diag_embed(half.square().sum(1).T)
-        if not self.is_softmax:
-            return explained
-        solved = self.root * solve_triangular(self.factors.mT, half, upper=True)
-        joint = solve_triangular(self.joint_factor, solved, upper=False).permute(2, 0, 1)
-        return explained - joint @ joint.mT
-
-    def centred(self, pulls: Tensor) -> Tensor:
-        """For a softmax, less the part that would move all of a row's outputs together."""
-        if not self.is_softmax:
-            return pulls
-        shares = self.information / self.information.sum(-1, keepdim=True)
-        return pulls - shares * pulls.sum(-1, keepdim=True)
-
-    def log_det(self) -> Tensor:
-        """ln det(I + K Λ)."""
-        total = 2 * self.factors.diagonal(dim1=-2, dim2=-1).log().sum()
-        if not self.is_softmax:
-            return total
-        return (
-            total + (self.joint_factor.diagonal().square() / self.information.sum(-1)).log().sum()
-        )
+from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
@@ -102,7 +45,7 @@ class GPBelief(Belief):
 
     @cached_property
     def solver(self) -> Solver:
-        return Solver(self.gram, self.information, self.model.likelihood.is_softmax)
+        return solver_for(self.gram, self.model.likelihood.curvature_form(self.information))
 
     @property
     def values_per_row(self) -> int:
@@ -161,7 +104,7 @@ class GPBelief(Belief):
         return {name: getattr(self, name) for name in names}
 
     @classmethod
-    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+    def restore(cls, model: BoundModel, data: Rows, tensors: Mapping[str, Tensor]) -> Self:
         return cls(model, data.x, **tensors)
 
 

@@ -9,22 +9,23 @@ from torch import Tensor
 
 from pbnn._progress import Monitor
 from pbnn.inference.gp import tuning
-from pbnn.inference.gp.belief import Solver
+from pbnn.inference.gp.solver import Solver, solver_for
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel, triangle_blocks
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 class Evidence:
-    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+    def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         self.model, self.data, self.monitor = model, data, monitor
-        self.is_exact = model.likelihood.is_gaussian and data.is_plain
-        self.starting_noise = model.starting_noise(data, tuning.STARTING_NOISE)
+        self.starting_noise = model.likelihood.start(data, tuning.STARTING_NOISE)
+        precision = model.likelihood.gaussian_precision(self.starting_noise)
+        self.is_exact = precision is not None and data.is_plain
         self.coefficients = data.x.new_zeros(len(data), model.network.width)
 
     def maximise(self, earlier: Tensor | None = None) -> tuple[Tensor, Tensor, float, bool]:
         """The precisions, the gradient's norm there, and whether the search ended by itself."""
-        prior, noise = self.model.prior.precisions, self.model.noise
+        prior, noise = self.model.prior.precisions, self.model.likelihood.parameters
         start = torch.cat([prior.starting_at(1.0), self.starting_noise]).log()
         learned = torch.cat([prior.learned, noise.learned])
 
@@ -98,15 +99,12 @@ class Evidence:
         f, data = gram @ self.mode(gram, beta)[0], self.data
         with torch.enable_grad():
             gram, beta = gram.detach().requires_grad_(), beta.detach().requires_grad_()
-            likelihood = self.model.likelihood.given(beta)
+            likelihood = self.model.likelihood
             # A Newton step from the mode stays there; differentiating it shows how the mode moves.
             coefficients = self._newton(gram, f, beta)
             f = gram @ coefficients
-            value = data.log_likelihood(likelihood, f).sum() - 0.5 * (coefficients * f).sum()
-            value = (
-                value
-                - 0.5 * Solver(gram, data.curvature(likelihood, f), likelihood.is_softmax).log_det()
-            )
+            value = likelihood.log_prob(f, beta, data).sum() - 0.5 * (coefficients * f).sum()
+            value = value - 0.5 * solver_for(gram, likelihood.curvature(f, beta, data)).log_det()
             by_gram, by_beta = torch.autograd.grad(value, (gram, beta), materialize_grads=True)
         return value.item(), by_gram, by_beta
 
@@ -129,25 +127,25 @@ class Evidence:
 
     def _newton(self, gram: Tensor, f: Tensor, beta: Tensor) -> Tensor:
         """The coefficients a, with f = K a, after a full Newton step from f."""
-        likelihood, data = self.model.likelihood.given(beta), self.data
+        likelihood, data = self.model.likelihood, self.data
         with torch.enable_grad():
             point = f.detach().requires_grad_()
-            height = data.log_likelihood(likelihood, point).sum()
+            height = likelihood.log_prob(point, beta, data).sum()
             (slope,) = torch.autograd.grad(height, point, create_graph=beta.requires_grad)
-        solver = Solver(gram, data.curvature(likelihood, f), likelihood.is_softmax)
+        solver = solver_for(gram, likelihood.curvature(f, beta, data))
         pull = solver.centred(solver.information * f) + slope
         return pull - solver.solve(gram @ pull)
 
     def mode(self, gram: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients at the mode of the latent function, and the information there."""
-        likelihood, data = self.model.likelihood.given(beta), self.data
+        likelihood, data = self.model.likelihood, self.data
         if self.is_exact:
-            information = likelihood.information(data.y).contiguous()
-            return Solver(gram, information, False).solve(data.y), information
+            information = beta.expand_as(data.y).contiguous()
+            return Solver(gram, information).solve(data.y), information
 
         def height(coefficients: Tensor) -> float:
             f = gram @ coefficients
-            value = float(data.log_likelihood(likelihood, f).sum() - 0.5 * (coefficients * f).sum())
+            value = float(likelihood.log_prob(f, beta, data).sum() - 0.5 * (coefficients * f).sum())
             return value if math.isfinite(value) else -math.inf
 
         current = max(self.coefficients, torch.zeros_like(self.coefficients), key=height)
@@ -162,4 +160,4 @@ class Evidence:
             if height(current) - before < 1e-9:
                 break
         self.coefficients = current
-        return current, data.curvature(likelihood, gram @ current)
+        return current, likelihood.curvature(gram @ current, beta, data).values

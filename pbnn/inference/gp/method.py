@@ -16,7 +16,7 @@ from pbnn.inference.gp.belief import GPBelief
 from pbnn.inference.gp.evidence import Evidence
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,17 +36,17 @@ class GPLimit(BuiltInMethod):
 
     _name = "gp"
 
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         return self._from(None, model, data, monitor)
 
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         return self._from(torch.cat(earlier.belief.precisions()), model, data, monitor)
 
     @torch.no_grad()
     def _from(
-        self, start: torch.Tensor | None, model: BoundModel, data: Observations, monitor: Monitor
+        self, start: torch.Tensor | None, model: BoundModel, data: Rows, monitor: Monitor
     ) -> Result:
         _check_fits(model, len(data))
         monitor.begin("GP limit", tuning.EVALUATIONS)
@@ -79,11 +79,7 @@ class GPLimit(BuiltInMethod):
 
 def _check_fits(model: BoundModel, rows: int) -> None:
     Kernel.of(model, model.prior.precisions.value)
-    if not model.likelihood.is_log_concave:
-        raise InputError(
-            f"GPLimit cannot take {model.likelihood!r}, whose posterior may have many "
-            "modes. Use Laplace, NUTS, Dropout or SVI."
-        )
+    model.likelihood.require_one_mode("GPLimit")
     most = min(_limits.GP_ROWS, math.isqrt(_limits.GP_CELLS // model.network.width))
     if rows > most:
         raise InputError(

@@ -14,10 +14,10 @@ from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
 from pbnn.inference.laplace.mode import Mode
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.program import Program
 from pbnn.models.quadrature import POINTS
+from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
@@ -89,7 +89,7 @@ class LaplaceBelief(Belief):
         return tensors
 
     @classmethod
-    def restore(cls, model: BoundModel, data: Observations, tensors: Mapping[str, Tensor]) -> Self:
+    def restore(cls, model: BoundModel, data: Rows, tensors: Mapping[str, Tensor]) -> Self:
         modes = []
         for index, weights in enumerate(tensors["weights"]):
             covariance = Covariance.restore(model.network, under(f"{index}/", tensors))

@@ -19,7 +19,7 @@ from pbnn.inference.laplace.covariance import (
 )
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation, Network
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 CURVATURES = ("auto", "full", "kron", "diag", "hessian")
 
@@ -104,14 +104,14 @@ def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[T
 
 
 def gauss_newton(
-    model: BoundModel, data: Observations, weights: Tensor, beta: Tensor, structure: str
+    model: BoundModel, data: Rows, weights: Tensor, beta: Tensor, structure: str
 ) -> Curvature:
     """Σ Jᵀ Λ J over the rows, with Λ the likelihood's Fisher information."""
-    network, likelihood = model.network, model.likelihood.given(beta)
+    network, likelihood = model.network, model.likelihood
     parts: dict[int, list[Tensor]] = {}
     for rows in data.chunks(network.jacobian_values(structure == "full") + network.values_per_row):
         linear = network.linearise(weights, rows.x)
-        linear = linear.scaled(rows.curvature_root(likelihood, linear.outputs))
+        linear = linear.scaled(likelihood.curvature_root(linear.outputs, beta, rows))
         for part, terms in _terms(linear, structure, len(data)).items():
             if part in parts:
                 terms = [total.add_(term) for total, term in zip(parts[part], terms, strict=True)]
@@ -121,7 +121,7 @@ def gauss_newton(
 
 def covariance_at(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     weights: Tensor,
     alpha: Tensor,
     beta: Tensor,

@@ -13,15 +13,15 @@ from pbnn._progress import Monitor
 from pbnn.inference.laplace.guides import AutoNetworkLaplace
 from pbnn.inference.laplace.mode import Mode
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 # From weights to the negative log density, up to a constant, and its gradient.
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
 
 class Density(ABC):
-    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+    def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         self.model, self.data, self.monitor = model, data, monitor
 
     @abstractmethod
@@ -43,7 +43,7 @@ class TorchDensity(Density):
         return self.model.log_likelihood(self.data, weights, beta) + prior
 
     def objective(self, alpha: Tensor, beta: Tensor) -> Objective:
-        network, likelihood = self.model.network, self.model.likelihood.given(beta)
+        network, likelihood = self.model.network, self.model.likelihood
         precision, parts = (
             self.model.prior.per_weight(alpha),
             self.data.chunks(network.values_per_row),
@@ -55,7 +55,7 @@ class TorchDensity(Density):
             value = 0.5 * float(gradient @ weights)
             for part in parts:
                 self.monitor.check()
-                fit = part.log_likelihood(likelihood, network(point, part.x)).sum()
+                fit = likelihood.log_prob(network(point, part.x), beta, part).sum()
                 value, gradient = value - fit.item(), gradient - torch.autograd.grad(fit, point)[0]
             return value if math.isfinite(value) else math.inf, gradient
 
@@ -65,7 +65,7 @@ class TorchDensity(Density):
 class PyroDensity(Density):
     """From the Pyro program, replayed against the guide."""
 
-    def __init__(self, model: BoundModel, data: Observations, monitor: Monitor) -> None:
+    def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         super().__init__(model, data, monitor)
         self._program = Program(model, data)
         self._guide = AutoNetworkLaplace(self._program, curvature="diag")

@@ -11,7 +11,7 @@ from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.laplace.noise import noise_estimate
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.models.bound import weighted_variance
+from pbnn.models.rows import weighted_variance
 
 
 class Point(NamedTuple):
@@ -29,7 +29,9 @@ class Tracker:
         self.search, self.weights, data = search, start.weights, search.data
         # On a table long enough for its curvature to be sampled, a fit hardly shrinks residuals.
         self._corrects_noise = (
-            is_guarded and search.model.likelihood.predicts_noise and search.sample is data
+            is_guarded
+            and "noise" in search.model.likelihood.outputs.links
+            and search.sample is data
         )
         if self._corrects_noise:
             self._spread = weighted_variance(data.y, data.cell_weights)
@@ -42,8 +44,10 @@ class Tracker:
 
     def _improve(self, alpha: Tensor, beta: Tensor, effort: int = 1) -> None:
         search, curvature = self.search, self._curvature
-        if search.model.likelihood.has_conjugate_noise and search.data.is_exact:
-            curvature = curvature.scaled(float((beta / self._beta).mean()))
+        if (
+            gain := search.model.likelihood.curvature_gain(beta, self._beta, search.data)
+        ) is not None:
+            curvature = curvature.scaled(float(gain.mean()))
         self.weights, _ = search.improve(self.weights, alpha, beta, curvature, effort)
         self._curvature, self._beta = search.curvature(self.weights, beta), beta
 

@@ -20,9 +20,9 @@ from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.evidence import Point, Updates
 from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.models.bound import BoundModel, weighted_variance
-from pbnn.models.observations import Observations
+from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import OutputMixture
+from pbnn.models.rows import Rows, weighted_variance
 
 
 class Width(NamedTuple):
@@ -31,7 +31,7 @@ class Width(NamedTuple):
     noise: float = 1.0  # a factor on the variance of a learnt noise
     temperature: float = 1.0  # by which the logits of classes are divided
 
-    def applied(self, model: BoundModel, data: Observations, mode: Mode) -> Mode:
+    def applied(self, model: BoundModel, data: Rows, mode: Mode) -> Mode:
         bounds = self.bounds(*_without_inputs(model, data, mode))
         return replace(mode, bounds=bounds, beta=self.widened(model, mode.beta))
 
@@ -39,7 +39,7 @@ class Width(NamedTuple):
         return Bounds(centre, spread, torch.ones_like(spread) / self.temperature)
 
     def widened(self, model: BoundModel, beta: Tensor) -> Tensor:
-        return beta.where(~model.noise.learned.to(beta.device), beta / self.noise)
+        return model.likelihood.widened(beta, self.noise)
 
 
 class Choice(NamedTuple):
@@ -49,17 +49,17 @@ class Choice(NamedTuple):
     width: Width
 
 
-def _without_inputs(model: BoundModel, data: Observations, mode: Mode) -> tuple[Tensor, Tensor]:
+def _without_inputs(model: BoundModel, data: Rows, mode: Mode) -> tuple[Tensor, Tensor]:
     """Each output's mean and variance, for one who knew nothing of the inputs."""
     rows = data[:: 1 + len(data) // tuning.MOST_HELD_OUT]
     f, weights = model.network(mode.weights, rows.x), rows.cell_weights.amax(1, keepdim=True)
-    information = model.likelihood.given(mode.beta).curvature_root(f).square().sum(-1)
+    information = model.likelihood.fisher(f, mode.beta, rows.unobserved()).diagonal()
     noise = information.mean(0).clamp(min=1e-12).reciprocal()
     return (weights * f).sum(0) / weights.sum(), weighted_variance(f, weights) + noise
 
 
 class _Prediction(NamedTuple):
-    rows: Observations
+    rows: Rows
     outputs: OutputMixture
     centre: Tensor
     spread: Tensor
@@ -67,7 +67,7 @@ class _Prediction(NamedTuple):
     def log_probs(self, model: BoundModel, width: Width) -> Tensor:
         outputs = width.bounds(self.centre, self.spread).applied(model.likelihood, self.outputs)
         outputs = replace(outputs, beta=width.widened(model, outputs.beta))
-        found = self.rows.predictive_log_prob(model.likelihood, outputs)
+        found = model.likelihood.predictive_log_prob(outputs, self.rows)
         return found.nan_to_num(-math.inf).clamp(min=-1e100)
 
 
@@ -75,7 +75,7 @@ class _Trial:
     """The updates from one start, on every fold in step. It keeps the round that predicts best."""
 
     def __init__(
-        self, searches: Sequence[ModeSearch], held_out: Sequence[Observations], start: Point
+        self, searches: Sequence[ModeSearch], held_out: Sequence[Rows], start: Point
     ) -> None:
         self._model, self._folds = searches[0].model, list(zip(searches, held_out, strict=True))
         self._updates, self._idle_rounds = Updates(searches, start, is_guarded=True), 0
@@ -137,7 +137,9 @@ class _Trial:
         """With the widest predictions that are about as good as any: too narrow costs more."""
         at_modes = self._predict(self._converged())
         converges = self._score(at_modes) > self.best - tuning.MOST_LOST
-        factors = tuning.NOISE_FACTORS if self._model.likelihood.has_conjugate_noise else [1.0]
+        beta = self._points[0].beta
+        can_widen = (self._model.likelihood.widened(beta, 2.0) != beta).any()
+        factors = tuning.NOISE_FACTORS if can_widen else [1.0]
         temperatures = tuning.TEMPERATURES if self._model.targets.has_labels else [1.0]
         widths = [Width(*values) for values in product(factors, temperatures)]
         scores = self._scores(at_modes if converges else self._predictions, widths)
@@ -148,7 +150,7 @@ class _Trial:
         return Choice(self._updates.start, self._best_round, converges, width)
 
 
-def _balance(model: BoundModel, data: Observations) -> float:
+def _balance(model: BoundModel, data: Rows) -> float:
     """What a held-out row is worth, from 0 to 1. If one class dominates, only the rest tell."""
     if model.targets.kind != "class":
         return 1.0
@@ -158,7 +160,7 @@ def _balance(model: BoundModel, data: Observations) -> float:
 
 def choose(
     whole: ModeSearch,
-    search_on: Callable[[Observations], ModeSearch],
+    search_on: Callable[[Rows], ModeSearch],
     starts: Sequence[Point],
     generator: torch.Generator,
 ) -> Choice:

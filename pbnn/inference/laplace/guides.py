@@ -48,7 +48,7 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
         model = check_program(program, "AutoNetworkLaplace").model
         scale, noise = tuning.STARTS[-1]
         alpha = model.prior.precisions.starting_at(scale)
-        beta = model.starting_noise(program.observations, noise)
+        beta = model.likelihood.start(program.rows, noise)
         super().__init__(program, alpha, beta, trains_prior=True)
         self.curvature, self._steps = chosen_curvature(curvature, model.network), 0
 
@@ -79,24 +79,26 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
         if self._steps % tuning.CURVATURE_EVERY == 0:
             with torch.no_grad():
                 mode = self._mode("full" if self.curvature == "hessian" else self.curvature)
-                gamma, shares = mode.gamma(model), mode.noise_shares(model, self.observations)
+                gamma, shares = mode.gamma(model), mode.noise_shares(model, self.rows)
                 sizes = model.prior.summed(torch.ones_like(mode.weights))
                 slopes = -0.5 * torch.cat([sizes - gamma, gamma.sum() * shares])
                 self._tangent = mode.log_volume(), slopes, torch.cat([alpha, beta]).log()
         self._steps += 1
         (value, slopes, anchor), logs = self._tangent, torch.cat([alpha, beta]).log()
-        learned = torch.cat([model.prior.precisions.learned, model.noise.learned])
-        return value + slopes @ (logs - anchor) + logs[learned].sum()
+        jacobian = model.prior.precisions.log_jacobian(
+            alpha
+        ) + model.likelihood.parameters.log_jacobian(beta)
+        return value + slopes @ (logs - anchor) + jacobian
 
     @torch.no_grad()
     def _mode(self, curvature: str) -> Mode:
         weights, alpha, beta = (part.detach().clone() for part in (self.loc, *self.precisions()))
-        covariance = covariance_at(self.bound, self.observations, weights, alpha, beta, curvature)
+        covariance = covariance_at(self.bound, self.rows, weights, alpha, beta, curvature)
         return Mode(weights, alpha, beta, covariance)
 
     def laplace_approximation(self, *args: Any, **kwargs: Any) -> "LaplaceGuide":
         """The Gaussian about the present weights, as a guide with nothing left to train."""
-        return LaplaceGuide(Program(self.bound, self.observations), [self._mode(self.curvature)])
+        return LaplaceGuide(Program(self.bound, self.rows), [self._mode(self.curvature)])
 
 
 class LaplaceGuide(NetworkGuide):

@@ -26,8 +26,8 @@ from pbnn.inference.laplace.verdict import Found, diagnose, diagnose_kept, measu
 from pbnn.models.bound import BoundModel
 from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.modules.trained import check_trained
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -74,7 +74,7 @@ class Laplace(BuiltInMethod):
     def _keeps_weights(self) -> bool:
         return not self.refit
 
-    def _fit(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _fit(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         if isinstance(model.network, ModuleNetwork):
             if self.curvature == "hessian" and model.network.uses_autograd:
                 raise InputError(
@@ -85,7 +85,7 @@ class Laplace(BuiltInMethod):
                 check_trained(model, data)
         return super()._fit(model, data, seed, monitor)
 
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         if self.refit:
             return self._from([None] * self.modes, model, data, seed, monitor)
         if not isinstance(model.network, ModuleNetwork):
@@ -95,9 +95,7 @@ class Laplace(BuiltInMethod):
         return self._about(model.network.initial(torch.Generator()), model, data, monitor)
 
     @torch.no_grad()
-    def _about(
-        self, weights: Tensor, model: BoundModel, data: Observations, monitor: Monitor
-    ) -> Result:
+    def _about(self, weights: Tensor, model: BoundModel, data: Rows, monitor: Monitor) -> Result:
         curvature = chosen_curvature(self.curvature, model.network)
         monitor.begin(f"Laplace ({curvature})", tuning.ROUNDS)
         search = self._search(model, data, curvature, monitor)
@@ -110,7 +108,7 @@ class Laplace(BuiltInMethod):
         )
         found = measured(search, mode, outcome)
         diagnostics = diagnose_kept(found, curvature)
-        if self.guard and model.likelihood.target_kind != "real":
+        if self.guard and model.targets.kind != "real":
             mode = post_hoc.narrowed(search, mode)
         return Result(
             LaplaceBelief(model, [mode]),
@@ -119,13 +117,13 @@ class Laplace(BuiltInMethod):
         )
 
     def _search(
-        self, model: BoundModel, data: Observations, curvature: str, monitor: Monitor
+        self, model: BoundModel, data: Rows, curvature: str, monitor: Monitor
     ) -> ModeSearch:
         structure = "full" if curvature == "hessian" else curvature
         return ModeSearch(model, data, structure, self.engine, monitor)
 
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         assert isinstance(earlier.belief, LaplaceBelief)
         if not self.refit:
@@ -145,7 +143,7 @@ class Laplace(BuiltInMethod):
         self,
         starts: Sequence[Tuned | None],
         model: BoundModel,
-        data: Observations,
+        data: Rows,
         seed: int,
         monitor: Monitor,
     ) -> Result:
@@ -173,7 +171,7 @@ class Laplace(BuiltInMethod):
     def _find_mode(
         self,
         model: BoundModel,
-        data: Observations,
+        data: Rows,
         curvature: str,
         earlier: Tuned | None,
         index: int,

@@ -12,11 +12,9 @@ from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation
-from pbnn.models.observations import Observations
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import POINTS
-
-_NUDGE = 1e-4  # of a log precision
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +72,18 @@ class Mode:
         shares = 1 - model.prior.per_weight(self.alpha) * self._variances
         return model.prior.summed(shares).clamp(min=0)
 
-    def noise_shares(self, model: BoundModel, data: Observations) -> Tensor:
+    def noise_shares(self, model: BoundModel, data: Rows) -> Tensor:
         """The share of γ that each noise answers for: how the rows' leverage grows with it."""
-        is_simple = model.likelihood.has_conjugate_noise and data.is_exact
-        if not len(self.beta) or (is_simple and len(self.beta) == 1):
+        likelihood, step = model.likelihood, model.likelihood.fisher_step
+        is_proportional = likelihood.curvature_gain(self.beta, self.beta, data) is not None
+        if not len(self.beta) or (is_proportional and len(self.beta) == 1):
             return torch.ones_like(self.beta)
-        nudged = self.beta * (_NUDGE * torch.eye(len(self.beta)).to(self.beta)).exp()
+        nudged = self.beta * (step * torch.eye(len(self.beta)).to(self.beta)).exp()
         leverages = self.beta.new_zeros(1 + len(self.beta))
         for part in data.chunks(self.values_per_row(model)):
             linear = model.network.linearise(self.weights, part.x)
             covariance = self.covariance.output_covariance(linear)
             for index, beta in enumerate([self.beta, *nudged]):
-                root = part.curvature_root(model.likelihood.given(beta), linear.outputs)
+                root = likelihood.curvature_root(linear.outputs, beta, part)
                 leverages[index] += (root * (covariance @ root)).sum()
-        return (leverages[1:] / leverages[0].clamp(min=1e-300) - 1) / math.expm1(_NUDGE)
+        return (leverages[1:] / leverages[0].clamp(min=1e-300) - 1) / math.expm1(step)

@@ -19,8 +19,7 @@ _LEAST_SHARE = 1e-3  # of a draw, at which its cost is still quadratic
 def tune_scales(search: ModeSearch, weights: Tensor) -> tuple[Mode, bool]:
     """MacKay's updates, and whether they settled. The curvature moves only with the noise."""
     model, data = search.model, search.data
-    alpha, beta = model.prior.precisions.starting_at(1.0), model.starting_noise(data, 0.5)
-    is_proportional = model.likelihood.has_conjugate_noise and data.is_exact and len(beta) == 1
+    alpha, beta = model.prior.precisions.starting_at(1.0), model.likelihood.start(data, 0.5)
     curvature = gauss_newton(model, data, weights, beta, search.structure)
     for _ in range(tuning.ROUNDS):
         mode = Mode(weights, alpha, beta, curvature.covariance(model.prior.per_weight(alpha)))
@@ -28,9 +27,10 @@ def tune_scales(search: ModeSearch, weights: Tensor) -> tuple[Mode, bool]:
         if ((proposed / torch.cat([alpha, beta])).log().abs() < tuning.SETTLED_CHANGE).all():
             return mode, True
         alpha, beta = proposed.split([len(alpha), len(beta)])
-        if is_proportional:
-            curvature = curvature.scaled(float(beta / mode.beta))
-        elif model.noise.any_learned:
+        gain = model.likelihood.curvature_gain(beta, mode.beta, data)
+        if gain is not None and len(gain) == 1:
+            curvature = curvature.scaled(float(gain))
+        elif model.likelihood.parameters.any_learned:
             curvature = gauss_newton(model, data, weights, beta, search.structure)
         search.monitor.advance()
     return mode, False
@@ -45,7 +45,7 @@ def narrowed(search: ModeSearch, mode: Mode) -> Mode:
     model, data, generator = search.model, search.data, torch.Generator().manual_seed(0)
     data = data[torch.randperm(len(data), generator=generator)[:_MOST_ROWS]]
     steps = mode.covariance.colour(normal(generator, _DRAWS, len(mode.weights)).to(mode.weights))
-    likelihood, outputs, shifts = model.likelihood.given(mode.beta), [], []
+    likelihood, outputs, shifts = model.likelihood, [], []
     for part in data.chunks(mode.values_per_row(model) + _DRAWS * model.network.values_per_row):
         linear = model.network.linearise(mode.weights, part.x)
         outputs.append(linear.outputs)
@@ -53,8 +53,8 @@ def narrowed(search: ModeSearch, mode: Mode) -> Mode:
     f, shift = torch.cat(outputs), torch.cat(shifts, 1)
 
     def cost(share: float) -> float:
-        fits = data.log_likelihood(likelihood, f + share * shift).mean(0)
-        return float((data.log_likelihood(likelihood, f) - fits).sum())
+        fits = likelihood.log_prob(f + share * shift, mode.beta, data).mean(0)
+        return float((likelihood.log_prob(f, mode.beta, data) - fits).sum())
 
     expected = cost(_LEAST_SHARE) / _LEAST_SHARE**2
     if not 0 < expected < cost(1.0):

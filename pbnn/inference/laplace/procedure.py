@@ -12,7 +12,7 @@ from pbnn.inference.laplace import evidence, guard, tuning
 from pbnn.inference.laplace.evidence import Point, Tracker, Updates
 from pbnn.inference.laplace.guard import Width
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 GUARDED, HALTED = "stopped by the guard", "stopped by the guard, short of the mode"
 OUTCOMES = ("fixed", "settled", "still moving", GUARDED, HALTED)  # archives hold their positions
@@ -26,7 +26,7 @@ class Tuned(NamedTuple):
 
 def tune(
     search: ModeSearch,
-    search_on: Callable[[Observations], ModeSearch],
+    search_on: Callable[[Rows], ModeSearch],
     weights: Tensor,
     is_guarded: bool,
     generator: torch.Generator,
@@ -39,13 +39,17 @@ def tune(
         return point._replace(weights=search.converge(*point, rounds))
 
     if not model.learns_scales:
-        return Tuned(converged(Point(weights, prior.value, model.noise.value)), "fixed")
+        return Tuned(
+            converged(Point(weights, prior.value, model.likelihood.parameters.value)), "fixed"
+        )
     starts = [
-        Point(weights, prior.starting_at(scale), model.starting_noise(data, noise))
+        Point(weights, prior.starting_at(scale), model.likelihood.start(data, noise))
         for scale, noise in tuning.STARTS
     ]
     rounds, enough = tuning.ROUNDS, max(tuning.ENOUGH_ROWS, 10 * model.network.size)
-    is_exact = model.network.is_linear and model.likelihood.is_gaussian
+    is_exact = (
+        model.network.is_linear and model.likelihood.gaussian_precision(starts[0].beta) is not None
+    )
     if is_guarded and len(data) > 3 * enough:  # so long that it cannot be overfitted
         sample = data[holdout.shuffled(len(data), generator)[:enough]]
         starts = [evidence.maximise(partial(search_on, sample), starts, rounds // 2).point]

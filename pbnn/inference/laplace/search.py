@@ -24,14 +24,14 @@ from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.laplace.woodbury import RowCurvature
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import CompiledObjective, suits_compiling
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, at its usual value
 
 
 class ModeSearch:
     def __init__(
-        self, model: BoundModel, data: Observations, structure: str, engine: str, monitor: Monitor
+        self, model: BoundModel, data: Rows, structure: str, engine: str, monitor: Monitor
     ) -> None:
         self.model, self.data, self.monitor = model, data, monitor
         self.structure, self.engine = structure, engine
@@ -49,7 +49,7 @@ class ModeSearch:
         size, rows = self.model.network.size, len(self.sample) * self.model.network.width
         return size**2 * (rows + 2 * size) if self.structure == "full" else 100 * size * rows
 
-    def _density_of(self, data: Observations) -> Density:
+    def _density_of(self, data: Rows) -> Density:
         return (PyroDensity if self.engine == "pyro" else TorchDensity)(
             self.model, data, self.monitor
         )

@@ -14,7 +14,7 @@ from torch.linalg import solve_triangular
 from pbnn.inference.laplace.covariance import ALL, Block, Covariance
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
@@ -54,9 +54,9 @@ class RowCurvature:
     factor: float = 1.0
 
     @classmethod
-    def at(cls, model: BoundModel, data: Observations, weights: Tensor, beta: Tensor) -> Self:
+    def at(cls, model: BoundModel, data: Rows, weights: Tensor, beta: Tensor) -> Self:
         linear = model.network.linearise(weights, data.x)
-        linear = linear.scaled(data.curvature_root(model.likelihood.given(beta), linear.outputs))
+        linear = linear.scaled(model.likelihood.curvature_root(linear.outputs, beta, data))
         return cls(linear, linear.jacobian().flatten(0, 1))
 
     def scaled(self, factor: float) -> Self:

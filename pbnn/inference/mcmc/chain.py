@@ -11,7 +11,7 @@ import torch
 from pbnn import _checks
 from pbnn.inference.mcmc import tuning
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 POSITION = ("weights", "alpha", "beta")
 SMOOTH = len(tuning.STARTING_SCALES) - 1
@@ -43,7 +43,7 @@ class ChainState:
     def first(
         cls,
         model: BoundModel,
-        data: Observations,
+        data: Rows,
         index: int,
         seed: int,
         length: int,
@@ -55,7 +55,7 @@ class ChainState:
         if start == SMOOTH and len(network.stack) > 1:
             output = prior.group[network.stack[-1].weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]
-        beta = model.starting_noise(data, tuning.STARTING_NOISE)
+        beta = model.likelihood.start(data, tuning.STARTING_NOISE)
         return cls(weights.numpy(), alpha.cpu().numpy(), beta.cpu().numpy(), seed, length, start)
 
     def reseed(self, rng: np.random.Generator, ahead: int) -> None:

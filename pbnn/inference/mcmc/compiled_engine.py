@@ -18,8 +18,8 @@ from pbnn._numba.transition import State, transition
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
-from pbnn.models.compiled import Layout, density_of
-from pbnn.models.observations import Observations
+from pbnn.models.compiled import Layout, compiled_scales, density_of
+from pbnn.models.rows import Rows
 from pbnn.models.scales import Precisions
 
 _TRACKED_BLOCKS = 64  # of rows, enough to show the likelihood's typical curvature
@@ -45,17 +45,10 @@ class CompiledEngine(GibbsEngine):
 
     @cached_property
     def noise_terms(self) -> np.ndarray:
-        """Each output's mean weight and typical known variance, if its noise is its curvature."""
-        if not self.model.likelihood.has_conjugate_noise:
-            return np.zeros((0, 2))
-        weights, variance = self.data.cell_weights, torch.zeros_like(self.data.y[0])
-        if (known := self.data.known_variance) is not None:
-            # The harmonic mean, since the most precise rows count most.
-            variance = weights.sum(0) / (weights / known.clamp(min=1e-100)).sum(0)
-        return torch.stack([weights.mean(0), variance.nan_to_num()], dim=1).numpy()
+        return self.model.likelihood.noise_terms(self.data)
 
     @cached_property
-    def tracked_rows(self) -> Observations:
+    def tracked_rows(self) -> Rows:
         return self.data[self.order[: _TRACKED_BLOCKS * BLOCK]]
 
     def batches(self, rows: int) -> int:
@@ -77,7 +70,7 @@ class CompiledEngine(GibbsEngine):
         constant = exact.item() - chains[0].stats["lp"][-1]
         for chain in chains:
             weights, alpha, beta = map(torch.from_numpy, (chain.weights, chain.alpha, chain.beta))
-            shared = model.noise.log_prob(beta).numpy() + constant
+            shared = model.likelihood.parameters.log_prob(beta).numpy() + constant
             prior = model.prior.precisions.log_prob(alpha) + model.prior.log_prob(weights, alpha)
             chain.stats["lp"] += shared + prior.numpy()
             chain.stats["energy"] -= shared
@@ -111,7 +104,10 @@ class CompiledStepper:
         depth = state.length.bit_length() if engine.has_trees else 0
         self.path = Path(0.0, 0 if depth else state.length, depth, engine.allowance(density.rows))
         self.workspace = build_workspace(len(order) + count, depth, stop)
-        scales = _scales(prior.precisions, state.alpha), _scales(engine.model.noise, state.beta)
+        scales = (
+            _scales(prior.precisions, state.alpha),
+            _scales(compiled_scales(engine.model), state.beta),
+        )
         self.state = State(
             state.weights[order], *scales, np.zeros(count) + state.adapted.get("offsets", 0.0)
         )
@@ -141,7 +137,5 @@ class CompiledStepper:
         f = density.f[:_TRACKED_BLOCKS].reshape(-1, width, BLOCK).transpose(0, 2, 1)
         outputs = torch.from_numpy(f.reshape(-1, width)[: density.rows].astype(float))
         rows = self.engine.tracked_rows[: len(outputs)]
-        likelihood, weights = rows.with_errors(model.likelihood.given(beta)), rows.cell_weights
-        found = likelihood.information(outputs).numpy()
-        found = found * (1 - found) if likelihood.is_softmax else found
-        return (found * weights.numpy()[:, np.arange(width) % weights.shape[1]]).mean(0)
+        information = model.likelihood.fisher(outputs, beta, rows).diagonal()
+        return (information * model.likelihood.by_output(rows.cell_weights)).mean(0).numpy()

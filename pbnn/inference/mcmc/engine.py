@@ -14,13 +14,13 @@ from pbnn._progress import Monitor
 from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Engine(ABC):
     model: BoundModel
-    data: Observations
+    data: Rows
     has_trees: bool  # NUTS, as against trajectories of a fixed length
     target_accept: float
     batch_size: int | None = None  # SGHMC's

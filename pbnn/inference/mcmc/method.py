@@ -18,7 +18,7 @@ from pbnn.inference.mcmc.schedule import Count, Request, Schedule
 from pbnn.inference.mcmc.torch_engine import TorchEngine
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 
 def _compiled_engine() -> type[Engine]:
@@ -38,12 +38,12 @@ class Sampler(BuiltInMethod):
         self._check("chains", _checks.whole_or_auto)
 
     @abstractmethod
-    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine: ...
+    def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine: ...
 
     @abstractmethod
     def _request(self, engine: Engine) -> Request: ...
 
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         engine = self._engine(model, data, monitor)
         schedule = Schedule(self._request(engine), engine, seed, monitor)
         arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
@@ -55,16 +55,16 @@ class Sampler(BuiltInMethod):
         return schedule.run.result()
 
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         engine = self._engine(model, data, monitor)
         request, label = self._request(engine), type(self).__name__
         return extension.resume(earlier, engine, request, seed, label, monitor)
 
     def _extend(
-        self, result: Result, model: BoundModel, data: Observations, draws: int, monitor: Monitor
+        self, result: Result, model: BoundModel, data: Rows, draws: int, monitor: Monitor
     ) -> Result:
-        def extend(model: BoundModel, data: Observations) -> Result:
+        def extend(model: BoundModel, data: Rows) -> Result:
             engine = self._engine(model, data, monitor)
             length = self._request(engine).first_length
             return extension.extend(result, engine, length, draws, type(self).__name__, monitor)
@@ -94,7 +94,7 @@ class _ExactSampler(Sampler):
         self._check("max_draws", _checks.whole_or_auto)
         self._check("engine", _checks.one_of, ("auto", "compiled", "pyro"))
 
-    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine:
+    def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine:
         is_compiled = runs_compiled(self.engine, model)
         if not is_compiled and self.engine == "auto":
             monitor.say(f"Sampling with Pyro's slower engine, since {compiled.obstacle(model)}.")
@@ -216,7 +216,7 @@ class SGHMC(Sampler):
         super().__post_init__()
         self._check("batch_size", _checks.whole_or_auto)
 
-    def _engine(self, model: BoundModel, data: Observations, monitor: Monitor) -> Engine:
+    def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine:
         usual = max(tuning.BATCH_SIZE, len(data) // tuning.MOST_BATCHES)
         size = usual if self.batch_size == "auto" else self.batch_size
         batches, weights = len(data) // size, model.network.size

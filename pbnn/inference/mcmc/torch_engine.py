@@ -14,7 +14,7 @@ from pbnn._isolation import unvalidated
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import POSITION, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _DIVERGENT_ERROR = 1000.0  # as in Pyro and the compiled kernels, which are slow to import
 _COHERENCE = 0.25  # the share of a tensor's weights that are assumed to pull in one direction
@@ -27,7 +27,7 @@ class TorchEngine(GibbsEngine):
     adapts = ("curvature",)
 
     @cached_property
-    def shuffled(self) -> Observations:
+    def shuffled(self) -> Rows:
         return self.data[self.order]
 
     def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> "TorchStepper":
@@ -45,7 +45,7 @@ def _slice_draw(cost: Callable[[float], float], start: float, rng: np.random.Gen
 
 class TorchStepper:
     def __init__(
-        self, engine: TorchEngine, state: ChainState, data: Observations, monitor: Monitor
+        self, engine: TorchEngine, state: ChainState, data: Rows, monitor: Monitor
     ) -> None:
         self.model, self.data, self.monitor = engine.model, data, monitor
         self.length, self.allowance = state.length, engine.allowance(len(data))
@@ -64,15 +64,15 @@ class TorchStepper:
         return {"curvature": self.curvature.cpu().numpy()}
 
     def _gradient(
-        self, weights: Tensor, rows: Observations, signs: np.random.Generator | None = None
+        self, weights: Tensor, rows: Rows, signs: np.random.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
         """The rows' negative log-likelihood and its gradient, each row's of a random sign if so."""
         self.monitor.check()
         weights, network = weights.detach().requires_grad_(), self.model.network
-        likelihood, total = self.model.likelihood.given(self.beta), weights.new_zeros(())
+        likelihood, total = self.model.likelihood, weights.new_zeros(())
         with torch.enable_grad():
             for part in rows.chunks(network.values_per_row):
-                terms = part.log_likelihood(likelihood, network(weights, part.x))
+                terms = likelihood.log_prob(network(weights, part.x), self.beta, part)
                 if signs is not None:
                     terms = terms * self.tensor(signs.choice([-1.0, 1.0], len(part)))
                 (cost := -terms.sum()).backward()
@@ -93,7 +93,11 @@ class TorchStepper:
 
     @torch.no_grad()
     def _draw_scales(self, rng: np.random.Generator) -> None:
-        prior, noise, network = self.model.prior, self.model.noise, self.model.network
+        prior, noise, network = (
+            self.model.prior,
+            self.model.likelihood.parameters,
+            self.model.network,
+        )
         shape = prior.precisions.shape + prior.summed(torch.ones_like(self.weights)) / 2
         rate = prior.precisions.rate + prior.summed(prior.multiplier * self.weights**2) / 2
         drawn = self.tensor(rng.standard_gamma(shape.cpu().numpy())) / rate
@@ -105,7 +109,7 @@ class TorchStepper:
 
         def cost(index: int, log_beta: float) -> float:
             self.beta[index] = math.exp(log_beta)
-            fit = self.data.log_likelihood(self.model.likelihood.given(self.beta), f).sum()
+            fit = self.model.likelihood.log_prob(f, self.beta, self.data).sum()
             return -float(fit + noise.log_prob_of_logs(self.beta))
 
         for index in noise.learned.nonzero()[:, 0].tolist():
@@ -115,7 +119,7 @@ class TorchStepper:
     def _whole(self, weights: Tensor) -> tuple[float, list[Tensor]]:
         """The negative log joint, and each batch's gradient."""
         costs, gradients = zip(*(self._gradient(weights, one) for one in self.batches), strict=True)
-        prior, noise = self.model.prior, self.model.noise
+        prior, noise = self.model.prior, self.model.likelihood.parameters
         log_prior = prior.log_prob(weights, self.alpha) + prior.precisions.log_prob(self.alpha)
         return float(sum(costs) - log_prior - noise.log_prob(self.beta)), list(gradients)
 

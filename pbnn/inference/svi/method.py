@@ -24,8 +24,8 @@ from pbnn.inference.point_guide import PointGuide
 from pbnn.inference.svi import guides, tuning
 from pbnn.inference.svi.tempering import KLTempering
 from pbnn.models.bound import BoundModel
-from pbnn.models.observations import Observations
 from pbnn.models.program import Program
+from pbnn.models.rows import Rows
 
 _BUILT = (autoguide.AutoGuide, autoguide.AutoMessenger)
 # Each has at least one matrix with a row and a column for every weight.
@@ -99,7 +99,7 @@ class SVI(BuiltInMethod):
         self._check("draws", _checks.whole)
         self._check("guard", _checks.flag)
 
-    def _infer(self, model: BoundModel, data: Observations, seed: int, monitor: Monitor) -> Result:
+    def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         size = model.network.size
         _checks.storable(
             f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws."
@@ -119,7 +119,7 @@ class SVI(BuiltInMethod):
         return self._train(model, data, start, schedule, tempering, seed, monitor)
 
     def _resume(
-        self, model: BoundModel, data: Observations, earlier: Result, seed: int, monitor: Monitor
+        self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """From the mean of the earlier draws, under the weight that their prior term ended with."""
         belief, tempering = earlier.belief, KLTempering(model)
@@ -134,7 +134,7 @@ class SVI(BuiltInMethod):
     def _train(
         self,
         model: BoundModel,
-        data: Observations,
+        data: Rows,
         start: dict[str, Tensor],
         schedule: Schedule,
         tempering: KLTempering,
@@ -204,7 +204,7 @@ def _diagnose(losses: Tensor, tempering: KLTempering) -> Diagnostics:
 
 def _point_estimate(
     model: BoundModel,
-    data: Observations,
+    data: Rows,
     candidate: weight_decay.Candidate,
     schedule: Schedule,
     seed: int,

@@ -17,8 +17,8 @@ from pbnn._progress import Monitor
 from pbnn.inference import holdout, weight_decay
 from pbnn.inference.descent import Schedule
 from pbnn.inference.svi import tuning
-from pbnn.models.bound import BoundModel, weighted_variance
-from pbnn.models.observations import Observations
+from pbnn.models.bound import BoundModel
+from pbnn.models.rows import Rows, weighted_variance
 
 
 class KLTempering(Messenger):
@@ -30,9 +30,7 @@ class KLTempering(Messenger):
         self._model, self.has_backed_off = model, False
         self._most_error: float | None = None
 
-    def calibrate(
-        self, data: Observations, schedule: Schedule, seed: int, monitor: Monitor
-    ) -> None:
+    def calibrate(self, data: Rows, schedule: Schedule, seed: int, monitor: Monitor) -> None:
         """Find where to start and the error to stay under, by cross-validating a plain network."""
         model, self._every = self._model, max(1, schedule.steps // tuning.CHECKS)
         if len(model.network.sites) <= 2 or len(data) < 2 * tuning.FOLDS:
@@ -51,7 +49,7 @@ class KLTempering(Messenger):
                 error = self._error(data[split.held_out], one.weights[None], one.beta[None])
                 errors[index] += error / tuning.FOLDS
         self.start, plain = candidates[int(errors.argmin())], float(errors.min())
-        cells = model.typical_cells(self._watched)
+        cells = model.likelihood.typical_cells(self._watched)
         constant = float(weighted_variance(self._targets(self._watched), cells).sum())
         if plain < (1 - tuning.LEAST_EXPLAINED) * constant:
             allowance = min(tuning.MOST_LOST * (constant - plain), tuning.MOST_ADDED * plain)
@@ -73,15 +71,15 @@ class KLTempering(Messenger):
         rise = least ** (-1 / tuning.RISING_CHECKS)
         self.weight = min(1.0, self.weight * rise) if fits else max(least, self.weight / rise**2)
 
-    def _targets(self, data: Observations) -> Tensor:
+    def _targets(self, data: Rows) -> Tensor:
         classes = len(self._model.targets.classes)
         return torch.nn.functional.one_hot(data.y.long(), classes).double() if classes else data.y
 
-    def _error(self, data: Observations, weights: Tensor, beta: Tensor) -> float:
+    def _error(self, data: Rows, weights: Tensor, beta: Tensor) -> float:
         """The mean squared error of the draws' average, less its Monte Carlo variance."""
         f = self._model.network(weights, data.x)
-        means, _ = self._model.likelihood.given(beta[:, None]).moments(f)
+        means, _ = self._model.likelihood.moments(f, beta[:, None], data)
         monte_carlo = means.var(0) / len(means) if len(means) > 1 else 0.0
         errors = (means.mean(0) - self._targets(data)).square() - monte_carlo
-        cells = self._model.typical_cells(data)
+        cells = self._model.likelihood.typical_cells(data)
         return float(((cells * errors).sum(0) / cells.sum(0).clamp(min=1e-300)).sum())

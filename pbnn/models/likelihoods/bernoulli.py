@@ -1,21 +1,24 @@
 """Two classes, for one target or for each of several."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
 from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError, listing
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
+from pbnn.models.likelihoods.links import Logit, Predicted
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_mean_exp
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,60 +39,59 @@ class Bernoulli(BuiltInLikelihood):
     _name = "bernoulli"
     outputs = 1
     target_kind = "class"
-    is_log_concave = True
 
-    def target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
-        is_own = type(self).distribution is Bernoulli.distribution
-        return super().target_settings(standardize, transform)._replace(takes_binaries=is_own)
+    def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
+        return super()._target_settings(standardize, transform)._replace(takes_binaries=True)
 
-    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Any:
-        if targets.answers:
-            return _Binaries()._with(outputs=len(targets.names), _name=self._name)
-        if len(targets.classes) > 2:
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _SeveralTargetForms if targets.answers else _OneTargetForms
+
+
+class _BernoulliForms(ClosedForms):
+    """A logit for each target."""
+
+    _is_log_concave = True
+
+    def _declare(self, sizes: TargetSizes) -> list[Predicted]:
+        if len(classes := self.targets.classes) > 2:
             raise InputError(
-                f"Bernoulli() takes two classes, but the target {targets.names[0]!r} has "
-                f"{len(targets.classes)}: {listing(targets.classes, 5)}. Use Categorical()."
+                f"Bernoulli() takes two classes, but the target {self.targets.names[0]!r} has "
+                f"{len(classes)}: {listing(classes, 5)}. Use Categorical()."
             )
-        return super().bind(targets, sizes)
+        return [Predicted("probability", Logit(), self.targets.names)]
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("bernoulli")
+
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        return DiagonalFisher(torch.sigmoid(f) * torch.sigmoid(-f))
+
+
+class _OneTargetForms(_BernoulliForms):
+    """Its target is the position of a class."""
+
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
         return dist.Bernoulli(logits=f[..., 0], validate_args=False)
 
-    def class_log_probs(self, f: Tensor) -> Tensor:
-        return torch.nn.functional.logsigmoid(torch.cat([-f, f], dim=-1))
+    def class_log_probs(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+        return logsigmoid(torch.cat([-f, f], dim=-1))
 
-    def information(self, f: Tensor) -> Tensor:
-        return torch.sigmoid(f) * torch.sigmoid(-f)
-
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("bernoulli")
-
-    def predictive_class_log_probs(self, outputs: OutputMixture) -> Tensor:
+    def predictive_class_log_probs(self, outputs: OutputMixture, rows: Rows) -> Tensor:
         """MacKay's moderated output, sigmoid(κ f) with κ = (1 + π s² / 8)^−½."""
         kappa = (1 + torch.pi * outputs.variance / 8).rsqrt()
-        return log_mean_exp(self.class_log_probs(kappa * outputs.mean))
+        return log_mean_exp(self.class_log_probs(kappa * outputs.mean, outputs.beta, rows))
 
 
-class _Binaries(BuiltInLikelihood):
-    """What `Bernoulli()` becomes for several targets, which are independent given the outputs."""
+class _SeveralTargetForms(_BernoulliForms):
+    """Its targets are zeros and ones, which are independent given the outputs."""
 
-    target_kind = "binary"
-    is_log_concave = is_cellwise = True
+    _is_cellwise = True
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
         return dist.Bernoulli(logits=f, validate_args=False).to_event(1)
 
-    def information(self, f: Tensor) -> Tensor:
-        return torch.sigmoid(f) * torch.sigmoid(-f)
+    def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        return torch.sigmoid(f), self._fisher(f, beta, rows).diagonal()
 
-    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.sigmoid(f), self.information(f)
-
-    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         return (rng.logistic(size=f.shape) < f.numpy()).astype(float)
-
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("bernoulli")
-
-    def __repr__(self) -> str:
-        return "Bernoulli()"

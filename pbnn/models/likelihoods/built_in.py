@@ -1,90 +1,135 @@
-"""What the built-in likelihoods share: names for files, and a noise scale."""
+"""What the built-in likelihoods share: names for files, checked scales, and a bound form."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+import torch
+from pyro.distributions import Distribution
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
+from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError, counted
 from pbnn._settings import Settings
 from pbnn.models.likelihoods.base import Likelihood
-from pbnn.models.priors import NOISE_DEFAULT, Scale, checked_scale, fixed_scale, parse_scale
+from pbnn.models.likelihoods.bound import BoundLikelihood
+from pbnn.models.likelihoods.links import Outputs, Predicted
+from pbnn.models.likelihoods.parameters import Scales, Spread
+from pbnn.models.priors import Learned, Scale, checked_scale, fixed_scale, parse_scale
+from pbnn.models.rows import Rows
 
 LIKELIHOODS: dict[str, type["BuiltInLikelihood"]] = {}
-_FEW_ROWS, _FEW_ROWS_NOISE = 5, 0.3  # the soft floor there, as a share of the targets' spread
+
+
+class ClosedForms(BoundLikelihood):
+    """A built-in likelihood, bound to its targets. It declares its parameters, by name."""
+
+    parameters: Scales
+
+    def __init__(
+        self, likelihood: Any, targets: TargetEncoder, sizes: TargetSizes, device: torch.device
+    ) -> None:
+        super().__init__(likelihood, targets)
+        named = self._declare(sizes)
+        self.outputs = Outputs(*(one for one in named if isinstance(one, Predicted)))
+        spreads = [one for one in named if isinstance(one, Spread)]
+        self.parameters = Scales.of_spreads(spreads, device)
+
+    @abstractmethod
+    def _declare(self, sizes: TargetSizes) -> Sequence[Predicted | Spread]: ...
+
+    def _by_target(self, name: str) -> dict[str, Scale]:
+        """A setting that is one scale for all the targets, or a list."""
+        scale, names = getattr(self.likelihood, name), self.targets.names
+        if not isinstance(scale, Sequence):
+            return dict.fromkeys(names, scale)
+        if len(scale) != len(names):
+            raise InputError(
+                f"{name} has {counted(len(scale), 'scale')}, but y has "
+                f"{counted(len(names), 'column')}."
+            )
+        return dict(zip(names, scale, strict=True))
+
+
+class _Setting(NamedTuple):
+    """Where a built-in likelihood is evaluated: the arguments of its closed forms, but for f."""
+
+    forms: ClosedForms
+    beta: Tensor
+    rows: Rows
 
 
 class BuiltInLikelihood(Settings, Likelihood):
-    """A likelihood that files can describe. Its `_name` enters it in `LIKELIHOODS`."""
+    """The settings of a likelihood that files can describe. Its `_name` lists it."""
+
+    _name: ClassVar[str]  # in TOML files, archives and the command line
+    _scales: ClassVar[Mapping[str, Learned]] = {}  # the settings that are scales, with defaults
+    _max_weight: ClassVar[float] = math.inf  # that relative weights may be scaled to
+    _setting: _Setting | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if name := vars(cls).get("_name"):
             LIKELIHOODS[name] = cls
 
-    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
-        distribution = self.distribution(f)
-        return distribution.log_prob(self.as_event(y, distribution))
+    def __post_init__(self) -> None:
+        for name, default in self._scales.items():
+            if isinstance(scales := getattr(self, name), list | tuple):
+                self._set(name, tuple(fixed_scale(name, scale) for scale in scales))
+            else:
+                self._check(name, checked_scale, default)
 
-    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
-        if not self.is_cellwise:
-            return super().cell_log_probs(f, y)
-        return self.distribution(f).base_dist.log_prob(y)
+    @property
+    def parameters(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return {name: getattr(self, name) for name in self._scales}
+
+    def distribution(self, f: Tensor, **parameters: Any) -> Distribution:
+        forms, beta, rows = self._setting or self._outside_a_fit(f)
+        return forms.distribution(f, beta, rows)
+
+    def information(self, f: Tensor, **parameters: Any) -> Tensor:
+        if type(self).distribution is not BuiltInLikelihood.distribution:
+            return super().information(f, **parameters)
+        forms, beta, rows = self._setting or self._outside_a_fit(f)
+        return forms._fisher(f, beta, rows).information()
+
+    @abstractmethod
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]: ...
+
+    def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
+        is_number = self.target_kind != "class"
+        return TargetSettings(
+            self.target_kind, standardize and is_number, transform, is_cellwise=is_number
+        )
+
+    def _with_constant_noise(self) -> "BuiltInLikelihood":
+        return self
+
+    def _within(self, forms: ClosedForms, beta: Tensor, rows: Rows) -> Self:
+        """A copy in which a subclass's code can call `super().distribution(f)`."""
+        inside = copy.copy(self)
+        vars(inside).update(_setting=_Setting(forms, beta, rows))
+        vars(inside).setdefault("outputs", getattr(self, "outputs", len(forms.outputs)))
+        return inside
+
+    def _outside_a_fit(self, f: Tensor) -> _Setting:
+        """Of targets in their own units."""
+        classes = tuple(getattr(self, "order", None) or range(max(2, f.shape[-1])))
+        targets = TargetEncoder(self.target_kind, ("y",), True, classes)
+        sizes = TargetSizes(np.ones(1), np.ones(1), np.zeros(1))
+        forms = self._forms(targets)(self, targets, sizes, f.device)
+        if forms.parameters.any_learned:
+            raise InputError(f"{self!r} has no distribution until a fit has learnt its scales.")
+        return _Setting(forms, forms.parameters.value.to(f), Rows.at(f))
 
     def _to_dict(self) -> dict[str, Any]:
         return {"kind": self._name} | super()._to_dict()
 
-
-class NoisyLikelihood(BuiltInLikelihood):
-    """Targets with one output each, and a noise scale for each or for all."""
-
-    is_cellwise = standardizes_targets = True
-
-    noise: Scale | Sequence[float]
-    beta: Tensor  # the noise precisions, which `given` sets
-
-    def _check_noise(self) -> None:
-        if isinstance(self.noise, list | tuple):
-            self._set("noise", tuple(fixed_scale("noise", scale) for scale in self.noise))
-        else:
-            self._check("noise", checked_scale, NOISE_DEFAULT)
-
-    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
-        return self._with(outputs=len(targets.names), noise=self._noise_for(sizes, targets))
-
-    def _noise_for(self, sizes: TargetSizes, targets: TargetEncoder) -> Scale | Sequence[float]:
-        """A few rows are easily fitted exactly, and the default hyperprior would believe it."""
-        if self.noise != NOISE_DEFAULT or targets.kind != "real":
-            return self.noise
-        spread = min(1.0, float(sizes.spread.min()))
-        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / int(sizes.rows[0])) ** 3
-        return replace(NOISE_DEFAULT, scale=max(floor, NOISE_DEFAULT.scale or 0))
-
-    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
-        if not isinstance(self.noise, Sequence):
-            return dict.fromkeys(targets.names, self.noise)
-        if len(self.noise) != len(targets.names):
-            raise InputError(
-                f"noise has {counted(len(self.noise), 'scale')}, but y has "
-                f"{counted(len(targets.names), 'column')}."
-            )
-        return dict(zip(targets.names, self.noise, strict=True))
-
-    def given(self, beta: Tensor) -> Self:
-        return self._with(beta=beta)
-
-    def _precision(self, beta: Tensor) -> Tensor:
-        """Of the noise and any known error together."""
-        if isinstance(self.known_variance, Tensor):
-            return 1 / (1 / beta + self.known_variance)
-        return beta
-
-    def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
-        return targets.restore(f)
-
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:
-        return parse_scale(key, value) if key == "noise" else value
+        return parse_scale(key, value) if key in cls._scales else value

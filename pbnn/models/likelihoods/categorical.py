@@ -1,7 +1,6 @@
 """Any number of classes."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import pyro.distributions as dist
 import torch
@@ -9,8 +8,11 @@ from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.fisher import Fisher, SoftmaxFisher
+from pbnn.models.likelihoods.links import Predicted, Softmax
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,30 +31,41 @@ class Categorical(BuiltInLikelihood):
 
     _name = "categorical"
     target_kind = "class"
-    is_log_concave = is_softmax = True
 
-    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
-        return super().bind(targets, sizes)._with(outputs=len(targets.classes))
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _CategoricalForms
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
-        return dist.Categorical(logits=f, validate_args=False)
 
-    def class_log_probs(self, f: Tensor) -> Tensor:
+class ManyClasses(ClosedForms):
+    """A distribution that is given by `class_log_probs`. Kernels take the classes as indicators."""
+
+    _is_log_concave = True
+
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
+        return dist.Categorical(logits=self.class_log_probs(f, beta, rows), validate_args=False)
+
+    def planes(self, rows: Rows) -> list[Tensor]:
+        indicators = (rows.y[:, None] == torch.arange(len(self.targets.classes))).double()
+        return [indicators, rows.cell_weights.expand_as(indicators)]
+
+
+class _CategoricalForms(ManyClasses):
+    """A logit for each class."""
+
+    curvature_form = SoftmaxFisher
+
+    def _declare(self, sizes: TargetSizes) -> list[Predicted]:
+        labels = [str(label) for label in self.targets.classes]
+        return [Predicted("probabilities", Softmax(), labels)]
+
+    def class_log_probs(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         return f.log_softmax(-1)
 
-    def information(self, f: Tensor) -> Tensor:
-        """p, which stands for diag(p) − p pᵀ wherever `is_softmax` is set."""
-        return f.softmax(-1)
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("categorical")
 
-    def curvature_root(self, f: Tensor) -> Tensor:
-        probs = f.softmax(-1)
-        return torch.diag_embed(probs.sqrt()) - probs[..., None] * probs.sqrt()[..., None, :]
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        return SoftmaxFisher(f.softmax(-1))
 
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("categorical", one_hot=True)
-
-    def identified(self, f: Tensor) -> Tensor:
-        return f - f.mean(-1, keepdim=True)
-
-    def output_names(self, targets: TargetEncoder) -> list[str]:
-        return [str(label) for label in targets.classes]
+    def curvature(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        return SoftmaxFisher(rows.cell_weights * f.softmax(-1))

@@ -1,20 +1,44 @@
-"""The predictive distribution of counts: a mixture of Poissons or of negative binomials."""
+"""What the likelihoods of counts share: a log link, and a mixture that they predict."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
+import torch
 from scipy import special
+from torch import Tensor
 
 from pbnn import _limits
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
+from pbnn.models.likelihoods.built_in import ClosedForms
+from pbnn.models.likelihoods.links import Log, Predicted
 from pbnn.models.likelihoods.marginals import average
+from pbnn.models.likelihoods.parameters import Spread
+from pbnn.models.rows import Rows
 
-LARGEST_LOG_RATE = 34.0  # beyond it, floats no longer tell neighbouring counts apart
+MAX_LOG_RATE = 34.0  # beyond it, floats no longer tell neighbouring counts apart
 _TABULATED = 400  # counts, whose probabilities follow from each other far faster than by formula
 _STRIDES = 200  # in which the CRPS sums over larger ones
 _NEGLIGIBLE = 1e-13
+
+
+class LogRate(ClosedForms):
+    """Each target's mean is exp f, times its mean count when standardising."""
+
+    _is_cellwise = _is_log_concave = True
+
+    def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
+        self._link = Log(torch.tensor(self.targets.log_rate, dtype=torch.float64))
+        return [Predicted("rate", self._link, self.targets.names)]
+
+    def _log_rate(self, f: Tensor, rows: Rows) -> Tensor:
+        return self._link.shifted(f)
+
+    def _rate(self, f: Tensor, rows: Rows) -> Tensor:
+        return self._log_rate(f, rows).clamp(max=MAX_LOG_RATE).exp()
 
 
 def _tabulate(rate: np.ndarray, shape: np.ndarray | None, weights: np.ndarray) -> list[np.ndarray]:
@@ -39,6 +63,7 @@ class CountMixture:
     Without a shape they are Poisson.
     """
 
+    has_atoms: ClassVar[bool] = True
     rate: np.ndarray
     weights: np.ndarray | None = None
     shape: np.ndarray | None = None

@@ -10,17 +10,21 @@ from torch import Tensor
 
 from pbnn import _checks
 from pbnn._data import TargetEncoder
+from pbnn._data.outline import TargetSizes
 from pbnn._errors import InputError
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import NoisyLikelihood
+from pbnn.models.likelihoods.additive import ConstantNoise
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture, Points
-from pbnn.models.priors import Learned, Scale
+from pbnn.models.priors import NOISE_DEFAULT, Learned, Scale
 from pbnn.models.quadrature import log_mean_exp, normal_nodes
+from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
-class Gaussian(NoisyLikelihood):
+class Gaussian(BuiltInLikelihood):
     """y ~ N(f, noise²), for one or several real targets.
 
     Args:
@@ -39,71 +43,79 @@ class Gaussian(NoisyLikelihood):
     """
 
     _name = "gaussian"
-    is_continuous = is_log_concave = is_gaussian = takes_errors = has_conjugate_noise = True
+    _scales = {"noise": NOISE_DEFAULT}
 
     noise: Scale | Sequence[float] = Learned()
     _: KW_ONLY
     shared: bool = False
 
     def __post_init__(self) -> None:
-        self._check_noise()
+        super().__post_init__()
         self._check("shared", _checks.flag)
         if self.shared and isinstance(self.noise, Sequence):
             raise InputError("noise must be a single scale when shared is true.")
 
-    @property
-    def _scale(self) -> Tensor:
-        return self._precision(self.beta).rsqrt()
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _GaussianForms
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
-        return dist.Normal(f, self._scale, validate_args=False).to_event(1)
 
-    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
-        scales = super().noise_scales(targets)
-        return {"shared": scales[targets.names[0]]} if self.shared else scales
+class _GaussianForms(ConstantNoise):
+    """Gaussian outputs and Gaussian noise add up to a Gaussian, so no quadrature is needed."""
 
-    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
-        return self.cell_log_probs(f, y).sum(-1)
+    likelihood: Gaussian
+    _is_log_concave = True
 
-    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
+    def _noises(self, sizes: TargetSizes) -> dict[str, Scale]:
+        noises = super()._noises(sizes)
+        return {"shared": noises[self.targets.names[0]]} if self.likelihood.shared else noises
+
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
+        scale = self._precision(beta, rows).rsqrt()
+        return dist.Normal(f, scale, validate_args=False).to_event(1)
+
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("gaussian")
+
+    def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         # Written out because building a distribution costs more than a small network does.
-        precision = self._precision(self.beta)
-        return 0.5 * ((precision / (2 * torch.pi)).log() - precision * (y - f).square())
+        precision = self._precision(beta, rows)
+        return 0.5 * ((precision / (2 * torch.pi)).log() - precision * (rows.y - f).square())
 
-    def log_tail(self, f: Tensor, y: Tensor, side: Tensor) -> Tensor:
-        return torch.special.log_ndtr(side * (f - y) / self._scale)
+    def _log_tail(self, f: Tensor, beta: Tensor, rows: Rows, side: Tensor) -> Tensor:
+        return torch.special.log_ndtr(side * (f - rows.y) / self._precision(beta, rows).rsqrt())
 
-    def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
-        return ((f + z * self._scale, weight) for z, weight in normal_nodes())
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        return DiagonalFisher(self._precision(beta, rows).expand_as(f))
 
-    def information(self, f: Tensor) -> Tensor:
-        return self._precision(self.beta).expand_as(f)
+    def gaussian_precision(self, beta: Tensor) -> Tensor:
+        return beta
 
-    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
-        return f, self.beta.reciprocal().expand_as(f)
+    def _squares(self, residuals: Tensor, beta: Tensor) -> Tensor:
+        return residuals.square()
 
-    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(f.numpy(), self._scale.numpy())
+    def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        return f, self._precision(beta, rows).reciprocal().expand_as(f)
 
-    def noise_squares(self, f: Tensor, y: Tensor) -> Tensor:
-        return (y - f).square()
+    def nodes(self, f: Tensor, beta: Tensor, rows: Rows) -> Iterator[tuple[Tensor, float]]:
+        scale = self._precision(beta, rows).rsqrt()
+        return ((f + z * scale, weight) for z, weight in normal_nodes())
 
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("gaussian")
+    def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(f.numpy(), self._precision(beta, rows).rsqrt().numpy())
 
-    def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
+    def _predictive_log_density(self, outputs: OutputMixture, rows: Rows) -> Tensor:
         if outputs.covariance is None:
-            return super().predictive_log_prob(outputs, y)
+            return super()._predictive_log_density(outputs, rows)
         noise = torch.diag_embed(outputs.beta.reciprocal().expand_as(outputs.mean))
         normal = dist.MultivariateNormal(
             outputs.mean, outputs.covariance + noise, validate_args=False
         )
-        return log_mean_exp(normal.log_prob(y))
+        return log_mean_exp(normal.log_prob(rows.y))
 
-    def predictive_moments(self, outputs: OutputMixture) -> tuple[Tensor, Tensor, Tensor]:
-        mean = outputs.mean.mean(0)
+    def predictive_moments(self, outputs: OutputMixture, rows: Rows) -> tuple[Tensor, ...]:
+        mean, noise = outputs.mean.mean(0), self._precision(outputs.beta, rows).reciprocal()
         epistemic = ((outputs.mean - mean).square() + outputs.variance).mean(0)
-        return mean, epistemic, outputs.beta.reciprocal().mean(0).expand_as(mean)
+        return mean, epistemic, noise.mean(0).expand_as(mean)
 
     def marginal_points(self, outputs: OutputMixture) -> Points:
         if outputs.covariance is None:
@@ -113,6 +125,6 @@ class Gaussian(NoisyLikelihood):
         count = len(outputs.mean)
         return Points(f, outputs.beta.repeat(len(nodes), 1, 1), weights.repeat(count) / count)
 
-    def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
-        scale = (outputs.variance + self._precision(outputs.beta).reciprocal()).sqrt()
+    def marginals(self, outputs: OutputMixture, rows: Rows, tails: bool = False) -> Marginals:
+        scale = (outputs.variance + self._precision(outputs.beta, rows).reciprocal()).sqrt()
         return LocationScaleMixture(outputs.mean.numpy(), scale.numpy())

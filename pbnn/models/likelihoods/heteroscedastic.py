@@ -1,8 +1,7 @@
 """Gaussian noise whose size the network also predicts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass
 
 import numpy as np
 import pyro.distributions as dist
@@ -11,13 +10,18 @@ from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood
+from pbnn.models.likelihoods.additive import AdditiveNoise
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
+from pbnn.models.likelihoods.gaussian import Gaussian
+from pbnn.models.likelihoods.links import Identity, Predicted, Softplus
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_expectation, log_mean_exp, normal_nodes
+from pbnn.models.rows import Rows
 
-_LEAST_FLOOR = 1e-3
+_MIN_FLOOR = 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,89 +42,95 @@ class Heteroscedastic(BuiltInLikelihood):
     """
 
     _name = "heteroscedastic"
-    is_continuous = is_cellwise = takes_errors = standardizes_targets = predicts_noise = True
-    if TYPE_CHECKING:  # set by `bind`, and so no argument
-        floor: Tensor = field(init=False)
+    # A noise that varies can shrink onto one row. The prior holds it back only if that row counts
+    # as well under two.
+    _max_weight = 1.5
 
-    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
+    def _with_constant_noise(self) -> BuiltInLikelihood:
+        return Gaussian()
+
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _HeteroscedasticForms
+
+
+class _HeteroscedasticForms(AdditiveNoise):
+    """For one target, y is Gaussian given s, so that only s needs quadrature."""
+
+    def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         # Without the rounding error, the density grows spikes at the commonest whole numbers.
-        floor = torch.from_numpy(np.maximum(_LEAST_FLOOR, sizes.rounding))
-        return self._with(outputs=2 * len(targets.names), floor=floor)
+        self._link = Softplus(torch.from_numpy(np.maximum(_MIN_FLOOR, sizes.rounding)))
+        names = self.targets.names
+        return [Predicted("mean", Identity(), names), Predicted("noise", self._link, names)]
 
-    def _scale(self, s: Tensor) -> Tensor:
-        noise = torch.nn.functional.softplus(s) + self.floor.to(s)
-        is_known = isinstance(self.known_variance, Tensor)
-        return (noise**2 + self.known_variance).sqrt() if is_known else noise
+    def _scale(self, s: Tensor, rows: Rows) -> Tensor:
+        noise = self._link(s)
+        return noise if rows.known_variance is None else (noise**2 + rows.known_variance).sqrt()
 
-    def _mean_and_scale(self, f: Tensor) -> tuple[Tensor, Tensor]:
+    def _mean_and_scale(self, f: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         mean, s = f.chunk(2, dim=-1)
-        return mean, self._scale(s)
+        return mean, self._scale(s, rows)
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
-        return dist.Normal(*self._mean_and_scale(f), validate_args=False).to_event(1)
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
+        return dist.Normal(*self._mean_and_scale(f, rows), validate_args=False).to_event(1)
 
-    def information(self, f: Tensor) -> Tensor:
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("heteroscedastic", self._link.floor.tolist())
+
+    def _log_tail(self, f: Tensor, beta: Tensor, rows: Rows, side: Tensor) -> Tensor:
+        mean, scale = self._mean_and_scale(f, rows)
+        return torch.special.log_ndtr(side * (mean - rows.y) / scale)
+
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
         s = f.chunk(2, dim=-1)[1]
-        precision = self._scale(s) ** -2
-        noise_share = 1 - self.known_variance * precision
-        return torch.cat([precision, 2 * precision * noise_share * torch.sigmoid(s) ** 2], dim=-1)
+        precision = self._scale(s, rows) ** -2
+        noise_share = 1 if rows.known_variance is None else 1 - rows.known_variance * precision
+        about_s = 2 * precision * noise_share * torch.sigmoid(s) ** 2
+        return DiagonalFisher(torch.cat([precision, about_s], dim=-1))
 
-    def log_tail(self, f: Tensor, y: Tensor, side: Tensor) -> Tensor:
-        mean, scale = self._mean_and_scale(f)
-        return torch.special.log_ndtr(side * (mean - y) / scale)
-
-    def nodes(self, f: Tensor) -> Iterator[tuple[Tensor, float]]:
-        mean, scale = self._mean_and_scale(f)
-        return ((mean + z * scale, weight) for z, weight in normal_nodes())
-
-    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
-        mean, scale = self._mean_and_scale(f)
+    def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        mean, scale = self._mean_and_scale(f, rows)
         return mean, scale**2
 
-    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
-        mean, scale = self._mean_and_scale(f)
+    def nodes(self, f: Tensor, beta: Tensor, rows: Rows) -> Iterator[tuple[Tensor, float]]:
+        mean, scale = self._mean_and_scale(f, rows)
+        return ((mean + z * scale, weight) for z, weight in normal_nodes())
+
+    def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        mean, scale = self._mean_and_scale(f, rows)
         return rng.normal(mean.numpy(), scale.numpy())
 
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("heteroscedastic", self.floor.tolist())
-
-    def output_names(self, targets: TargetEncoder) -> list[str]:
-        return [*targets.names, *(f"noise[{name}]" for name in targets.names)]
-
-    def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
-        mean, s = f.chunk(2, dim=-1)
-        return torch.cat([targets.restore(mean), s], dim=-1)
-
-    def _given_s(self, centre: Tensor, covariance: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
-        """For one target, y is Gaussian given s: the mean f integrates out exactly."""
+    def _given_s(
+        self, centre: Tensor, covariance: Tensor, s: Tensor, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """The mean and scale of y, with the mean f integrated out."""
         gain = covariance[..., 0, 1:] / covariance[..., 1, 1:].clamp(min=1e-300)
         left = (covariance[..., 0, :1] - gain * covariance[..., 0, 1:]).clamp(min=0)
-        return centre[..., :1] + gain * (s - centre[..., 1:]), (self._scale(s) ** 2 + left).sqrt()
+        scale = (self._scale(s, rows) ** 2 + left).sqrt()
+        return centre[..., :1] + gain * (s - centre[..., 1:]), scale
 
-    def predictive_log_prob(self, outputs: OutputMixture, y: Tensor) -> Tensor:
-        if outputs.covariance is None or self.outputs > 2:
-            return super().predictive_log_prob(outputs, y)
+    def _predictive_log_density(self, outputs: OutputMixture, rows: Rows) -> Tensor:
+        if outputs.covariance is None or len(self.outputs) > 2:
+            return super()._predictive_log_density(outputs, rows)
 
         def of_component(centre: Tensor, covariance: Tensor) -> Tensor:
-            def log_likelihood(z: Tensor, rows: Tensor) -> Tensor:
-                s = centre[rows, 1:] + covariance[rows, 1, 1:].clamp(min=0).sqrt() * z
-                mean, scale = self._given_s(centre[rows], covariance[rows], s)
-                return dist.Normal(mean, scale, validate_args=False).log_prob(y[rows]).sum(-1)
+            def log_likelihood(z: Tensor, some: Tensor) -> Tensor:
+                s = centre[some, 1:] + covariance[some, 1, 1:].clamp(min=0).sqrt() * z
+                mean, scale = self._given_s(centre[some], covariance[some], s, own := rows[some])
+                return dist.Normal(mean, scale, validate_args=False).log_prob(own.y).sum(-1)
 
-            return log_expectation(log_likelihood, len(y), 1)
+            return log_expectation(log_likelihood, len(rows), 1)
 
         return log_mean_exp(torch.stack(list(map(of_component, outputs.mean, outputs.covariance))))
 
-    def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
+    def marginals(self, outputs: OutputMixture, rows: Rows, tails: bool = False) -> Marginals:
         centre, covariance = outputs.mean, outputs.covariance
-        if covariance is None or self.outputs > 2:
+        if covariance is None or len(self.outputs) > 2:
             f, _, weights = outputs.points(tails)
-            mean, scale = self._mean_and_scale(f)
+            mean, scale = self._mean_and_scale(f, rows)
         else:
             only_s = OutputMixture(centre[..., 1:], covariance[..., 1:, 1:], outputs.beta)
             s, _, weights = only_s.points(tails)
-            parts = self._given_s(
-                centre[:, None], covariance[:, None], s.unflatten(0, (len(centre), -1))
-            )
+            s = s.unflatten(0, (len(centre), -1))
+            parts = self._given_s(centre[:, None], covariance[:, None], s, rows)
             mean, scale = (part.flatten(0, 1) for part in parts)
         return LocationScaleMixture(mean.numpy(), scale.numpy(), weights)

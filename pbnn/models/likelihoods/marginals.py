@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -15,11 +15,13 @@ from pbnn.models.likelihoods.standard import Normal, Student
 
 _CELLS = 40  # on each side of the target; the CRPS is then good to three or four digits
 _STEP, _LAST_ROUGH_STEP, _LAST_STEP = 0.25, 4.0, 9.0  # of the grid on which ∫ F (1 − F) is summed
-_MOST_ITERATIONS = 400  # of a quantile's search, enough to bisect any range of scales
+_MAX_ITERATIONS = 400  # of a quantile's search, enough to bisect any range of scales
 
 
 class Marginals(Protocol):
     """The predictive distribution of each number to predict. All arrays are (rows, targets)."""
+
+    has_atoms: ClassVar[bool]  # whether a single value may have a probability
 
     def cdf(self, value: np.ndarray) -> np.ndarray: ...
     def quantile(self, q: float) -> np.ndarray: ...
@@ -36,6 +38,7 @@ def average(values: np.ndarray, weights: np.ndarray | None, axis: int = 0) -> np
 class LocationScaleMixture:
     """Normal (`df` None) or Student's t components, (components, rows, targets)."""
 
+    has_atoms: ClassVar[bool] = False
     loc: np.ndarray
     scale: np.ndarray
     weights: np.ndarray | None = None
@@ -109,7 +112,7 @@ class LocationScaleMixture:
         def tail_and_density(z: Tensor, gain: Tensor) -> Tensor:
             return torch.stack([standard.cdf(side * z), standard.pdf(z).mul_(gain)])
 
-        for iteration in range(_MOST_ITERATIONS):
+        for iteration in range(_MAX_ITERATIONS):
             if not len(cells):
                 break
             at = found[cells]

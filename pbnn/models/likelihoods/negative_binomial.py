@@ -1,27 +1,31 @@
 """Counts that scatter more than Poisson's do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass
 
 import numpy as np
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import NoisyLikelihood
-from pbnn.models.likelihoods.counts import LARGEST_LOG_RATE, CountMixture
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.counts import MAX_LOG_RATE, CountMixture, LogRate
+from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
+from pbnn.models.likelihoods.links import Predicted
 from pbnn.models.likelihoods.marginals import Marginals
+from pbnn.models.likelihoods.parameters import Spread
 from pbnn.models.outputs import OutputMixture
-from pbnn.models.priors import Learned, Scale
+from pbnn.models.priors import NOISE_DEFAULT, Learned, Scale
+from pbnn.models.rows import Rows
+
+_STARTING_NOISE = 0.5
 
 
 @dataclass(frozen=True, repr=False)
-class NegativeBinomial(NoisyLikelihood):
+class NegativeBinomial(BuiltInLikelihood):
     """Counts of mean μ = exp f and variance μ + (noise × μ)².
 
     When standardising, f is relative to the mean count.
@@ -40,58 +44,51 @@ class NegativeBinomial(NoisyLikelihood):
     """
 
     _name = "negative-binomial"
+    _scales = {"noise": NOISE_DEFAULT}
     target_kind = "count"
-    has_log_link = is_log_concave = True
-    starting_scale = 0.5
 
     noise: Scale | Sequence[float] = Learned()
 
-    if TYPE_CHECKING:  # set by `bind`, and so no argument
-        offset: Tensor = field(init=False)
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _NegativeBinomialForms
 
-    def __post_init__(self) -> None:
-        self._check_noise()
 
-    def bind(self, targets: TargetEncoder, sizes: TargetSizes) -> Self:
-        offset = torch.tensor(targets.log_rate, dtype=torch.float64)
-        return super().bind(targets, sizes)._with(offset=offset)
+class _NegativeBinomialForms(LogRate):
+    """beta, which is 1/noise², is the shape of the Gamma distribution that the rate follows."""
 
-    def _rate(self, f: Tensor) -> Tensor:
-        return (f + self.offset.to(f)).clamp(max=LARGEST_LOG_RATE).exp()
+    def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
+        return [
+            *super()._declare(sizes),
+            Spread("noise", self._by_target("noise"), _STARTING_NOISE),
+        ]
 
-    def _logits(self, f: Tensor) -> Tensor:
-        return f + self.offset.to(f) - self.beta.log()
+    def _logits(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+        return self._log_rate(f, rows) - beta.log()
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
-        each = dist.NegativeBinomial(self.beta, logits=self._logits(f), validate_args=False)
-        return each.to_event(1)
+    def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
+        logits = self._logits(f, beta, rows)
+        return dist.NegativeBinomial(beta, logits=logits, validate_args=False).to_event(1)
 
-    def log_prob(self, f: Tensor, y: Tensor) -> Tensor:
-        return self.cell_log_probs(f, y).sum(-1)
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("negative-binomial", self.targets.log_rate)
 
-    def cell_log_probs(self, f: Tensor, y: Tensor) -> Tensor:
+    def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         # In float64, because the two log-gammas all but cancel.
-        shape, logits = self.beta.double(), self._logits(f)
+        y, shape, logits = rows.y, beta.double(), self._logits(f, beta, rows)
         ways = ((y + shape).lgamma() - shape.lgamma()).to(f) - (y + 1).lgamma()
-        return ways + y * logsigmoid(logits) + self.beta * logsigmoid(-logits)
+        return ways + y * logsigmoid(logits) + beta * logsigmoid(-logits)
 
-    def information(self, f: Tensor) -> Tensor:
-        return self.beta * self._logits(f).sigmoid()
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        return DiagonalFisher(beta * self._logits(f, beta, rows).sigmoid())
 
-    def moments(self, f: Tensor) -> tuple[Tensor, Tensor]:
-        rate = self._rate(f)
-        return rate, rate + rate**2 / self.beta
+    def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        rate = self._rate(f, rows)
+        return rate, rate + rate**2 / beta
 
-    def simulate(self, f: Tensor, rng: np.random.Generator) -> np.ndarray:
-        rates = rng.gamma(self.beta.numpy(), (self._rate(f) / self.beta).numpy())
-        return rng.poisson(rates.clip(max=np.exp(LARGEST_LOG_RATE))).astype(float)
+    def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        rates = rng.gamma(beta.numpy(), (self._rate(f, rows) / beta).numpy())
+        return rng.poisson(rates.clip(max=np.exp(MAX_LOG_RATE))).astype(float)
 
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("negative-binomial", self.offset.tolist())
-
-    def restore_outputs(self, f: Tensor, targets: TargetEncoder) -> Tensor:
-        return f + self.offset.to(f)
-
-    def marginals(self, outputs: OutputMixture, tails: bool = False) -> Marginals:
+    def marginals(self, outputs: OutputMixture, rows: Rows, tails: bool = False) -> Marginals:
         f, beta, weights = outputs.points(tails)
-        return CountMixture(self._rate(f).numpy(), weights, beta.expand_as(f).numpy())
+        return CountMixture(self._rate(f, rows).numpy(), weights, beta.expand_as(f).numpy())

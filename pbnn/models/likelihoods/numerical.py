@@ -1,7 +1,7 @@
 """What can be worked out from any Pyro distribution, where a likelihood gives no closed form."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 
 import torch
@@ -17,9 +17,12 @@ Family = Callable[[Tensor], Distribution]
 
 _STEP = 1e-3  # of the differences that give the divergence's curvature, to about six digits
 _SCORES = 200_000  # simulated over all the rows, so that their sum is good to about 0.5%
-_FEWEST_SCORES, _MOST_SCORES = 32, 4_096  # at one row
+_MIN_SCORES, _MAX_SCORES = 32, 4_096  # at one row
 _VALUES = 256  # that stand in for a distribution with no formula for its moments
 NORMAL_IQR = 1.349
+# At which a distribution is tried. At zero, many a density is finite on the edge of its support
+# only by chance.
+ORDINARY_OUTPUT = 0.3
 
 
 def log_prob(distribution: Distribution, y: Tensor) -> Tensor:
@@ -62,7 +65,7 @@ def _curvature_of_divergence(family: Family, f: Tensor) -> Tensor:
 
 
 def _variance_of_score(family: Family, f: Tensor) -> Tensor:
-    draws = min(_MOST_SCORES, max(_FEWEST_SCORES, _SCORES // len(f)))
+    draws = min(_MAX_SCORES, max(_MIN_SCORES, _SCORES // len(f)))
     with torch.enable_grad():
         copies = f.expand(draws, -1, -1).clone().requires_grad_()
         distribution = family(copies)
@@ -71,21 +74,37 @@ def _variance_of_score(family: Family, f: Tensor) -> Tensor:
     return torch.einsum("snv,snw->nvw", score, score) / draws
 
 
-def moments(name: str, family: Family, f: Tensor) -> tuple[Tensor, Tensor]:
+def curvature_along(
+    log_prob: Callable[[Tensor], Tensor], f: Tensor, directions: Sequence[Tensor]
+) -> list[Tensor]:
+    """Minus each row's Hessian of `log_prob` at f, times each direction."""
+    keeps_graph = f.requires_grad
+    with torch.enable_grad():
+        f = f if keeps_graph else f.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(-log_prob(f).sum(), f, create_graph=True)
+        return [
+            torch.autograd.grad((slope * one).sum(), f, None, True, keeps_graph)[0]
+            for one in directions
+        ]
+
+
+def moments(
+    name: str, family: Callable[[Tensor, Tensor], Distribution], f: Tensor, beta: Tensor
+) -> tuple[Tensor, Tensor]:
     """The mean and the variance, (..., rows, targets)."""
     with unvalidated():
-        distribution, shape = family(f), (*f.shape[:-1], -1)
+        distribution, shape = family(f, beta), (*f.shape[:-1], -1)
         try:
             mean, variance = distribution.mean.reshape(shape), distribution.variance.reshape(shape)
         except NotImplementedError:
-            return _summarised(family, f, lambda values: (values.mean(0), values.var(0)))
+            return _summarised(family, f, beta, lambda values: (values.mean(0), values.var(0)))
     if mean.isfinite().all() and variance.isfinite().all():
         return mean.to(f), variance.to(f)
     warn(
         f"{name} has no finite mean or variance at some rows. There, the median and the spread "
         "of the middle half stand in for them; quantiles and densities are not affected."
     )
-    median, spread = _summarised(family, f, _median_and_spread)
+    median, spread = _summarised(family, f, beta, _median_and_spread)
     return mean.where(mean.isfinite(), median), variance.where(variance.isfinite(), spread)
 
 
@@ -108,20 +127,25 @@ def _median_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _summarised(
-    family: Family, f: Tensor, summary: Callable[[Tensor], tuple[Tensor, Tensor]]
+    family: Callable[[Tensor, Tensor], Distribution],
+    f: Tensor,
+    beta: Tensor,
+    summary: Callable[[Tensor], tuple[Tensor, Tensor]],
 ) -> tuple[Tensor, Tensor]:
     """A summary of evenly spaced quantiles, or failing those of draws."""
-    flat, parts = f.reshape(-1, f.shape[-1]), []
-    levels = ((torch.arange(_VALUES) + 0.5) / _VALUES).to(f)[:, None]
+    shape, parts = f.shape[:-1], []
+    f, beta = (
+        one.expand(*shape, -1).reshape(shape[:-1].numel(), shape[-1], one.shape[-1])
+        for one in (f, beta)
+    )
+    levels = ((torch.arange(_VALUES) + 0.5) / _VALUES).to(f)[:, None, None]
     with seeded(0, f.device), unvalidated():
-        for cells in _limits.chunks(len(flat), _VALUES * f.shape[-1]):
-            distribution = family(flat[cells])
+        for some in _limits.chunks(len(f), _VALUES * f[0].numel()):
+            distribution = family(f[some], beta[some])
             try:
                 values = distribution.icdf(levels)
             except NotImplementedError:
                 values = distribution.sample([_VALUES])
             parts.append(summary(values.to(f)))
-    centre, spread = (
-        torch.cat(part).reshape(*f.shape[:-1], -1) for part in zip(*parts, strict=True)
-    )
+    centre, spread = (torch.cat(part).reshape(*shape, -1) for part in zip(*parts, strict=True))
     return centre, spread

@@ -1,23 +1,29 @@
 """Classes that have an order."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
+from pbnn._data import TargetEncoder
 from pbnn._data.names import label_text
+from pbnn._data.outline import TargetSizes
 from pbnn._data.target_values import storable
-from pbnn._data.targets import TargetEncoder, TargetSettings
+from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError, counted
-from pbnn.models.likelihoods.base import CompiledKernel
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood
-from pbnn.models.priors import Learned, Scale, checked_scale, fixed_scale, parse_scale
+from pbnn.models.likelihoods.bound import KernelSpec
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.categorical import ManyClasses
+from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
+from pbnn.models.likelihoods.links import Logit, Predicted
+from pbnn.models.likelihoods.parameters import Spread
+from pbnn.models.priors import Learned, Scale
+from pbnn.models.rows import Rows
 
-_GAP_DEFAULT = Learned(0.1, shape=0.5)
+_GAP_DEFAULT, _STARTING_GAP = Learned(0.1, shape=0.5), 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,17 +45,13 @@ class Ordinal(BuiltInLikelihood):
     """
 
     _name = "ordinal"
+    _scales = {"gaps": _GAP_DEFAULT}
     outputs = 1
     target_kind = "class"
-    is_log_concave = True
-    scale_name, starting_scale = "gaps", 1.0
 
     order: Sequence[Any] | None = None
     _: KW_ONLY
     gaps: Scale | Sequence[float] = Learned()
-
-    if TYPE_CHECKING:  # set by `given`, and so no argument
-        beta: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         if self.order is not None:
@@ -60,51 +62,50 @@ class Ordinal(BuiltInLikelihood):
                     f"order must list two or more levels, once each, not {self.order!r}."
                 )
             self._set("order", order)
-        if isinstance(self.gaps, list | tuple):
-            self._set("gaps", tuple(fixed_scale("gaps", gap) for gap in self.gaps))
-        else:
-            self._check("gaps", checked_scale, _GAP_DEFAULT)
+        super().__post_init__()
 
-    @classmethod
-    def _parse(cls, key: str, value: Any) -> Any:
-        return parse_scale(key, value) if key == "gaps" else value
-
-    def target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
+    def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
         return TargetSettings("class", is_ordered=True, order=self.order)
 
-    def noise_scales(self, targets: TargetEncoder) -> dict[str, Scale]:
-        names = [str(level) for level in targets.classes[1:-1]]
-        if not isinstance(self.gaps, Sequence):
-            return dict.fromkeys(names, self.gaps)
-        if len(self.gaps) != len(names):
+    def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
+        return _OrdinalForms
+
+
+class _OrdinalForms(ManyClasses):
+    """One logit, and a gap between each two cut points, of which beta holds 1/gap²."""
+
+    likelihood: Ordinal
+
+    def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
+        levels, gaps = [str(level) for level in self.targets.classes[1:-1]], self.likelihood.gaps
+        each = gaps if isinstance(gaps, Sequence) else [gaps] * len(levels)
+        if len(each) != len(levels):
             raise InputError(
-                f"gaps has {counted(len(self.gaps), 'value')}, but {len(targets.classes)} levels "
-                f"have {len(names)}."
+                f"gaps has {counted(len(each), 'value')}, but {len(levels) + 2} levels "
+                f"have {len(levels)}."
             )
-        return dict(zip(names, self.gaps, strict=True))
+        return [
+            Predicted("position", Logit(), self.targets.names),
+            Spread("gaps", dict(zip(levels, each, strict=True)), _STARTING_GAP, "level"),
+        ]
 
-    def given(self, beta: Tensor) -> Self:
-        return self._with(beta=beta)
-
-    def _above_cuts(self, f: Tensor) -> Tensor:
-        cuts = pad(self.beta.rsqrt().cumsum(-1), (1, 0))
+    def _above_cuts(self, f: Tensor, beta: Tensor) -> Tensor:
+        cuts = pad(beta.rsqrt().cumsum(-1), (1, 0))
         return f - cuts + cuts.mean(-1, keepdim=True)
 
-    def distribution(self, f: Tensor) -> dist.Distribution:
-        return dist.Categorical(logits=self.class_log_probs(f), validate_args=False)
-
-    def class_log_probs(self, f: Tensor) -> Tensor:
+    def class_log_probs(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         """The difference of two sigmoids is their product, one mirrored, times 1 − exp(−gap)."""
-        above, widths = self._above_cuts(f), (-torch.expm1(-self.beta.rsqrt())).log()
+        above, widths = self._above_cuts(f, beta), (-torch.expm1(-beta.rsqrt())).log()
         return (
             pad(logsigmoid(-above), (0, 1)) + pad(logsigmoid(above), (1, 0)) + pad(widths, (1, 1))
         )
 
-    def information(self, f: Tensor) -> Tensor:
-        above = self._above_cuts(f).sigmoid()
+    def kernel(self) -> KernelSpec:
+        return KernelSpec("ordinal")
+
+    def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
+        above = self._above_cuts(f, beta).sigmoid()
         bends = pad(above * (1 - above), (1, 1))
         curvatures = bends[..., :-1] + bends[..., 1:]
-        return (self.class_log_probs(f).exp() * curvatures).sum(-1, keepdim=True)
-
-    def compiled_kernel(self) -> CompiledKernel:
-        return CompiledKernel("ordinal", one_hot=True)
+        probs = self.class_log_probs(f, beta, rows).exp()
+        return DiagonalFisher((probs * curvatures).sum(-1, keepdim=True))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.distributions import Independent
 from pbnn._data import TargetEncoder
 from pbnn._isolation import seeded, unvalidated
 from pbnn.models.outputs import Points
+from pbnn.models.rows import Rows
 
 _DRAWS = 16_384  # a row; they place a 5% quantile to about 0.02 standard deviations
 
@@ -24,8 +26,10 @@ class SimulatedMarginals:
     Every row's draws start from one seed, so that its result does not depend on the other rows.
     """
 
-    family: Callable[[Tensor, Tensor], Distribution]  # of the outputs and the noise precisions
+    has_atoms: ClassVar[bool] = True
+    family: Callable[[Tensor, Tensor, Rows], Distribution]  # of f, beta and the rows
     points: Points
+    rows: Rows
 
     def cdf(self, value: np.ndarray) -> np.ndarray:
         if self._has_cdf:
@@ -75,7 +79,7 @@ class SimulatedMarginals:
 
     def _exact_cdf(self, value: np.ndarray, rows: np.ndarray) -> np.ndarray:
         with unvalidated():
-            distribution = self.family(self.points.f[:, rows], self.points.beta)
+            distribution = self.family(self.points.f[:, rows], self.points.beta, self.rows[rows])
             at = torch.tensor(value if distribution.event_shape else value[:, 0])
             while isinstance(distribution, Independent):
                 distribution = distribution.base_dist
@@ -91,7 +95,8 @@ class SimulatedMarginals:
         chosen = np.searchsorted(self._weights.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
         f, beta, results = self.points.f, self.points.beta[chosen], []
         for row in range(f.shape[1]):
+            one = slice(row, row + 1)
             with seeded(0), unvalidated():
-                draws = self.family(f[chosen, row : row + 1], beta).sample()
+                draws = self.family(f[chosen, one], beta, self.rows[one]).sample()
             results.append(summary(draws.reshape(_DRAWS, -1).double().numpy(), row))
         return np.stack(results)

@@ -1,35 +1,28 @@
 """Checks on a user's likelihood, made once, before any long work."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from pyro import poutine
 from pyro.distributions import Distribution
 from torch import Tensor
 
-from pbnn import _checks
 from pbnn._data import TargetEncoder
 from pbnn._errors import InputError, counted, listing
 from pbnn._isolation import isolated_pyro, unvalidated
-from pbnn.models.likelihoods.numerical import Family, is_in_support, log_prob
-
-# Not zero, where many a density is finite on the edge of its support only by chance.
-_ORDINARY_OUTPUT = 0.3
+from pbnn.models.likelihoods.numerical import ORDINARY_OUTPUT, Family, is_in_support, log_prob
 
 
 def check_distribution(
-    name: str, family: Family, outputs: Any, targets: TargetEncoder, y: Tensor, rows: np.ndarray
+    name: str, family: Family, outputs: int, targets: TargetEncoder, y: Tensor, rows: np.ndarray
 ) -> None:
     """`rows` holds the position of each row of y in the user's table."""
-    outputs = _checks.whole(f"{name}.outputs", outputs)
     with isolated_pyro(0, y.device), unvalidated():
         for batch in [(3,), (2, 3)]:
-            f = y.new_full((*batch, outputs), _ORDINARY_OUTPUT)
+            f = y.new_full((*batch, outputs), ORDINARY_OUTPUT)
             _check_shapes(name, family, f, targets)
-        distribution = family(y.new_full((len(y), outputs), _ORDINARY_OUTPUT))
+        distribution = family(y.new_full((len(y), outputs), ORDINARY_OUTPUT))
         if targets.kind == "class":
-            _check_classes(name, family(y.new_full((1, outputs), _ORDINARY_OUTPUT)), targets, y)
+            _check_classes(name, family(y.new_full((1, outputs), ORDINARY_OUTPUT)), targets, y)
         events = y.reshape(len(y), *distribution.event_shape)
         is_possible = log_prob(distribution, events).isfinite()
         if is_possible.all():
@@ -69,7 +62,7 @@ def _check_shapes(name: str, family: Family, f: Tensor, targets: TargetEncoder) 
     if sites := list(tracer.trace.nodes):
         raise InputError(
             f"{name}.distribution has a Pyro site, {sites[0]!r}, but must be a fixed function of "
-            "f. To learn a parameter, make it one more of the outputs."
+            "its arguments. To learn a value, give its prior in `parameters`."
         )
     if not isinstance(distribution, Distribution):
         raise InputError(
@@ -86,5 +79,6 @@ def _check_shapes(name: str, family: Family, f: Tensor, targets: TargetEncoder) 
     if distribution.event_shape not in allowed:
         raise InputError(
             f"{call} has the event shape {tuple(distribution.event_shape)}, but y has "
-            f"{counted(count, 'column')}."
+            f"{counted(count, 'column')}. A parameter has the shape of f[..., 0], so beside f "
+            "write it as name[..., None]."
         )

@@ -9,13 +9,13 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.modules.gradients import check_gradients
 from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.modules.ranges import check_ranges
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _ROWS, _TRIES = 32, 4
 
 
 @torch.no_grad()
-def check_module(model: BoundModel, data: Observations) -> None:
+def check_module(model: BoundModel, data: Rows) -> None:
     if not isinstance(network := model.network, ModuleNetwork):
         return
     x = data.x[:: 1 + len(data) // _ROWS]

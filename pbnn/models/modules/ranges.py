@@ -8,10 +8,11 @@ from torch import Tensor
 
 from pbnn._errors import InputError
 from pbnn.models.bound import BoundModel
-from pbnn.models.likelihoods import Likelihood
+from pbnn.models.likelihoods.bound import BoundLikelihood
+from pbnn.models.likelihoods.links import Identity, Log, Logit, Softmax, Softplus
 from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.modules.readings import SD_AS_S
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _TRIES = 32  # so many that a free output takes both signs
 _WILD_SCALE = 30.0  # of weights that drive any squashing to its limits
@@ -21,21 +22,20 @@ _MOST_ROWS, _MOST_COLUMNS, _TREES = 2_000, 200, 30  # that look for targets out 
 _STANDARD_ERRORS, _LEAST_EXCESS = 5.0, 0.05  # the latter in standard deviations of the target
 
 
-def check_ranges(model: BoundModel, data: Observations, network: ModuleNetwork, x: Tensor) -> None:
+def check_ranges(model: BoundModel, data: Rows, network: ModuleNetwork, x: Tensor) -> None:
     """`network` and x may be the head and a few rows' features."""
     likelihood, generator = model.likelihood, torch.Generator().manual_seed(0)
-    if likelihood._name is None:  # a user's likelihood has links of its own
-        return
+    outputs = likelihood.outputs
     draws = (torch.randn(network.size, generator=generator).to(x) for _ in range(_TRIES))
     wild = torch.stack([network(_WILD_SCALE * weights, x) for weights in draws]).cpu()
-    if likelihood.target_kind != "real":
-        return _check_is_unsquashed(likelihood, wild)
-    count, own = len(model.targets.names), network(network.initial(generator).to(x), x)
-    for output in range(count, network.width):
+    for link, what in [(Log, "log rates"), (Logit, "logits"), (Softmax, "logits")]:
+        _check_is_unsquashed(likelihood, wild[..., outputs.linked_by(link)], what, link is Softmax)
+    own = network(network.initial(generator).to(x), x)
+    for output in outputs.linked_by(Softplus):
         # Where the noise is large, a second softplus does no harm.
         if own[:, output].min() < _UNBENT:
             _check_noise_can_vanish(likelihood, output, wild[..., output])
-    for output in range(count):
+    for output in outputs.linked_by(Identity):
         for side in (1, -1):
             _check_reaches(model, data, output, side, _floor(side * wild[..., output]))
 
@@ -50,13 +50,14 @@ def _floor(wild: Tensor) -> float:
     return 0.0 if least >= 0 and wild.max() > _WILD_SCALE + 2 * least else -math.inf
 
 
-def _check_is_unsquashed(likelihood: Likelihood, f: Tensor) -> None:
+def _check_is_unsquashed(
+    likelihood: BoundLikelihood, f: Tensor, what: str, is_softmax: bool
+) -> None:
     if not len(f := f[~f.isnan()]):
         return
     nearer, further = sorted([abs(float(f.min())), abs(float(f.max()))])
     # A softmax ignores a shift, so log probabilities are logits too.
-    if (is_bounded := further < 1 + _SLACK) or (nearer < _SLACK and not likelihood.is_softmax):
-        what = "log rates" if likelihood.target_kind == "count" else "logits"
+    if (is_bounded := further < 1 + _SLACK) or (nearer < _SLACK and not is_softmax):
         span = "stay between −1 and 1" if is_bounded else "never cross zero"
         raise InputError(
             f"The module's outputs {span} whatever its weights, but {likelihood!r} takes {what} "
@@ -65,7 +66,7 @@ def _check_is_unsquashed(likelihood: Likelihood, f: Tensor) -> None:
         )
 
 
-def _check_noise_can_vanish(likelihood: Likelihood, output: int, wild: Tensor) -> None:
+def _check_noise_can_vanish(likelihood: BoundLikelihood, output: int, wild: Tensor) -> None:
     if (floor := _floor(wild)) > -_SLACK or max(-floor, -_floor(-wild)) < 1 + _SLACK:
         raise InputError(
             f"The module's output {output} stays above {round(floor, 2):g} whatever its weights, "
@@ -76,9 +77,7 @@ def _check_noise_can_vanish(likelihood: Likelihood, output: int, wild: Tensor) -
         )
 
 
-def _check_reaches(
-    model: BoundModel, data: Observations, output: int, side: int, floor: float
-) -> None:
+def _check_reaches(model: BoundModel, data: Rows, output: int, side: int, floor: float) -> None:
     """For a bound on a target's mean: from below if `side` is 1, and mirrored if it is −1."""
     is_exact = data.cell_weights[:, output] > 0
     if data.censored is not None:

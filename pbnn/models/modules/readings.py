@@ -13,17 +13,17 @@ from torch.nn.functional import elu, one_hot, softplus
 from pbnn import _limits
 from pbnn._data import InputEncoder
 from pbnn._errors import listing
-from pbnn.models.bound import BoundModel, weighted_variance
-from pbnn.models.likelihoods import Heteroscedastic
-from pbnn.models.observations import Observations
+from pbnn.models.bound import BoundModel
+from pbnn.models.likelihoods.links import Identity, Log, Logit, Softmax, Softplus
+from pbnn.models.rows import Rows, weighted_variance
 
 SD_AS_S = "s = sd + torch.log(-torch.expm1(-sd))"  # softplus, inverted without overflow
 _TINY = 1e-12
 _LEAST_MOVE = 0.3  # of the outputs' spread; a smaller change of units may suit them by chance
 
-Link = Callable[[Tensor], Tensor]
+Reader = Callable[[Tensor], Tensor]
 # What the output o is, and the noise's sd as the user would write it. The commonest come first.
-_NOISE_LINKS: list[tuple[str, str, Link]] = [
+_NOISE_LINKS: list[tuple[str, str, Reader]] = [
     ("an sd before its softplus", "softplus(o)", softplus),
     ("a log variance", "torch.exp(o / 2)", lambda o: (o / 2).exp()),
     ("a log sd", "torch.exp(o)", torch.exp),
@@ -35,7 +35,7 @@ _NOISE_LINKS: list[tuple[str, str, Link]] = [
     ("a precision before its softplus", "softplus(o).rsqrt()", lambda o: softplus(o).rsqrt()),
     ("an sd before its ELU", "elu(o) + 1", lambda o: elu(o) + 1),
 ]
-_RATE_LINKS: list[tuple[str, str, Link]] = [
+_RATE_LINKS: list[tuple[str, str, Reader]] = [
     ("rates", "o", lambda o: o),
     ("rates before their softplus", "softplus(o)", softplus),
     ("logs of one more than the rate", "torch.expm1(o)", torch.expm1),
@@ -56,18 +56,17 @@ def trained_outputs(model: BoundModel, x: Tensor) -> Tensor:
     return torch.cat([network(weights, x[rows]) for rows in chunks])
 
 
-def other_readings(model: BoundModel, data: Observations, f: Tensor) -> Iterator[Reading]:
+def other_readings(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
     yield from _unstandardised(model, data.x, f)
-    if model.likelihood._name is None:  # a user's likelihood has links of its own
-        return
-    if model.targets.has_labels:
+    outputs = model.likelihood.outputs
+    if model.targets.has_labels and (outputs.linked_by(Logit) or outputs.linked_by(Softmax)):
         yield _reordered(model, data, f)
-    elif model.targets.kind == "count":
+    if outputs.linked_by(Log):
         yield from _rates(model, f)
-    else:
+    if outputs.linked_by(Identity):
         yield from _other_units(model, data, f)
-        if model.likelihood.predicts_noise:
-            yield from _noises(model, f)
+    if outputs.linked_by(Softplus):
+        yield from _noises(model, f)
 
 
 def without_floor(model: BoundModel, f: Tensor) -> Tensor:
@@ -77,8 +76,8 @@ def without_floor(model: BoundModel, f: Tensor) -> Tensor:
 
 
 def _with_noise(model: BoundModel, means: Tensor, sd: Tensor) -> Tensor:
-    sd = (sd - cast(Heteroscedastic, model.likelihood).floor.to(sd)).clamp(min=_TINY)
-    return torch.cat([means, sd + torch.log(-torch.expm1(-sd))], -1)
+    link = cast(Softplus, model.likelihood.outputs.links["noise"])
+    return torch.cat([means, link.inverse(sd, _TINY)], -1)
 
 
 def _noises(model: BoundModel, f: Tensor) -> Iterator[Reading]:
@@ -106,9 +105,9 @@ def _rates(model: BoundModel, f: Tensor) -> Iterator[Reading]:
         )
 
 
-def _reordered(model: BoundModel, data: Observations, f: Tensor) -> Reading:
+def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Reading:
     y = data.y.reshape(len(f), -1)
-    if model.likelihood.is_softmax:
+    if model.likelihood.outputs.linked_by(Softmax):
         probs = f.softmax(-1)
         members = one_hot(y[:, 0].long(), f.shape[1]).to(f)
         overlap = members.T @ (probs / probs.sum(0).clamp(min=_TINY))
@@ -128,7 +127,7 @@ def _reordered(model: BoundModel, data: Observations, f: Tensor) -> Reading:
 
 
 def _rescaled(model: BoundModel, f: Tensor, means: Tensor, scale: Tensor) -> Tensor:
-    if not model.likelihood.predicts_noise:
+    if not model.likelihood.outputs.linked_by(Softplus):
         return means
     return _with_noise(model, means, scale * softplus(f.chunk(2, -1)[1]))
 
@@ -137,7 +136,7 @@ def _moves(f: Tensor, other: Tensor) -> bool:
     return bool((other - f).norm() > _LEAST_MOVE * (f - f.mean(0)).norm())
 
 
-def _other_units(model: BoundModel, data: Observations, f: Tensor) -> Iterator[Reading]:
+def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
     y, weights = data.y, data.cell_weights
     means, spread = f[:, : y.shape[1]], weighted_variance(y, weights).sqrt()
     centre = (weights * y).sum(0) / weights.sum(0)
@@ -180,11 +179,11 @@ def _unscaled(inputs: InputEncoder, features: np.ndarray) -> np.ndarray:
 
 
 def _in_model_units(model: BoundModel, f: Tensor) -> Tensor:
-    targets = model.targets
-    if model.likelihood._name is None or targets.has_labels:
-        return f
-    if targets.kind == "count":
+    targets, outputs = model.targets, model.likelihood.outputs
+    if outputs.linked_by(Log):
         return f - f.new_tensor(targets.log_rate)
+    if not outputs.linked_by(Identity):
+        return f
     means = f[:, : len(targets.names)].cpu().numpy()
     with np.errstate(all="ignore"):  # outside a transform's support
         standard, slope = targets.standardise(means), np.exp(targets.log_slope(means))

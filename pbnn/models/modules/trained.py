@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pbnn._errors import InputError
 from pbnn.models.bound import BoundModel
+from pbnn.models.likelihoods.links import Softplus
 from pbnn.models.modules.readings import (
     SD_AS_S,
     Reading,
@@ -20,7 +21,7 @@ from pbnn.models.modules.readings import (
     trained_outputs,
     without_floor,
 )
-from pbnn.models.observations import Observations
+from pbnn.models.rows import Rows
 
 _MOST_ROWS, _ITERATIONS = 1_000, 60
 _DEAREST = 1e3  # more than the asinh of any float
@@ -39,11 +40,11 @@ _OTHERWISE = (
 
 
 @torch.no_grad()
-def check_trained(model: BoundModel, data: Observations) -> None:
+def check_trained(model: BoundModel, data: Rows) -> None:
     data = data[:: 1 + len(data) // _MOST_ROWS]
-    rows, f = _Rows(model, data), trained_outputs(model, data.x)
+    rows, f = _Fits(model, data), trained_outputs(model, data.x)
     own = rows.fit(f)
-    if has_noise := model.likelihood.predicts_noise:
+    if has_noise := model.likelihood.outputs.linked_by(Softplus):
         own = max(own, rows.fit(without_floor(model, f)), key=lambda fit: float(fit.sum()))
     readings = list(other_readings(model, data, f))
     # Label smoothing or class weights can leave true logits worse than a constant.
@@ -60,7 +61,7 @@ def check_trained(model: BoundModel, data: Observations) -> None:
 
 
 def _check_no_better_reading(
-    rows: "_Rows", own: Tensor, constant: Tensor, readings: list[Reading]
+    rows: "_Fits", own: Tensor, constant: Tensor, readings: list[Reading]
 ) -> None:
     fits = [rows.fit(reading.f) for reading in readings]
     gains = [rows.gain(fit, own) for fit in fits]
@@ -72,7 +73,7 @@ def _check_no_better_reading(
             raise InputError(reading.message)
 
 
-def _check_noise(model: BoundModel, rows: "_Rows", own: Tensor, f: Tensor) -> None:
+def _check_noise(model: BoundModel, rows: "_Fits", own: Tensor, f: Tensor) -> None:
     means, s = f.chunk(2, -1)
     is_wide = rows.fit(torch.cat([means, s + 0.1], -1)).sum() < rows.fit(f).sum()
     gain = rows.gain(rows.adjusted(f, means.shape[1]), own)
@@ -85,10 +86,10 @@ def _check_noise(model: BoundModel, rows: "_Rows", own: Tensor, f: Tensor) -> No
         )
 
 
-class _Rows:
+class _Fits:
     """Each row's log-likelihood under given outputs, with any noise at its best for them."""
 
-    def __init__(self, model: BoundModel, data: Observations) -> None:
+    def __init__(self, model: BoundModel, data: Rows) -> None:
         self._model, self._data = model, data
         self._weight = data.total_weight / len(data)
 
@@ -119,8 +120,7 @@ class _Rows:
         model, data = self._model, self._data
 
         def fit_at(point: Tensor) -> Tensor:
-            likelihood = model.likelihood.given(point[count:].exp())
-            return data.log_likelihood(likelihood, outputs(point[:count]))
+            return model.likelihood.log_prob(outputs(point[:count]), point[count:].exp(), data)
 
         @torch.enable_grad()
         def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -131,7 +131,7 @@ class _Rows:
             is_finite = value.isfinite() and np.isfinite(slope).all()
             return (value.item(), slope) if is_finite else (_DEAREST, np.zeros_like(slope))
 
-        logs = model.starting_noise(data, 1.0).log()
+        logs = model.likelihood.start(data, 1.0).log()
         values = np.concatenate([np.zeros(count), logs.cpu().numpy()])
         if len(values):
             options = {"maxiter": _ITERATIONS}

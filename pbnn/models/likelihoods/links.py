@@ -1,0 +1,106 @@
+"""A likelihood's parameters that the network predicts, each with its link from the outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pbnn._data import TargetEncoder
+
+
+class Link:
+    """From outputs to a parameter's value. This base is one that only the user's code knows."""
+
+    def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        """The outputs, still before the link, in the user's units."""
+        return f
+
+    def identified(self, f: Tensor) -> Tensor:
+        """The outputs less any part that the link ignores."""
+        return f
+
+
+class Identity(Link):
+    """The outputs are in the model's units of the targets."""
+
+    def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        return targets.restore(f)
+
+
+@dataclass(frozen=True, eq=False)
+class Log(Link):
+    """A mean of exp(f + offset)."""
+
+    offset: Tensor
+
+    def shifted(self, f: Tensor) -> Tensor:
+        return f + self.offset.to(f)
+
+    def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        return self.shifted(f)
+
+
+@dataclass(frozen=True, eq=False)
+class Softplus(Link):
+    """A scale of softplus(f) + floor."""
+
+    floor: Tensor
+
+    def __call__(self, f: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(f) + self.floor.to(f)
+
+    def inverse(self, scale: Tensor, least: float) -> Tensor:
+        excess = (scale - self.floor.to(scale)).clamp(min=least)
+        return excess + torch.log(-torch.expm1(-excess))
+
+
+class Logit(Link):
+    """A probability of sigmoid(f)."""
+
+
+class Softmax(Link):
+    """Probabilities of softmax(f)."""
+
+    def identified(self, f: Tensor) -> Tensor:
+        return f - f.mean(-1, keepdim=True)
+
+
+class Predicted(NamedTuple):
+    """A parameter that differs from row to row. It takes one output for each of its labels."""
+
+    name: str
+    link: Link
+    labels: Sequence[str]
+
+
+class Outputs:
+    """What the network's outputs mean: the predicted parameters, in order. Its length is theirs."""
+
+    def __init__(self, *parts: Predicted) -> None:
+        ends = list(accumulate((len(part.labels) for part in parts), initial=0))
+        self.links = {part.name: part.link for part in parts}
+        self.spans = {part.name: slice(*ends[at : at + 2]) for at, part in enumerate(parts)}
+        self.labels = [
+            f"{part.name}[{label}]" if at else label
+            for at, part in enumerate(parts)
+            for label in part.labels
+        ]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def linked_by(self, kind: type[Link]) -> list[int]:
+        """The positions of the outputs that have such a link."""
+        spans = (self.spans[name] for name, link in self.links.items() if isinstance(link, kind))
+        return [position for span in spans for position in range(len(self))[span]]
+
+    def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        parts = [link.restored(f[..., self.spans[n]], targets) for n, link in self.links.items()]
+        return torch.cat(parts, -1)
+
+    def identified(self, f: Tensor) -> Tensor:
+        parts = [link.identified(f[..., self.spans[name]]) for name, link in self.links.items()]
+        return torch.cat(parts, -1)
