@@ -157,6 +157,13 @@ def test_mixed_separators(read, text):
     assert read(text).to_dict("list") == PONDS
 
 
+def test_cells_that_line_up_by_chance_go_by_their_order(read):
+    assert read("height  depth\n52  1\n51  7\n").to_dict("list") == {
+        "height": [52, 51],
+        "depth": [1, 7],
+    }
+
+
 def test_a_label_that_ends_in_a_number_is_one_cell(read):
     found = read("Pond name\tfish\nPond 1\t4\nPond 2\t7\nPond 3\t1\n")
     assert found.to_dict("list") == {"Pond name": ["Pond 1", "Pond 2", "Pond 3"], "fish": [4, 7, 1]}

@@ -37,7 +37,7 @@ def lines(source: Sequence[str], first: int) -> list[Line] | None:
         return None
     columns = _columns(word for words in rows for word in words)
     header = _header(printed[: printed.index(rows[0])], columns)
-    if header is None:
+    if header is None or _is_by_chance(header, columns, rows):
         return None
     columns = _fitted_to_header(_merged(columns, header, rows), header, rows)
     is_unnamed = _place(header[-1], columns) < len(columns) - 1
@@ -154,6 +154,13 @@ def _header(above: list[list[Span]], columns: list[Span]) -> list[Span] | None:
 
     candidates = [_names(words, columns) for words in reversed(above[-_MAX_HEADING_LINES:])]
     return max(filter(could_be, candidates), key=merit, default=None)
+
+
+def _is_by_chance(header: list[Span], columns: list[Span], rows: list[list[Span]]) -> bool:
+    """Cells of equal length line up unasked. Then each has one name, but not flush above it."""
+    count = sum(len(name.text.split()) for name in header)
+    is_regular = all(len(words) == count for words in rows)
+    return is_regular and max(_flush(header, columns)) < len(header)
 
 
 def _merged(columns: list[Span], header: list[Span], rows: list[list[Span]]) -> list[Span]:
