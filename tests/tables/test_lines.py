@@ -164,6 +164,12 @@ def test_cells_that_line_up_by_chance_go_by_their_order(read):
     }
 
 
+def test_a_printed_row_with_gaps_is_not_the_header(read):
+    frame = pd.DataFrame(PONDS | {"pond": ["Old Mill", "New Weir", "Fen"] * 2})
+    frame.loc[0, "depth"] = np.nan
+    pd.testing.assert_frame_equal(read(frame.to_string()), frame)
+
+
 def test_a_label_that_ends_in_a_number_is_one_cell(read):
     found = read("Pond name\tfish\nPond 1\t4\nPond 2\t7\nPond 3\t1\n")
     assert found.to_dict("list") == {"Pond name": ["Pond 1", "Pond 2", "Pond 3"], "fish": [4, 7, 1]}

@@ -79,6 +79,11 @@ def _names(words: list[Span], columns: list[Span]) -> list[Span]:
     return names
 
 
+def _count(names: list[Span]) -> int:
+    """Of their words."""
+    return sum(len(name.text.split()) for name in names)
+
+
 def _values(words: Iterable[Span]) -> int:
     return count_values(word.text for word in words)
 
@@ -115,9 +120,17 @@ def _rows(printed: list[list[Span]]) -> list[list[Span]]:
     measured = _columns(word for words in usual for word in words if _values([word]))
     if len(measured) < shape[1] or not all(_keeps_to(words, measured) for words in usual):
         return []
+    start = printed.index(usual[0])
+    while start and _values(printed[start - 1]):
+        start -= 1
+    valued = [words for words in printed[start:] if _values(words)]
     # Above or below them, a line with few values may be a title or a note that fits by chance.
     within = range(valued.index(usual[0]), valued.index(usual[-1]))
-    valued = [one for at, one in enumerate(valued) if at in within or 2 * _values(one) > shape[1]]
+    valued = [
+        words
+        for at, words in enumerate(valued)
+        if at in within or 2 * sum(kind_of(word.text) != "word" for word in words) > shape[1]
+    ]
     rows = [words for words in valued if _keeps_to(words, measured)]
     columns = _columns(word for words in rows for word in words)
     are_apart = len({_place(column, columns) for column in measured}) == len(measured)
@@ -144,7 +157,8 @@ def _header(above: list[list[Span]], columns: list[Span]) -> list[Span] | None:
 
     def merit(words: list[Span]) -> float:
         covered = len({_place(word, columns) for word in words})
-        return covered + max(_flush(words, columns)) / 2 - (len(words) - covered) / 3
+        fit = covered + max(_flush(words, columns)) / 2 - (_count(words) - covered) / 2
+        return fit / 2 if _values(words) else fit  # or a first row with gaps would fit best
 
     def could_be(words: list[Span]) -> bool:
         named = {_place(word, columns) for word in words}
@@ -158,8 +172,7 @@ def _header(above: list[list[Span]], columns: list[Span]) -> list[Span] | None:
 
 def _is_by_chance(header: list[Span], columns: list[Span], rows: list[list[Span]]) -> bool:
     """Cells of equal length line up unasked. Then each has one name, but not flush above it."""
-    count = sum(len(name.text.split()) for name in header)
-    is_regular = all(len(words) == count for words in rows)
+    is_regular = all(len(words) == _count(header) for words in rows)
     return is_regular and max(_flush(header, columns)) < len(header)
 
 
