@@ -23,7 +23,7 @@ TABLES = {
     "fgl": ("MASS", "type"),
     "spam7": ("DAAG", "yesno"),
 }
-MOST_ROWS = 1_000
+MAX_ROWS = 1_000
 
 Split = tuple[pd.DataFrame, pd.Series, pd.DataFrame, pd.Series]
 
@@ -39,5 +39,5 @@ def load_split(name: str, validation: bool = False) -> Split:
     order = np.random.default_rng(0).permutation(len(table))
     order = order[len(order) // 4 :] if validation else order
     cut = len(order) // 4
-    train, test = (table.iloc[rows[:MOST_ROWS]] for rows in (order[cut:], order[:cut]))
+    train, test = (table.iloc[rows[:MAX_ROWS]] for rows in (order[cut:], order[:cut]))
     return train.drop(columns=target), train[target], test.drop(columns=target), test[target]

@@ -34,7 +34,7 @@ METHODS = {
     "svi": (pbnn.SVI(), "tanh"),
 }
 ROWS = [*METHODS, "recipe"]
-MOST_SPLITS = {"hmc": 5, "svi": 1}
+MAX_SPLITS = {"hmc": 5, "svi": 1}
 LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows, and long for SGHMC
 TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "cpu_seconds": ".1f"}
 
@@ -101,7 +101,7 @@ def main() -> None:
         for number in range(arguments.splits)
         for name in arguments.sets
         for row in arguments.methods
-        if number < min(SETS[name][1], MOST_SPLITS.get(row, 20))
+        if number < min(SETS[name][1], MAX_SPLITS.get(row, 20))
         if (row, name, number) not in done and not (row == "gp" and name in LARGE)
         if row != "sghmc" or name in LARGE
     ]

@@ -55,9 +55,9 @@ def z_scores(draws, expected, batches=40):
 
 
 # With 40 batches, a right answer exceeds this about once in 80,000 comparisons.
-MOST_Z = 5
+MAX_Z = 5
 
 
 def assert_mean(draws, expected):
     z = z_scores(draws, expected)
-    assert np.abs(z).max() < MOST_Z, f"standard errors from the truth: {z.round(1)}"
+    assert np.abs(z).max() < MAX_Z, f"standard errors from the truth: {z.round(1)}"

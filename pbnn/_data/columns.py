@@ -17,8 +17,8 @@ from pbnn._data.reading import units
 from pbnn._data.reading.spellings import GAPS
 from pbnn._errors import InputError, counted, listing, warn
 
-_MOST_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
-_FEWEST_GAPS = 10  # in a column, for the network to learn what one means
+_MAX_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
+_MIN_GAPS = 10  # in a column, for the network to learn what one means
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Column:
 
     def averaged(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
         """With the means and the gain of these training values."""
-        has_few_gaps = bool(np.isnan(values).sum() < _FEWEST_GAPS)
+        has_few_gaps = bool(np.isnan(values).sum() < _MIN_GAPS)
         return replace(self._scaled(values, weights, robust), has_few_gaps=has_few_gaps)
 
     def _scaled(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
@@ -128,7 +128,7 @@ class Column:
         distances = np.abs(known - median)
         others = None if weights is None else weights[distances > 0]
         width = upper - lower or summaries.quantile(distances[distances > 0], 0.5, others)
-        if distances.max() <= _MOST_IQRS * width:
+        if distances.max() <= _MAX_IQRS * width:
             return None
         squash = 1 / summaries.spread(np.arcsinh((known - median) / width), weights)
         return replace(self, means=(median,), gain=1 / width, squash=squash)

@@ -9,14 +9,14 @@ import numpy as np
 from pbnn._data.blurring import blurred
 
 _RATE = 0.005  # of ordinary rows that each of the two checks is meant to flag
-_MOST_TAIL = 10  # extreme values, from whose spacing a tail's length is judged
-_MOST_ROWS, _ROWS_A_COLUMN = 5_000, 3  # for the joint check, and the fewest that it needs
+_MAX_TAIL = 10  # extreme values, from whose spacing a tail's length is judged
+_MAX_ROWS, _ROWS_A_COLUMN = 5_000, 3  # for the joint check, and the fewest that it needs
 
 
 def _upper_limit(values: np.ndarray, rate: float) -> float:
     """What a new value exceeds about this often, if the tail is exponential."""
     values = values[~np.isnan(values)]
-    count = min(_MOST_TAIL, math.isqrt(len(values)), len(values) - 1)
+    count = min(_MAX_TAIL, math.isqrt(len(values)), len(values) - 1)
     top = np.partition(values, -count - 1)[-count - 1 :]
     scale = (top - top.min()).sum() / max(1, count)
     # A new value tops the others once in n + 1 times, and then by a Pareto number of scales.
@@ -45,7 +45,7 @@ class Coverage:
         high = np.array([_upper_limit(column, rate) for column in values.T])
         low = -np.array([_upper_limit(-column, rate) for column in values.T])
 
-        x, columns = features[:: 1 + len(features) // _MOST_ROWS], features.shape[1]
+        x, columns = features[:: 1 + len(features) // _MAX_ROWS], features.shape[1]
         if not 1 < columns <= len(x) / _ROWS_A_COLUMN:
             return cls(low, high, np.zeros(0), np.zeros((0, 0)), np.array([math.inf]))
         centre, spread = x.mean(0), np.where(x.std(0) > 0, x.std(0), 1.0)

@@ -13,7 +13,7 @@ from pbnn._data.outline import Outline
 from pbnn._errors import counted, listing, warn
 
 COMPLETIONS = 64  # of a row with unknown inputs, over which its prediction is averaged
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +124,10 @@ class NewRows:
             is_date = any(one.name == names[at] and one.kind == "date" for one in inputs.used)
             value = np.datetime64(int(values[row, at]), "D") if is_date else f"{values[row, at]:g}"
             causes.append(f"{names[at]!r}, first in row {self.index[row]} ({value})")
-        if len(causes) > _MOST_NAMED:
-            causes[_MOST_NAMED:] = [f"{len(causes) - _MOST_NAMED} more columns"]
+        if len(causes) > _MAX_NAMED:
+            causes[_MAX_NAMED:] = [f"{len(causes) - _MAX_NAMED} more columns"]
         if together.any():
-            columns = listing([names[at] for at in np.flatnonzero(together.any(0))], _MOST_NAMED)
+            columns = listing([names[at] for at in np.flatnonzero(together.any(0))], _MAX_NAMED)
             row = self.index[together.any(1).argmax()]
             causes.append(f"the combination of {columns}, first in row {row}")
         warn(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-_LEAST_BULK = 8  # values, without which none can be called wild
+_MIN_BULK = 8  # values, without which none can be called wild
 _WILD_WIDTHS = 15  # of the middle 80% of the values: about 40 standard deviations, if Gaussian
 
 
@@ -28,7 +28,7 @@ def skewness(values: np.ndarray) -> float:
 def is_wild(values: np.ndarray) -> np.ndarray:
     """The few values so far from the rest that they would decide the standard deviation."""
     known = np.sort(values[~np.isnan(values)])
-    if len(known) < _LEAST_BULK:
+    if len(known) < _MIN_BULK:
         return np.zeros(len(values), bool)
     trimmed = max(1, len(known) // 10)
     low, high = known[trimmed], known[-1 - trimmed]

@@ -57,7 +57,9 @@ class TargetEncoder:
     log_rate: tuple[float, ...] = (0.0,)  # the offset of counts: the log of the mean count
     transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
     is_ordered: bool = False
-    answers: tuple[tuple[Any, ...], ...] = ()  # each binary target's labels for no and for yes
+    binary_labels: tuple[
+        tuple[Any, ...], ...
+    ] = ()  # each binary target's labels for no and for yes
     units: tuple[str, ...] = ()  # one a target, if the cells of any had one
 
     @classmethod
@@ -71,8 +73,8 @@ class TargetEncoder:
             classes = ordered_classes(column, settings.order) if is_ordered else classes_of(column)
             return cls(kind, names, True, classes, is_ordered=is_ordered)
         if kind == "binary":
-            answers = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
-            return cls(kind, names, False, answers=answers)
+            binary_labels = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
+            return cls(kind, names, False, binary_labels=binary_labels)
         transforms, scalings = [], []
         for index, (_, raw) in enumerate(frame.items()):
             column, own = _measured(raw, None if weights is None else weights[:, index])
@@ -105,8 +107,8 @@ class TargetEncoder:
             raise InputError(
                 f"y has {counted(len(columns), 'column')}, but the fit had {len(self.names)}."
             )
-        if self.answers:
-            pairs = zip(typed_targets(frame, "binary").items(), self.answers, strict=True)
+        if self.binary_labels:
+            pairs = zip(typed_targets(frame, "binary").items(), self.binary_labels, strict=True)
             return np.column_stack([_positions(column, labels) for (_, column), labels in pairs])
         # What the likelihood cannot give, such as half a count, is for the scores to warn of.
         frame = typed_targets(frame, "class" if self.classes else "real", self.is_ordered)
@@ -160,7 +162,7 @@ class TargetEncoder:
         columns = {
             name: pd.Categorical.from_codes(own, pd.Index(labels), self.is_ordered)
             for name, own, labels in zip(
-                self.names, codes, self.answers or [self.labels], strict=True
+                self.names, codes, self.binary_labels or [self.labels], strict=True
             )
         }
         return pd.DataFrame(columns, index)
@@ -176,22 +178,32 @@ class TargetEncoder:
     @property
     def labels(self) -> np.ndarray:
         """(classes,), or for binary targets (targets, 2)."""
-        kinds = {type(label) for labels in self.answers or [self.classes] for label in labels}
-        return np.array(self.answers or self.classes, dtype=object if len(kinds) > 1 else None)
+        kinds = {type(label) for labels in self.binary_labels or [self.classes] for label in labels}
+        return np.array(
+            self.binary_labels or self.classes, dtype=object if len(kinds) > 1 else None
+        )
 
     def answered(self, values: np.ndarray) -> np.ndarray:
         """The zeros and ones of binary targets, (..., targets), as labels. All else passes."""
-        return self.labels[range(len(self.names)), values.astype(int)] if self.answers else values
+        return (
+            self.labels[range(len(self.names)), values.astype(int)]
+            if self.binary_labels
+            else values
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"transforms": [vars(one) for one in self.transforms]}
+        stored = vars(self) | {"transforms": [vars(one) for one in self.transforms]}
+        stored["answers"] = stored.pop("binary_labels")
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        tuples: dict[str, Any] = {k: tuple(v) for k, v in stored.items() if isinstance(v, list)}
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+        }
         transforms = tuple(Power(**one) if one else Log() for one in stored.get("transforms", ()))
-        answers = tuple(map(tuple, stored.get("answers", ())))
-        return replace(cls(**{**stored, **tuples}), transforms=transforms, answers=answers)
+        binary_labels = tuple(map(tuple, fields.pop("answers", ())))
+        return replace(cls(**fields), transforms=transforms, binary_labels=binary_labels)
 
 
 def _positions(column: pd.Series, classes: tuple[Any, ...]) -> np.ndarray:

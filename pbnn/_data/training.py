@@ -21,7 +21,7 @@ from pbnn._data.summaries import is_wild
 from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import counted, warn
 
-_MOST_NAMED_CELLS = 6
+_MAX_NAMED_CELLS = 6
 _AS_GIVEN = Weighting()
 
 
@@ -162,5 +162,5 @@ def _cells(name: str, rows: Any, values: np.ndarray) -> list[str]:
 
 
 def _named(cells: list[str]) -> str:
-    more = len(cells) - _MOST_NAMED_CELLS
-    return "; ".join(cells[:_MOST_NAMED_CELLS]) + f" and {more:,} more" * (more > 0)
+    more = len(cells) - _MAX_NAMED_CELLS
+    return "; ".join(cells[:_MAX_NAMED_CELLS]) + f" and {more:,} more" * (more > 0)

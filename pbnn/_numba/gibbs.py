@@ -8,7 +8,7 @@ import numpy as np
 from pbnn._numba.density import Density, likelihood_cost
 from pbnn._numba.jit import allocating, compiled
 
-_SLICE_WIDTH, _MOST_WIDTHS = 1.0, 30  # in the log precision
+_SLICE_WIDTH, _MAX_WIDTHS = 1.0, 30  # in the log precision
 
 
 class Scales(NamedTuple):
@@ -56,12 +56,12 @@ def draw_noise_precisions(scales: Scales, density: Density, rng: np.random.Gener
         start = math.log(scales.value[index])
         ceiling = _cost(scales, density, index, start) - math.log(rng.random())
         low = start - _SLICE_WIDTH * rng.random()
-        high, to_left = low + _SLICE_WIDTH, int(_MOST_WIDTHS * rng.random())
+        high, to_left = low + _SLICE_WIDTH, int(_MAX_WIDTHS * rng.random())
         for _ in range(to_left):
             if not _cost(scales, density, index, low) < ceiling:
                 break
             low -= _SLICE_WIDTH
-        for _ in range(_MOST_WIDTHS - 1 - to_left):
+        for _ in range(_MAX_WIDTHS - 1 - to_left):
             if not _cost(scales, density, index, high) < ceiling:
                 break
             high += _SLICE_WIDTH

@@ -18,7 +18,7 @@ from pbnn._numba.metric import Metric, set_weights_mass, to_force
 
 EVERY_ROW = -1
 # More slack would mix faster, but the mass would suit the scales less, and trajectories diverge.
-_MOST_SLACK = 0.4
+_MAX_SLACK = 0.4
 # Rows × curvature. Beyond it the data hold the scales still, and moving them only costs step size.
 _STIFF_DATA = 1e4
 _FEW_WEIGHTS = 8.0  # a small group's weights may be far from their typical size
@@ -50,7 +50,7 @@ def tether(
         firmness += density.rows * information / _STIFF_DATA
     for group in range(len(alpha)):
         is_free = tethers.learned[group] and not is_held
-        system.slack[group] = _MOST_SLACK / firmness if is_free else 0.0
+        system.slack[group] = _MAX_SLACK / firmness if is_free else 0.0
         position[size + group] = system.slack[group] * offsets[group]
         system.stretch[group] = math.exp(position[size + group])
         tethers.value[group] = alpha[group] * system.stretch[group] ** 2

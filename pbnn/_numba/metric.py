@@ -15,7 +15,7 @@ from pbnn._numba.density import INPUTS, OUTPUTS, WEIGHTS_AT, Density
 from pbnn._numba.jit import compiled
 
 _COHERENCE = 0.25  # the share of a layer's units that are assumed to pull in one direction
-_MOST_DENSE_INPUTS = 512  # beyond this, the axes cost more than they save
+_MAX_DENSE_INPUTS = 512  # beyond this, the axes cost more than they save
 
 
 class Moments(NamedTuple):
@@ -32,7 +32,7 @@ def input_moments(x: np.ndarray, has_skip: bool) -> Moments:
     (rows, size), squares = x.shape, np.append(np.einsum("ni,ni->i", x, x) / len(x), 1.0)
     second_moments = axes = np.zeros((0, 0))
     spreads = squares[:-1] if has_skip else np.zeros(0)
-    if size < min(_MOST_DENSE_INPUTS, max(rows, 64)):
+    if size < min(_MAX_DENSE_INPUTS, max(rows, 64)):
         second_moments = np.ones((size + 1, size + 1))
         second_moments[:-1, :-1] = np.einsum("ni,nj->ij", x, x) / rows
         second_moments[-1, :-1] = second_moments[:-1, -1] = x.mean(0)

@@ -10,8 +10,8 @@ import numpy as np
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import BLOCK, LANES, element, filled_like, fma, load, store
 
-_MOST_EXCEPTIONS = 0.15  # of a column's rows
-_FEWEST_COLUMNS = 48  # that repay turning each block round
+_MAX_EXCEPTIONS = 0.15  # of a column's rows
+_MIN_COLUMNS = 48  # that repay turning each block round
 
 
 class Exceptions(NamedTuple):
@@ -38,8 +38,8 @@ def _usual(x: np.ndarray) -> np.ndarray:
 
 
 def is_sparse(x: np.ndarray) -> np.ndarray:
-    found = (x != _usual(x)).mean(0) < _MOST_EXCEPTIONS
-    return found & (found.sum() >= _FEWEST_COLUMNS)
+    found = (x != _usual(x)).mean(0) < _MAX_EXCEPTIONS
+    return found & (found.sum() >= _MIN_COLUMNS)
 
 
 def find_exceptions(x: np.ndarray) -> Exceptions:

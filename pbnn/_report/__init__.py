@@ -16,7 +16,7 @@ from pandas.util import hash_pandas_object
 
 from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, plot
 
-_MOST_EFFECTS, _MOST_TARGETS, _MOST_TRAINING_ROWS = 6, 4, 5_000
+_MAX_EFFECTS, _MAX_TARGETS, _MAX_TRAINING_ROWS = 6, 4, 5_000
 _SCORES = {
     "log_likelihood": ("Log-likelihood", "mean per row; higher is better"),
     "rmse": ("RMSE", "error of the mean; lower is better"),
@@ -98,7 +98,7 @@ def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
 
 def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> str:
     X, fitted_y = posterior.training_data
-    fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MOST_TRAINING_ROWS)
+    fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MAX_TRAINING_ROWS)
     rows, y = test or (X[some], fitted_y[some])
     # Of the training rows, the fit has given every warning.
     with warnings.catch_warnings(action=None if test else "ignore", category=InputWarning):
@@ -108,7 +108,7 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
     if hasattr(predictive, "classes") and len(names) == 1:
         names = predictive.classes.tolist()
         names = names[1:] if len(names) == 2 else names  # one of two classes tells all
-    targets = names[:_MOST_TARGETS]
+    targets = names[:_MAX_TARGETS]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the page says so
         diagnostics = posterior.diagnostics()
 
@@ -118,7 +118,7 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
         ranked = [name for name in posterior.importance().index if name in X]
         for target in targets:
             effects += _effects(
-                posterior, ranked[: _MOST_EFFECTS if len(targets) == 1 else 3], target
+                posterior, ranked[: _MAX_EFFECTS if len(targets) == 1 else 3], target
             )
     traced = [] if diagnostics.max_rhat is None else [0, len(fitted_y) // 2, len(fitted_y) - 1]
     traces = [

@@ -14,7 +14,7 @@ from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
-_MOST_LEVERAGE = 0.7
+_MAX_LEVERAGE = 0.7
 
 
 def probe_rows(network: Network, x: Tensor) -> Tensor:
@@ -48,12 +48,12 @@ class Agreement:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, belief: Draws, probes: Tensor) -> Self:
-        likelihood, sample = belief.model.likelihood, belief.export()
+    def of(cls, approximation: Draws, probes: Tensor) -> Self:
+        likelihood, sample = approximation.model.likelihood, approximation.export()
         f = likelihood.outputs.identified(sample.functions(probes))
         parts = f, *likelihood.moments(f, sample.beta[:, None], Rows.at(probes))
-        f, mean, variance = (part.unflatten(0, belief.shape).cpu().numpy() for part in parts)
-        return cls(f, mean, variance, belief.model.targets.kind == "class")
+        f, mean, variance = (part.unflatten(0, approximation.shape).cpu().numpy() for part in parts)
+        return cls(f, mean, variance, approximation.model.targets.kind == "class")
 
     def _summary(self, draws: slice) -> np.ndarray:
         """Each chain's predictive mean and noise: (chains, 2, probes, targets)."""
@@ -101,7 +101,7 @@ class Agreement:
         spread, noise = self.mean[:, :, near].var((0, 1)), self.variance[:, :, near].mean((0, 1))
         if self.is_class:
             spread, noise = spread.sum(-1), noise.sum(-1) + 0.01
-        leverage = np.minimum(spread / np.maximum(noise, 1e-300), _MOST_LEVERAGE).mean()
+        leverage = np.minimum(spread / np.maximum(noise, 1e-300), _MAX_LEVERAGE).mean()
         return self.error.near * float(np.sqrt((1 + leverage) / (1 - leverage)))
 
     @property

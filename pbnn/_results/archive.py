@@ -17,7 +17,7 @@ from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, resolved
 from pbnn._results import probes
-from pbnn._results.belief import Belief, under
+from pbnn._results.approximation import Approximation, under
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Fit, Result
 from pbnn._settings import located
@@ -37,15 +37,15 @@ def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
 
 
 def write(path: FilePath, fit: Fit, force: bool) -> None:
-    outline, result, belief = fit.outline, fit.result, fit.result.belief
+    outline, result, approximation = fit.outline, fit.result, fit.result.approximation
     arrays = _named("outline", outline.arrays()) | _named("stats", result.stats)
     arrays |= _named("state", result.state)
-    arrays |= _named("probe", probes.record(belief.model, torch.from_numpy(outline.blends)))
-    learnt = _named("belief", belief.tensors())
+    arrays |= _named("probe", probes.record(approximation.model, torch.from_numpy(outline.blends)))
+    learnt = _named("belief", approximation.tensors())
     if isinstance(outline, StoredOutline):
         rows, key = None, outline.rows_key
     else:
-        rows = _rows(fit.training) | (learnt if belief.holds_rows else {})
+        rows = _rows(fit.training) | (learnt if approximation.holds_rows else {})
         key = pair.key_of(rows)
     header = {
         "written_by": __version__,
@@ -53,14 +53,14 @@ def write(path: FilePath, fit: Fit, force: bool) -> None:
         "method": fit.method,
         "inputs": outline.inputs.to_dict(),
         "targets": outline.targets.to_dict(),
-        "sites": probes.sites(belief.model),
-        "belief": belief.kind,
+        "sites": probes.sites(approximation.model),
+        "belief": approximation.kind,
         "log_evidence": result.log_evidence,
         "diagnostics": result.diagnostics and asdict(result.diagnostics),
         "rows": key,
         "lineage": list(fit.lineage),
     }
-    pair.write(path, header, arrays if belief.holds_rows else arrays | learnt, rows, force)
+    pair.write(path, header, arrays if approximation.holds_rows else arrays | learnt, rows, force)
 
 
 def _rows(training: TrainingData) -> Arrays:
@@ -72,7 +72,7 @@ def _rows(training: TrainingData) -> Arrays:
 
 def read(
     path: FilePath,
-    beliefs: Mapping[str, type[Belief]],
+    approximations: Mapping[str, type[Approximation]],
     network: nn.Module | None,
     likelihood: Likelihood | None,
 ) -> Fit:
@@ -81,7 +81,7 @@ def read(
             stored, arrays, checksum = container.unpacked(resolved(path), container.FIT)
             model = BNN._from_dict(probes.with_users_code(stored["model"], network, likelihood))
             outline, arrays = _outline(path, stored, arrays)
-            result = _result(stored, arrays, model, outline, beliefs[stored["belief"]])
+            result = _result(stored, arrays, model, outline, approximations[stored["belief"]])
         except InputError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
@@ -124,12 +124,16 @@ def _from_one_file(training: TrainingData) -> TrainingData:
 
 
 def _result(
-    stored: dict[str, Any], arrays: Arrays, model: BNN, outline: Outline, belief: type[Belief]
+    stored: dict[str, Any],
+    arrays: Arrays,
+    model: BNN,
+    outline: Outline,
+    approximation: type[Approximation],
 ) -> Result:
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     if isinstance(outline, TrainingData):
         bound, data = model._bind(outline)
-    elif belief.holds_rows:
+    elif approximation.holds_rows:
         assert isinstance(outline, StoredOutline)
         raise InputError(f"a {stored['method']['method']!r} fit predicts from {outline.absence}.")
     else:
@@ -137,7 +141,7 @@ def _result(
         bound, data = model._bind_outline(outline, x), Rows(x, x.new_zeros(len(x)))
     probes.check(bound, data, stored["sites"], under("probe/", tensors))
     return Result(
-        belief.restore(bound, data, under("belief/", tensors)),
+        approximation.restore(bound, data, under("belief/", tensors)),
         stored["log_evidence"],
         stored["diagnostics"] and Diagnostics(**stored["diagnostics"]),
         under("stats/", arrays),

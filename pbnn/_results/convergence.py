@@ -20,11 +20,11 @@ from pbnn.models.mlp import MLPNetwork
 from pbnn.models.rows import Rows
 
 # The thresholds; docs/diagnostics.md gives the reasons.
-MOST_RHAT, LEAST_ESS, LEAST_EBFMI = 1.01, 400, 0.3
-MOST_DISAGREEMENT, MOST_DISAGREEMENT_AWAY, MOST_DIVERGENT = 0.35, 0.9, 0.1
-FEWEST_DRAWS, LEAST_MOVING = 50, 0.1
+MAX_RHAT, MIN_ESS, MIN_EBFMI = 1.01, 400, 0.3
+MAX_DISAGREEMENT, MAX_DISAGREEMENT_AWAY, MAX_DIVERGENT = 0.35, 0.9, 0.1
+MIN_DRAWS, MIN_MOVING = 50, 0.1
 USUAL_CHAINS = 4  # more may disagree by more, as long as their pool's error is no larger
-MOST_DRIFT, MOST_NESTED_RHAT = 0.35, 1.4
+MAX_DRIFT, MAX_NESTED_RHAT = 0.35, 1.4
 
 _NOISELESS = 0.01  # of the mean's spread over the rows, below which a noise makes the walls steep
 _FEW_FOR_THE_GP = 2_000  # rows
@@ -37,17 +37,17 @@ class _Remedies(NamedTuple):
 
 
 def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnostics:
-    belief, stats = result.belief, result.stats
-    assert isinstance(belief, Draws)
-    model, (chains, draws) = belief.model, belief.shape
+    approximation, stats = result.approximation, result.stats
+    assert isinstance(approximation, Draws)
+    model, (chains, draws) = approximation.model, approximation.shape
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else None
     if draws < 8:
         return Diagnostics("failed", _too_short(draws), divergences=divergences)
 
-    agreement = Agreement.of(belief, probe_rows(model.network, data.x))
+    agreement = Agreement.of(approximation, probe_rows(model.network, data.x))
     watched = [
         agreement.f,
-        belief.beta[..., model.likelihood.parameters.learned].log().numpy(),
+        approximation.beta[..., model.likelihood.parameters.learned].log().numpy(),
         stats["lp"],
     ]
     quantities = np.concatenate([part.reshape(chains, draws, -1) for part in watched], axis=2)
@@ -82,7 +82,7 @@ def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnosti
         "min_ess": min(bulk, tail),
         "divergences": divergences,
     }
-    moving = (belief.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
+    moving = (approximation.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
     if "acceptance_rate" in stats:  # rounding moves the weights even if no trajectory does
         moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
     remedies = _remedies(result, method["method"], agreement, len(data))
@@ -94,14 +94,16 @@ def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnosti
 def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _Remedies:
     if method == "sghmc":
         return _Remedies(gentler="batch_size")
-    signal, model = agreement.mean.mean((0, 1)).var(0), result.belief.model
+    signal, model = agreement.mean.mean((0, 1)).var(0), result.approximation.model
     noise = np.median(agreement.variance.mean((1, 2)), 0)  # one chain may lag far behind
     is_noiseless = (noise < _NOISELESS**2 * signal).any()
     if not is_noiseless or "n_steps" not in result.stats:
         return _Remedies()
     steps = int(result.stats["n_steps"].max())
     setting = f"max_depth={steps.bit_length() + 2}" if method == "nuts" else f"steps={4 * steps}"
-    is_gaussian = model.likelihood.gaussian_precision(result.belief.precisions()[1]) is not None
+    is_gaussian = (
+        model.likelihood.gaussian_precision(result.approximation.precisions()[1]) is not None
+    )
     suits_gp = is_gaussian and isinstance(model.network, MLPNetwork)
     options = "GPLimit(), or else " * (suits_gp and rows <= _FEW_FOR_THE_GP) + setting
     text = f"The data have almost no noise, so more draws gain little. Use {options}"
@@ -110,14 +112,14 @@ def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _
 
 def _too_short(draws: int) -> str:
     return (
-        f"{counted(draws, 'draw')} a chain are too few to judge. Take at least {FEWEST_DRAWS}, "
+        f"{counted(draws, 'draw')} a chain are too few to judge. Take at least {MIN_DRAWS}, "
         "or extend the fit."
     )
 
 
 def chains_needed(near: float, away: float) -> float:
     """For a pool as steady as the usual chains' at the most disagreement; zero if that is less."""
-    excess = np.nan_to_num(np.max([near / MOST_DISAGREEMENT, away / MOST_DISAGREEMENT_AWAY]), nan=9)
+    excess = np.nan_to_num(np.max([near / MAX_DISAGREEMENT, away / MAX_DISAGREEMENT_AWAY]), nan=9)
     return USUAL_CHAINS * excess**2 if excess > 1 else 0.0
 
 
@@ -127,19 +129,19 @@ def _failure(
     """Why the draws should not be used, and what to do."""
     gentler, longer, _ = remedies
     near, away, error = found["disagreement"], found["disagreement_away"], found["mcse_share"]
-    if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MOST_DIVERGENT:
+    if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MAX_DIVERGENT:
         return (
             f"{share:.0%} of the transitions diverged, so the draws may be biased. "
             f"Raise {gentler} and warmup."
         )
-    if moving.min() < LEAST_MOVING:
+    if moving.min() < MIN_MOVING:
         return (
             f"Chain {moving.argmin()} is stuck: it moved in {moving.min():.0%} of its "
             f"transitions. Raise warmup and {gentler}."
         )
-    if draws < FEWEST_DRAWS:
+    if draws < MIN_DRAWS:
         return _too_short(draws)
-    if found["drift"] > MOST_DRIFT:
+    if found["drift"] > MAX_DRIFT:
         return (
             f"The chains are still drifting: their pooled prediction moved by {found['drift']:.0%} "
             "of its standard deviation between the halves of the run. Raise warmup."
@@ -149,7 +151,7 @@ def _failure(
             f"The chains predict different things: they disagree by {near:.0%} of the predictive "
             f"standard deviation at the data, and by {away:.0%} away from it"
         )
-        if found.get("nested_rhat", 1) > MOST_NESTED_RHAT:
+        if found.get("nested_rhat", 1) > MAX_NESTED_RHAT:
             return f"{differ}, according to how they started. {longer}."
         if len(moving) < needed:
             return f"{differ}. {longer}, or pool {math.ceil(1.5 * needed)} chains."
@@ -164,8 +166,8 @@ def _judge(
     if failure := _failure(found, moving, draws, remedies):
         return "failed", failure
     chains, divergences = len(moving), found["divergences"] or 0
-    has_mixed = found["max_rhat"] <= MOST_RHAT and found["min_ess"] >= LEAST_ESS
-    if has_mixed and not divergences and chains > 1 and found.get("min_ebfmi", 1) >= LEAST_EBFMI:
+    has_mixed = found["max_rhat"] <= MAX_RHAT and found["min_ess"] >= MIN_ESS
+    if has_mixed and not divergences and chains > 1 and found.get("min_ebfmi", 1) >= MIN_EBFMI:
         return "converged", "The chains agree on every prediction checked. Go on to use the fit."
     advice = (
         f"The chains have not fully mixed: they differ by {found['disagreement']:.0%} of the "

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pbnn._errors import InputError, counted, listing
 from pbnn._results import joint
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 
 
 class MeanDraws:
@@ -15,8 +15,12 @@ class MeanDraws:
     from call to call. Appending rows does not change it at the earlier ones.
     """
 
-    def __init__(self, belief: Belief, draws: int) -> None:
-        self._belief, self._columns, self._draws = belief, belief.model.inputs.used, draws
+    def __init__(self, approximation: Approximation, draws: int) -> None:
+        self._approximation, self._columns, self._draws = (
+            approximation,
+            approximation.model.inputs.used,
+            draws,
+        )
         others = [column.name for column in self._columns if column.kind != "number"]
         if others or not self._columns:
             raise InputError(
@@ -34,13 +38,13 @@ class MeanDraws:
         return torch.stack(features, -1)
 
     def _at(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        belief = self._belief
-        chains, draws = belief.export_shape(None)
+        approximation = self._approximation
+        chains, draws = approximation.export_shape(None)
         thinned = slice(None, None, -(-chains * draws // self._draws))
         sets = x.reshape(x.shape[:-2].numel(), *x.shape[-2:])
-        mixture = belief.joint(sets, thinned)
+        mixture = approximation.joint(sets, thinned)
         return joint.given_points(
-            belief.model, mixture.nested(self._draws // len(mixture.mean)), sets
+            approximation.model, mixture.nested(self._draws // len(mixture.mean)), sets
         )
 
     @property

@@ -1,4 +1,4 @@
-"""Beliefs that are a set of networks."""
+"""Approximations that are a set of networks."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks, _limits
-from pbnn._results.belief import EVERY, Belief, Sample
+from pbnn._results.approximation import EVERY, Approximation, Sample
 from pbnn._results.guides import ResamplingGuide
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import compiled_outputs, suits_compiling
@@ -20,14 +20,14 @@ from pbnn.models.program import Program
 from pbnn.models.rows import Rows
 
 _CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
-_LEAST_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
+_MIN_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
 _LARGEST_COMPILED_INPUT = 1e12  # float32 could overflow on more
 ORIGINS = ("chains", "guide", "prior")
 
 Evaluator = Callable[[Tensor, Tensor], Tensor]
 
 
-class Networks(Belief):
+class WeightSamples(Approximation):
     """Draws are numbered chain after chain."""
 
     @property
@@ -54,7 +54,7 @@ class Networks(Belief):
         network = self.model.network.head
         if x.requires_grad:  # the graph keeps every chunk, so small ones would only add to it
             return network, network.values_per_row, _limits.STORED_VALUES
-        is_large = draws * len(x) * network.size >= _LEAST_COMPILED_WORK
+        is_large = draws * len(x) * network.size >= _MIN_COMPILED_WORK
         if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
             # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
             values_per_row = network.width + network.size // 2_000
@@ -109,7 +109,7 @@ class Networks(Belief):
 
 
 @dataclass(eq=False)
-class Draws(Networks):
+class Draws(WeightSamples):
     """Weights and precisions, (chains, draws, ...), from Markov chains, a guide or the prior."""
 
     kind = "draws"

@@ -11,7 +11,7 @@ from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
 from pbnn._results import joint, moments
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 from pbnn._results.rowwise import Rowwise, completed
 from pbnn.models.rows import Rows
 
@@ -34,7 +34,11 @@ class Gradient(NamedTuple):
 
 def gradient(predictions: Rowwise) -> Gradient:
     """By central differences, which are taken within each draw."""
-    belief, rows, model = predictions.belief, predictions.rows, predictions.belief.model
+    approximation, rows, model = (
+        predictions.approximation,
+        predictions.rows,
+        predictions.approximation.model,
+    )
     used = zip(model.inputs.used, model.inputs.spans, strict=True)
     numbers = [(column, span.start) for column, span in used if column.kind == "number"]
     if not numbers:
@@ -45,10 +49,10 @@ def gradient(predictions: Rowwise) -> Gradient:
         step = _STEP * (rows.outline.feature_spreads[at] or 1.0)
         steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
         steps[:, at] = steps.new_tensor([-step, step])
-        for some in predictions.chunks(4 * belief.values_per_row):
+        for some in predictions.chunks(4 * approximation.values_per_row):
             slopes = []
             for x, draws in completed(rows[some], CPU):
-                mixture = belief.joint(pairs := x[:, None] + steps, draws)
+                mixture = approximation.joint(pairs := x[:, None] + steps, draws)
                 means, _ = joint.given_points(model, mixture.matched(_POINTS), pairs)
                 chain = column.slope(x[:, at].numpy())[:, None] / (2 * step)
                 slopes.append(means.diff(dim=2)[:, :, 0].numpy() * chain)
@@ -63,8 +67,8 @@ def gradient(predictions: Rowwise) -> Gradient:
     )
 
 
-def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
-    model, inputs, rng = belief.model, belief.model.inputs, np.random.default_rng(0)
+def importance(approximation: Approximation, training: TrainingData) -> pd.DataFrame:
+    model, inputs, rng = approximation.model, approximation.model.inputs, np.random.default_rng(0)
     if not inputs.columns:
         raise InputError("importance needs a fit to a table, whose inputs are columns.")
     weights = training.qualifiers.row_weights(training.observed)
@@ -72,17 +76,17 @@ def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
     shares = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
     chosen = order[np.searchsorted(shares / shares[-1], (np.arange(_ROWS) + 0.5) / _ROWS)]
     x, partners = torch.from_numpy(training.features[chosen]), rng.permutation(_ROWS)
-    sample, found = belief.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
+    sample, found = approximation.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
     # Several targets have no unit in common but their own spreads.
     is_mixed = len(model.targets.names) > 1 and not model.targets.has_labels
     spreads = np.nanstd(training.observed, axis=0) if is_mixed else 1.0
-    units, before = np.where(spreads, spreads, 1.0), _means(belief, x)
+    units, before = np.where(spreads, spreads, 1.0), _means(approximation, x)
     for column, span in zip(inputs.used, inputs.spans, strict=True):
         shuffled = x.clone()
         shuffled[:, span] = x[partners, span]
         if not len(changed := (shuffled != x).any(1).nonzero()[:, 0]):
             continue
-        moves = (_means(belief, shuffled[changed]) - before[changed.numpy()]) / units
+        moves = (_means(approximation, shuffled[changed]) - before[changed.numpy()]) / units
         size = float(np.sqrt(np.square(moves).sum() / before.size))
         some = changed[:_JOINT_ROWS]
         both = Rows.at(torch.cat([x[some], shuffled[some]]))
@@ -97,13 +101,13 @@ def importance(belief: Belief, training: TrainingData) -> pd.DataFrame:
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
-def _means(belief: Belief, x: Tensor) -> np.ndarray:
+def _means(approximation: Approximation, x: Tensor) -> np.ndarray:
     """Of each target, or each class's probability."""
-    chains, draws = belief.export_shape(None)
+    chains, draws = approximation.export_shape(None)
     thinned = slice(None, None, -(-chains * draws // _DRAWS))
-    model, means = belief.model, []
-    for rows in Rows.at(x).chunks(belief.values_per_row):
-        outputs = belief.outputs(rows.x, thinned)
+    model, means = approximation.model, []
+    for rows in Rows.at(x).chunks(approximation.values_per_row):
+        outputs = approximation.outputs(rows.x, thinned)
         if model.targets.kind == "class":
             means.append(model.likelihood.predictive_class_log_probs(outputs, rows).exp())
         else:

@@ -1,4 +1,4 @@
-"""A belief's draws as ArviZ's groups, in the user's units."""
+"""An approximation's draws as ArviZ's groups, in the user's units."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,24 +14,24 @@ from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
 from pbnn._results import arviz_bridge, joint
-from pbnn._results.belief import INDEPENDENT_DRAWS, Sample
-from pbnn._results.draws import Draws, Networks
+from pbnn._results.approximation import INDEPENDENT_DRAWS, Sample
+from pbnn._results.draws import Draws, WeightSamples
 from pbnn._results.result import Fit
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods.parameters import Variable
 from pbnn.models.rows import Rows
 
 _DRAWS = ("chain", "draw")
-_MOST_FOR_LOG_PRIOR = 25_000_000  # draws × weights, past which the weights' term is left out
+_MAX_FOR_LOG_PRIOR = 25_000_000  # draws × weights, past which the weights' term is left out
 
 
 def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, Tensor, np.ndarray]:
     """The draws, their outputs, and their log-likelihoods as (draws, rows)."""
-    belief, data = fit.result.belief, Rows.of(fit.training, CPU)
-    model, (chains, draws) = belief.model, belief.export_shape(most)
+    approximation, data = fit.result.approximation, Rows.of(fit.training, CPU)
+    model, (chains, draws) = approximation.model, approximation.export_shape(most)
     values = chains * draws * len(data) * (2 * model.network.width + 1)
     _checks.storable(f"{chains * draws:,} draws at {len(data):,} rows", values, remedy)
-    sample = belief.export(most)
+    sample = approximation.export(most)
     f = sample.functions(data.x)
     log_likelihood = np.empty(f.shape[:2])
     for part in _limits.chunks(len(f), f[0].numel()):
@@ -40,7 +40,11 @@ def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, T
 
 
 def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: int | None) -> Any:
-    belief, stats, model = fit.result.belief, fit.result.stats, fit.result.belief.model
+    approximation, stats, model = (
+        fit.result.approximation,
+        fit.result.stats,
+        fit.result.approximation.model,
+    )
     training, targets = fit.training, model.targets
     data, observed = Rows.of(training, CPU), training.observed
     kind = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
@@ -55,8 +59,8 @@ def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: in
         "observed_data": {"y": _by_target(targets, observed.astype(kind), "row")},
         "constant_data": _constants(training),
     }
-    if stats and isinstance(belief, Networks):
-        kept = belief.kept_draws(most)
+    if stats and isinstance(approximation, WeightSamples):
+        kept = approximation.kept_draws(most)
         stats = stats | _reached_max_depth(fit)
         groups["sample_stats"] = {name: (_DRAWS, stats[name][:, kept].copy()) for name in stats}
     if prior:
@@ -154,7 +158,7 @@ class _Variables:
         priors = model.prior.precisions.priors() | model.likelihood.parameters.priors()
         sites = model.scale_sites(sample.alpha, sample.beta)
         found = {name: prior.log_prob(sites[name]) for name, prior in priors.items()}
-        if sample.weights and len(sample.alpha) * model.network.size <= _MOST_FOR_LOG_PRIOR:
+        if sample.weights and len(sample.alpha) * model.network.size <= _MAX_FOR_LOG_PRIOR:
             found["weights"] = model.prior.log_prob(sample.weights(), sample.alpha)
         return {name: self.by_chain((), values) for name, values in found.items()}
 

@@ -8,7 +8,7 @@ from pbnn import _checks
 from pbnn._data.new_rows import COMPLETIONS, NewRows
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import moments
-from pbnn._results.belief import Belief, Sample
+from pbnn._results.approximation import Approximation, Sample
 from pbnn._results.rowwise import completed
 from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import Points
@@ -38,15 +38,18 @@ def functions(model: BoundModel, sample: Sample, rows: NewRows, seed: int = 0) -
 
 
 def given_points(model: BoundModel, points: Points, x: Tensor) -> tuple[Tensor, Tensor]:
-    """For points of `Belief.joint` at x, the means and variances: (points, sets, rows, ...)."""
+    """The means and variances at points of `Approximation.joint`: (points, sets, rows, ...)."""
     f = points.f.unflatten(-1, (-1, model.network.width))
     return moments.given_outputs(model, f, points.beta[:, None], Rows.at(x))
 
 
 @torch_defaults()
 @torch.no_grad()
-def joint_sample(belief: Belief, rows: NewRows, count: int, seed: int) -> np.ndarray:
-    model, draws = belief.model, belief.sample(count, torch.Generator().manual_seed(seed))
+def joint_sample(approximation: Approximation, rows: NewRows, count: int, seed: int) -> np.ndarray:
+    model, draws = (
+        approximation.model,
+        approximation.sample(count, torch.Generator().manual_seed(seed)),
+    )
     f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
     y = model.likelihood.simulate(f, draws.beta[:, None], Rows.at(rows.features), rng)
     return model.targets.answered(model.targets.restore(y))
@@ -54,14 +57,14 @@ def joint_sample(belief: Belief, rows: NewRows, count: int, seed: int) -> np.nda
 
 @torch_defaults()
 @torch.no_grad()
-def covariance(belief: Belief, rows: NewRows) -> np.ndarray:
+def covariance(approximation: Approximation, rows: NewRows) -> np.ndarray:
     """Of the targets' means: (rows, rows, targets)."""
-    model, side = belief.model, len(rows) * belief.model.network.width
+    model, side = approximation.model, len(rows) * approximation.model.network.width
     remedy = "Take fewer rows, or use sample(n, joint=True)."
     _checks.storable(f"The covariance of {len(rows):,} rows", _COPIES * side**2, remedy)
     count, first, second, origin = 0, torch.zeros(()), torch.zeros(()), None
     for x, draws in completed(rows, CPU, np.random.default_rng(0)):
-        mixture = belief.joint(x[None], draws)
+        mixture = approximation.joint(x[None], draws)
         if len(mixture.mean):
             means = given_points(model, mixture.matched(_POINTS), x[None])[0][:, 0].permute(2, 1, 0)
             origin = means.mean(-1, keepdim=True) if origin is None else origin  # for rounding

@@ -44,12 +44,12 @@ class Posterior(Summarised):
 
     def __init__(self, fit: Fit) -> None:
         # Predictions stay on the device of the fit; everything else is done on the CPU.
-        self._predictor = belief = fit.result.belief
-        if belief.model.device != CPU:
-            tensors = {name: value.cpu() for name, value in belief.tensors().items()}
-            belief = belief.restore(*fit.model._bind(fit.training), tensors)
-            fit = replace(fit, result=replace(fit.result, belief=belief, guide=None))
-        self._fit, self._belief, self._bound = fit, belief, belief.model
+        self._predictor = approximation = fit.result.approximation
+        if approximation.model.device != CPU:
+            tensors = {name: value.cpu() for name, value in approximation.tensors().items()}
+            approximation = approximation.restore(*fit.model._bind(fit.training), tensors)
+            fit = replace(fit, result=replace(fit.result, approximation=approximation, guide=None))
+        self._fit, self._approximation, self._bound = fit, approximation, approximation.model
 
     @classmethod
     @torch_defaults()
@@ -94,7 +94,7 @@ class Posterior(Summarised):
         `parameters`.
         Draws give their medians. `noise` is a tuple where each target has its own.
         """
-        alpha, beta = self._belief.precisions()
+        alpha, beta = self._approximation.precisions()
         scales = dict(zip(self._bound.prior.precisions.names, alpha.rsqrt().tolist(), strict=True))
         return scales | self._bound.likelihood.parameters.named(beta)
 
@@ -110,7 +110,7 @@ class Posterior(Summarised):
     @torch_defaults()
     def guide(self) -> Any:
         """A Pyro guide for `to_pyro()`; None for the samplers and the GP limit."""
-        return self._fit.result.guide or self._belief.guide(self.to_pyro())
+        return self._fit.result.guide or self._approximation.guide(self.to_pyro())
 
     def predict(self, X: Any) -> Predictive:
         """The predictive distribution at each row of X, in order.
@@ -120,7 +120,7 @@ class Posterior(Summarised):
         """
         rows = self._read(X)
         rows.warn_of_outside()
-        return Predictive(Rowwise(self._predictor, rows), self._belief)
+        return Predictive(Rowwise(self._predictor, rows), self._approximation)
 
     def _read(self, X: Any) -> NewRows:
         return NewRows.read(self._fit.outline, X)
@@ -190,7 +190,7 @@ class Posterior(Summarised):
         """n functions at the rows of X, before the link and without noise: (n, rows[, outputs])."""
         n, generator = _checks.whole("n", n), torch.Generator().manual_seed(_checks.seed(seed))
         rows = joint.checked_size(self._bound, self._read(X), n)
-        f = joint.functions(self._bound, self._belief.sample(n, generator), rows, seed)
+        f = joint.functions(self._bound, self._approximation.sample(n, generator), rows, seed)
         return export.user_outputs(self._bound, f)
 
     @torch_defaults()
@@ -201,9 +201,9 @@ class Posterior(Summarised):
         The shape is (chain, draw, rows[, targets or classes]). `draws` is as in `to_arviz`.
         """
         most = None if draws is None else _checks.whole("draws", draws)
-        shape, targets = self._belief.export_shape(most), self._bound.targets
+        shape, targets = self._approximation.export_shape(most), self._bound.targets
         rows = joint.checked_size(self._bound, self._read(X), shape[0] * shape[1])
-        f = joint.functions(self._bound, sample := self._belief.export(most), rows)
+        f = joint.functions(self._bound, sample := self._approximation.export(most), rows)
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
         means, _ = moments.given_outputs(
@@ -223,13 +223,13 @@ class Posterior(Summarised):
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
         (rows := self._read(X)).warn_of_outside()
-        return effects.gradient(Rowwise(self._belief, rows))
+        return effects.gradient(Rowwise(self._approximation, rows))
 
     @cached_property
     @torch_defaults()
     @torch.no_grad()
     def _importance(self) -> pd.DataFrame:
-        return effects.importance(self._belief, self._fit.training)
+        return effects.importance(self._approximation, self._fit.training)
 
     def importance(self) -> pd.DataFrame:
         """The input columns, ranked by how far shuffling each one moves the predicted mean.
@@ -245,7 +245,7 @@ class Posterior(Summarised):
 
         It maps (..., rows, columns) to means and noise variances, each (draws, ..., rows, targets).
         """
-        return MeanDraws(self._belief, _checks.whole("draws", draws))
+        return MeanDraws(self._approximation, _checks.whole("draws", draws))
 
     @torch_defaults()
     @torch.no_grad()
@@ -286,7 +286,7 @@ class Posterior(Summarised):
         Larger means more relevant; a constant or unused column has zero. With `skip`, a column's
         linear effect counts too. `Dropout` has no such scales. To rank inputs, prefer `importance`.
         """
-        return relevance.by_column(self._belief, self._fit.outline)
+        return relevance.by_column(self._approximation, self._fit.outline)
 
     @torch_defaults()
     def save(self, path: FilePath, *, force: bool = False) -> None:
@@ -312,8 +312,8 @@ class Posterior(Summarised):
             "method": name + (f" ({settings})" if settings else ""),
             "data": f"{counted(outline.row_count, 'row')}, {columns}",
         }
-        if self._belief.has_chains:
-            chains, draws = self._belief.export_shape(None)
+        if self._approximation.has_chains:
+            chains, draws = self._approximation.export_shape(None)
             facts["draws"] = f"{counted(chains, 'chain')} of {draws:,}"
         if self.log_evidence is not None:
             facts["log evidence"] = f"{self.log_evidence:,.2f}"

@@ -13,7 +13,7 @@ from pbnn._data.frames import dimensions
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted
 from pbnn._results import moments, scores
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 from pbnn._results.joint import covariance, joint_sample
 from pbnn._results.rowwise import Rowwise
 
@@ -41,9 +41,11 @@ class Predictive(Summarised):
         ['mean', 'std', 'epistemic_std', 'lower', 'upper']
     """
 
-    def __init__(self, rows: Rowwise, belief: Belief | None = None) -> None:
+    def __init__(self, rows: Rowwise, approximation: Approximation | None = None) -> None:
         self._rows, self._targets = rows, rows.targets
-        self._belief = belief or rows.belief  # on the CPU, for what is joint over the rows
+        self._approximation = (
+            approximation or rows.approximation
+        )  # on the CPU, for what is joint over the rows
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -56,7 +58,7 @@ class Predictive(Summarised):
             raise InputError(f"rows must pick among {counted(len(self), 'row')}: {error}") from None
         if not len(chosen):
             raise InputError("rows picks no row.")
-        return Predictive(self._rows[chosen], self._belief)
+        return Predictive(self._rows[chosen], self._approximation)
 
     @property
     def inputs(self) -> pd.DataFrame | np.ndarray:
@@ -102,7 +104,7 @@ class Predictive(Summarised):
         values = n * len(self) * len(self._rows.likelihood.outputs)
         _checks.storable(f"{n:,} draws at {len(self):,} rows", values, "Ask for fewer.")
         if _checks.flag("joint", joint):
-            return self._targets.shaped(joint_sample(self._belief, self._rows.rows, n, seed))
+            return self._targets.shaped(joint_sample(self._approximation, self._rows.rows, n, seed))
         return self._targets.shaped(self._rows.sample(n, np.random.default_rng(seed)))
 
     def score(self, y: Any) -> dict[str, float]:
@@ -121,7 +123,7 @@ class Predictive(Summarised):
             columns |= {"entropy": self.entropy, "mutual_information": self.mutual_information}
             return pd.DataFrame(columns, index=self._rows.index)
         rows, names = self._rows, self._targets.names
-        if self._targets.answers:
+        if self._targets.binary_labels:
             parts = {"label": self.labels, "p": self.probs, "entropy": self.entropy}
             parts |= {"mutual_information": self.mutual_information}
         else:
@@ -146,7 +148,7 @@ class Predictive(Summarised):
         return self._rows
 
     def _with_moments(self, member: str) -> Rowwise:
-        model = self._numbers(member).belief.model
+        model = self._numbers(member).approximation.model
         if not moments.has_mean(model):
             raise _NotApplicable(
                 f"{moments.no_mean(model)} Use median, quantile or interval, or fit with "
@@ -183,7 +185,7 @@ class Predictive(Summarised):
     @property
     def cov(self) -> np.ndarray:
         """Of the mean, between rows: (rows, rows[, targets]). The noise is not in it."""
-        return self._targets.shaped(covariance(self._belief, self._with_moments("cov").rows))
+        return self._targets.shaped(covariance(self._approximation, self._with_moments("cov").rows))
 
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that a new observation is at most y.
@@ -249,7 +251,9 @@ class Predictive(Summarised):
         """The most probable class of each row."""
         probs, targets = self._classes("labels").probs, self._targets
         return (
-            targets.answered(probs > 0.5) if targets.answers else targets.restore(probs.argmax(1))
+            targets.answered(probs > 0.5)
+            if targets.binary_labels
+            else targets.restore(probs.argmax(1))
         )
 
     @property

@@ -6,18 +6,18 @@ import torch
 
 from pbnn._data.outline import Outline
 from pbnn._errors import InputError
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 from pbnn.models.mlp import MLPNetwork
 
-_MOST_ROWS = 2_000  # at which the linear effects are measured
+_MAX_ROWS = 2_000  # at which the linear effects are measured
 _RIDGE = 0.01  # of a row's worth; it shares an effect between collinear columns
 
 
 @torch.no_grad()
-def by_column(belief: Belief, outline: Outline) -> pd.Series:
-    model, (alpha, _) = belief.model, belief.precisions()
+def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
+    model, (alpha, _) = approximation.model, approximation.precisions()
     groups, inputs, network = list(model.prior.column_groups), model.inputs, model.network
-    if not (belief.learns_prior and model.prior.precisions.learned[groups].any()):
+    if not (approximation.learns_prior and model.prior.precisions.learned[groups].any()):
         raise InputError(
             'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
             "weight scale, and any method but Dropout."
@@ -27,18 +27,18 @@ def by_column(belief: Belief, outline: Outline) -> pd.Series:
     if isinstance(network, MLPNetwork) and network.skip:
         # A column with a straight effect needs no hidden unit. So the scales only share out what
         # a linear function leaves over, and each column's own slope is added.
-        straight, curved = _effects(belief, outline.donors)
+        straight, curved = _effects(approximation, outline.donors)
         found = np.hypot(straight, curved * found / np.linalg.norm(found))
     series = pd.Series(found, [one.name for one in inputs.used], name="relevance")
     return series.reindex([one.name for one in inputs.columns], fill_value=0.0)
 
 
-def _effects(belief: Belief, features: np.ndarray) -> tuple[np.ndarray, float]:
+def _effects(approximation: Approximation, features: np.ndarray) -> tuple[np.ndarray, float]:
     """The spread in the mean output of each column's linear part, and of the remainder."""
-    x = features[:: 1 + len(features) // _MOST_ROWS]
-    outputs = belief.outputs(torch.from_numpy(x.copy())).mean.mean(0)
-    f, x = belief.model.likelihood.outputs.identified(outputs).numpy(), x - x.mean(0)
+    x = features[:: 1 + len(features) // _MAX_ROWS]
+    outputs = approximation.outputs(torch.from_numpy(x.copy())).mean.mean(0)
+    f, x = approximation.model.likelihood.outputs.identified(outputs).numpy(), x - x.mean(0)
     slopes = np.linalg.solve(x.T @ x / len(x) + _RIDGE * np.eye(x.shape[1]), x.T @ f / len(x))
-    spans = belief.model.inputs.spans
+    spans = approximation.model.inputs.spans
     straight = np.sqrt([(x[:, span] @ slopes[span]).var(0).sum() for span in spans])
     return straight, float((f - x @ slopes).var(0).sum() ** 0.5)

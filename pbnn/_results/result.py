@@ -13,7 +13,7 @@ from pbnn._data.outline import Outline, StoredOutline
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._progress import Monitor
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 from pbnn._results.diagnostics import Diagnostics
 from pbnn.models import BNN
 from pbnn.models.bound import BoundModel
@@ -22,11 +22,11 @@ from pbnn.models.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    belief: Belief
+    approximation: Approximation
     log_evidence: float | None = None  # in the model's units from a method, the user's in a `Fit`
     diagnostics: Diagnostics | None = None  # for Markov chains, found from the draws on request
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) each
-    guide: Any = None  # one that the belief cannot rebuild
+    guide: Any = None  # one that the approximation cannot rebuild
     state: dict[str, np.ndarray] = field(default_factory=dict)  # what a method needs to go on
 
 

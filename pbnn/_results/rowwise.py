@@ -1,4 +1,4 @@
-"""A belief's predictions at some rows, computed a chunk at a time so that memory stays flat."""
+"""Predictions at some rows, computed a chunk at a time so that memory stays flat."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._errors import InputError
 from pbnn._isolation import torch_defaults
 from pbnn._results import moments
-from pbnn._results.belief import Belief
+from pbnn._results.approximation import Approximation
 from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.likelihoods.numerical import NORMAL_IQR
 from pbnn.models.outputs import OutputMixture
@@ -36,9 +36,9 @@ def completed(
 class Rowwise:
     """Arguments and results are in the user's units: (rows, targets), or (rows,) for classes."""
 
-    def __init__(self, belief: Belief, rows: NewRows) -> None:
-        self.belief, self.rows, self.index = belief, rows, rows.index
-        self.likelihood, self.targets = belief.model.likelihood, belief.model.targets
+    def __init__(self, approximation: Approximation, rows: NewRows) -> None:
+        self.approximation, self.rows, self.index = approximation, rows, rows.index
+        self.likelihood, self.targets = approximation.model.likelihood, approximation.model.targets
         self._kept: dict[int, OutputMixture] = {}
         self._unobserved = Rows.at(rows.features)
 
@@ -46,7 +46,7 @@ class Rowwise:
         return len(self.rows)
 
     def __getitem__(self, rows: Any) -> "Rowwise":
-        return Rowwise(self.belief, self.rows[rows])
+        return Rowwise(self.approximation, self.rows[rows])
 
     def chunks(self, values_per_row: int) -> Iterator[np.ndarray]:
         """Positions. Rows with unknown inputs stand apart, since their mixtures are larger."""
@@ -58,8 +58,10 @@ class Rowwise:
     def _outputs(self, rows: np.ndarray) -> OutputMixture:
         outputs = self._kept.get(rows[0])
         if outputs is None:
-            parts = completed(self.rows[rows], self.belief.model.device)
-            outputs = OutputMixture.pooled([self.belief.outputs(*part) for part in parts]).cpu()
+            parts = completed(self.rows[rows], self.approximation.model.device)
+            outputs = OutputMixture.pooled(
+                [self.approximation.outputs(*part) for part in parts]
+            ).cpu()
             _check_finite(outputs, self.index[rows])
             if (
                 len(self) * outputs.mean[:, 0].numel() * len(self.likelihood.outputs)
@@ -78,7 +80,7 @@ class Rowwise:
         `data` is these rows with targets, for a computation that needs them.
         """
         result, data = None, self._unobserved if data is None else data
-        for rows in self.chunks(self.belief.values_per_row):
+        for rows in self.chunks(self.approximation.values_per_row):
             part = np.asarray(compute(self._outputs(rows), data[rows]))
             if result is None:  # filled in place: small parts among large ones fragment the heap
                 result = np.empty((len(self), *part.shape[1:]), part.dtype)
@@ -107,7 +109,7 @@ class Rowwise:
     @cached_property
     def _moments(self) -> np.ndarray:
         """The mean and the two variances, or what stands in for them."""
-        model = self.belief.model
+        model = self.approximation.model
         found = self.map(lambda *given: torch.stack(moments.of_mixture(model, *given), 1))
         if not moments.has_mean(model):
             lower, found[:, 0], upper = self.quantiles([0.25, 0.5, 0.75])
@@ -116,8 +118,8 @@ class Rowwise:
 
     @property
     def mean(self) -> np.ndarray:
-        if not moments.has_mean(self.belief.model):
-            moments.warn_of_stand_ins(self.belief.model)
+        if not moments.has_mean(self.approximation.model):
+            moments.warn_of_stand_ins(self.approximation.model)
         return self._moments[0].copy()
 
     def std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
@@ -139,7 +141,7 @@ class Rowwise:
 
         def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
             f, beta, _weights = outputs.points()
-            means, _variances = moments.given_outputs(self.belief.model, f, beta, rows)
+            means, _variances = moments.given_outputs(self.approximation.model, f, beta, rows)
             return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
 
         return self.map(find).swapaxes(0, 1)
@@ -174,14 +176,14 @@ class Rowwise:
 
     @cached_property
     def probs(self) -> np.ndarray:
-        if self.targets.answers:
+        if self.targets.binary_labels:
             return self.mean
         log_probs = self.likelihood.predictive_class_log_probs
         return self.map(lambda outputs, rows: log_probs(outputs, rows).exp())
 
     def entropy(self, probs: torch.Tensor) -> torch.Tensor:
         """Over the classes, or for each binary target."""
-        if self.targets.answers:
+        if self.targets.binary_labels:
             probs = torch.stack([1 - probs, probs], -1)
         return torch.special.entr(probs.clamp(min=0)).sum(-1)
 

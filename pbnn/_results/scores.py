@@ -49,7 +49,7 @@ def of_observed(predictions: Rowwise, observed: np.ndarray, given: Qualifiers = 
     if not predictions.targets.has_labels:
         return scores | _of_numbers(predictions, observed, given)
     probs = predictions.probs
-    if predictions.targets.answers:
+    if predictions.targets.binary_labels:
         return scores | _of_binaries(probs, observed)
     truth = observed[:, None] == np.arange(probs.shape[1])
     scores["accuracy"] = (probs.argmax(1) == observed).astype(float)

@@ -22,8 +22,8 @@ from pbnn._workflow.splits import split_rows
 from pbnn.inference.method import Method
 from pbnn.models import BNN
 
-_MOST_BAD_K = 0.05
-_CLEAR_ERRORS, _LEAST_LEAD = 2, 0.01  # in log-likelihood, by which a network beats a baseline
+_MAX_BAD_K = 0.05
+_CLEAR_ERRORS, _MIN_LEAD = 2, 0.01  # in log-likelihood, by which a network beats a baseline
 _VERDICTS = ("", "converged", "usable", "failed")
 
 
@@ -124,7 +124,7 @@ def _shortfall(entries: Mapping[str, Entry]) -> str | None:
     for name, what in {"constant": "a constant", "linear": "a linear model"}.items():
         lead = average(best - log_probs[name], weight)
         error = _standard_error(best - log_probs[name], weight)
-        if not lead > max(_CLEAR_ERRORS * error, _LEAST_LEAD):
+        if not lead > max(_CLEAR_ERRORS * error, _MIN_LEAD):
             return (
                 f"The network does no better than {what} on these rows: its log-likelihood differs "
                 f"by {lead:+.3f} a row, with a standard error of {error:.3f}."
@@ -149,7 +149,7 @@ def _check_comparable(posteriors: Any) -> None:
 
 def _entry(posterior: Posterior, predictions: Rowwise, scores: RowScores) -> Entry:
     verdict = posterior._diagnostics.verdict
-    return Entry(scores, predictions.mean_and_std(), verdict, posterior._belief.has_chains)
+    return Entry(scores, predictions.mean_and_std(), verdict, posterior._approximation.has_chains)
 
 
 def _standard_error(values: np.ndarray, weight: np.ndarray) -> float:
@@ -216,17 +216,17 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
                 f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
                 "compare them. Give held-out X and y."
             )
-        if math.prod(posterior._belief.export_shape(None)) < 100:
+        if math.prod(posterior._approximation.export_shape(None)) < 100:
             raise InputError(f"{name!r} has fewer than the 100 draws that PSIS-LOO needs.")
     entries, bad_k, notes = {}, {}, {}
     for name, posterior in posteriors.items():
-        belief = posterior._belief
+        approximation = posterior._approximation
         sample, _, log_likelihood = export.at_training_rows(
             posterior._fit, None, "Give held-out X and y."
         )
         by_chain = log_likelihood.reshape(sample.chains, -1, log_likelihood.shape[1])
         relative_ess = 1.0
-        if belief.has_chains:
+        if approximation.has_chains:
             some_rows = by_chain[..., :: max(1, by_chain.shape[2] // 50)]
             ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
             relative_ess = float(np.clip(np.median(ess) / len(log_likelihood), 0.01, 1.0))
@@ -238,8 +238,8 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
         entries[name] = _entry(posterior, predictions, scores)
         threshold = min(0.7, 1 - 1 / math.log10(len(log_likelihood)))
         bad_k[name] = float(np.mean(~(found.pareto_k <= threshold)))
-        remarks = [] if belief.has_chains else ["approximate posterior: LOO is optimistic"]
-        if bad_k[name] > _MOST_BAD_K:
+        remarks = [] if approximation.has_chains else ["approximate posterior: LOO is optimistic"]
+        if bad_k[name] > _MAX_BAD_K:
             remarks.append("bad Pareto k: use K-fold (cross_validate)")
         notes[name] = "; ".join(remarks)
     table = tabulate(entries)

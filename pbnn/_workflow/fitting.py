@@ -29,8 +29,8 @@ from pbnn.models.bound import BoundModel
 DEFAULT_METHOD = NUTS()
 # An update keeps choices that its fit made. They are made afresh when the table has grown by a
 # quarter, each update counting for at least a tenth of that.
-_MOST_AGE, _LEAST_GROWTH = 0.25, 0.025
-_MOST_RESCALING = 0.1  # or when the targets' unit has moved this far, since a noise is kept in it
+_MAX_AGE, _MIN_GROWTH = 0.25, 0.025
+_MAX_RESCALING = 0.1  # or when the targets' unit has moved this far, since a noise is kept in it
 
 
 def check_device(device: Any) -> torch.device:
@@ -127,7 +127,7 @@ def _learn(
         if result.log_evidence is not None:
             change_of_units = float(training.log_jacobian.sum())
             result = replace(result, log_evidence=result.log_evidence + change_of_units)
-        if age <= _MOST_AGE:
+        if age <= _MAX_AGE:
             result = replace(result, state=result.state | {"age": np.array([age])})
         settings = method._to_dict()
         fit = Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
@@ -137,7 +137,7 @@ def _learn(
         return replace(fit, lineage=(*earlier.lineage, rows))
 
     with keeping(fit_of):
-        if earlier is None or (age > _MOST_AGE and not method._keeps_weights):
+        if earlier is None or (age > _MAX_AGE and not method._keeps_weights):
             return fit_of(method._fit(bound, data, seed, monitor))
         return fit_of(method._update(bound, data, earlier.result, seed, monitor))
 
@@ -146,15 +146,15 @@ def _age(earlier: Fit, model: BoundModel, training: TrainingData) -> float:
     """How far the table has grown since its last fresh fit; endlessly, if the network changed."""
     old, new = (
         [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used] + [one.targets.classes]
-        for one in (earlier.result.belief.model, model)
+        for one in (earlier.result.approximation.model, model)
     )
     if old != new:
         return math.inf
     before = earlier.training
     slopes = (one.targets.log_slope(before.observed) for one in (before, training))
     with np.errstate(invalid="ignore"):  # at gaps, and at bounds that the transform rules out
-        rescaling = np.nan_to_num(np.abs(np.subtract(*slopes))).mean(0).max() / _MOST_RESCALING
-    growth = max(_LEAST_GROWTH, len(training.rows) / len(before.rows) - 1, _MOST_AGE * rescaling)
+        rescaling = np.nan_to_num(np.abs(np.subtract(*slopes))).mean(0).max() / _MAX_RESCALING
+    growth = max(_MIN_GROWTH, len(training.rows) / len(before.rows) - 1, _MAX_AGE * rescaling)
     return float(earlier.result.state.get("age", [0.0])[0]) + growth
 
 
@@ -192,7 +192,7 @@ def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 
     """
     draws, rng = _checks.whole("draws", draws), np.random.default_rng(_checks.seed(seed))
     training = check_model(model)._encode(X, y)
-    belief = Draws.from_prior(model._bind(training)[0], draws, rng)
+    approximation = Draws.from_prior(model._bind(training)[0], draws, rng)
     advice = "These are exact, independent draws from the prior. Fit the model to use the targets."
-    result = Result(belief, diagnostics=Diagnostics("converged", advice))
+    result = Result(approximation, diagnostics=Diagnostics("converged", advice))
     return Posterior(Fit(model, training, {"method": "prior"}, result))

@@ -130,5 +130,5 @@ def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData
 def scored(predictions: Rowwise, data: TrainingData, split: Split, verdict: str) -> Fold:
     observed, given = data.observed[split.held_out], data.qualifiers[split.held_out]
     found = scores.of_observed(predictions, observed, given)
-    has_chains = predictions.belief.has_chains
+    has_chains = predictions.approximation.has_chains
     return Fold(split.held_out, found, predictions.mean_and_std(), verdict, has_chains)

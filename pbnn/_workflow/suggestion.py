@@ -110,11 +110,11 @@ class _Search:
 
     def __init__(self, posterior: Posterior, outputs: slice, goal: str, seed: int) -> None:
         self._model, self._outputs, self._seed = posterior._bound, outputs, seed
-        self._sample = posterior._belief.sample(_DRAWS, torch.Generator().manual_seed(seed))
+        self._sample = posterior._approximation.sample(_DRAWS, torch.Generator().manual_seed(seed))
         self._sign, training = {"max": 1, "min": -1, "learn": 0}[goal], posterior._fit.training
         self._incumbents = NewRows.encoded(training, training.features)
         if self._sign and len(self._incumbents) > _INCUMBENTS:
-            few = posterior._belief.sample(_DRAWS // 20, torch.Generator().manual_seed(seed))
+            few = posterior._approximation.sample(_DRAWS // 20, torch.Generator().manual_seed(seed))
             means = [self._draws(self._incumbents[part], few)[0].mean(0) for part in self._parts()]
             order = (-self._sign * np.concatenate(means)[:, 0]).argsort()
             self._incumbents = self._incumbents[order[:_INCUMBENTS]]

@@ -8,17 +8,17 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import binding
 from pbnn.models.rows import Rows
 
-_LARGEST_SIZE, _LEAST_SIZE = 50, 0.005
-_MOST_MISMATCH, _TRIED_ROWS = 20, 32  # between the sizes of a module's outputs and of y
-_MOST_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise cannot be meant
-_MOST_ROWS, _MOST_COLUMNS = 5_000, 500  # for that linear model
+_LARGEST_SIZE, _MIN_SIZE = 50, 0.005
+_MAX_MISMATCH, _TRIED_ROWS = 20, 32  # between the sizes of a module's outputs and of y
+_MAX_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise cannot be meant
+_MAX_ROWS, _MAX_COLUMNS = 5_000, 500  # for that linear model
 
 
 def check_units(model: BNN, bound: BoundModel, data: Rows) -> None:
     if not model._scaling and bound.prior.precisions.any_learned:
         _check_raw_data(bound, data, is_chosen=model.standardize is False)
     if model._target_settings.standardize:
-        _warn_of_fixed_noise(bound, data[:: 1 + len(data) // _MOST_ROWS])
+        _warn_of_fixed_noise(bound, data[:: 1 + len(data) // _MAX_ROWS])
 
 
 def _size(values: torch.Tensor) -> float:
@@ -26,7 +26,7 @@ def _size(values: torch.Tensor) -> float:
 
 
 def _is_far_from_one(size: float) -> bool:
-    return size > _LARGEST_SIZE or 0 < size < _LEAST_SIZE
+    return size > _LARGEST_SIZE or 0 < size < _MIN_SIZE
 
 
 @torch.no_grad()
@@ -59,7 +59,7 @@ def _may_rescale(model: BoundModel, data: Rows, name: str) -> bool:
     weights = network.initial(torch.Generator().manual_seed(0), run=1).to(x)
     if name == "y":
         ratio = _size(network(weights, x)[:, : data.y.shape[1]]) / _size(data.y)
-        return 1 / _MOST_MISMATCH < ratio < _MOST_MISMATCH
+        return 1 / _MAX_MISMATCH < ratio < _MAX_MISMATCH
     first = network.input_site
     return first is None or not _is_far_from_one(_size(x @ first.take(weights).T))
 
@@ -68,7 +68,7 @@ def _warn_of_fixed_noise(model: BoundModel, data: Rows) -> None:
     if not (noises := model.likelihood.fixed_noises()):
         return
     x, y = data.x.flatten(1).cpu(), data.y.cpu()
-    x = x if x.shape[1] <= min(len(x) // 4, _MOST_COLUMNS) else x[:, :0]
+    x = x if x.shape[1] <= min(len(x) // 4, _MAX_COLUMNS) else x[:, :0]
     x = torch.nn.functional.pad(x, (0, 1), value=1.0)
     residuals = y - x @ torch.linalg.lstsq(x, y, driver="gelsd").solution
     scatters = (residuals.square().sum(0) / max(1, len(x) - x.shape[1])).sqrt().tolist()
@@ -76,7 +76,7 @@ def _warn_of_fixed_noise(model: BoundModel, data: Rows) -> None:
     for name, noise, scatter, scale in zip(
         targets.names, noises, scatters, targets.scale, strict=True
     ):
-        if noise > _MOST_NOISE * scatter and scale > _MOST_NOISE:
+        if noise > _MAX_NOISE * scatter and scale > _MAX_NOISE:
             warn(
                 f"A fixed noise is in standard deviations of the target, so noise={noise:.3g} "
                 f"means {noise * scale:.3g} for {name!r}, which is more than it scatters. For a "

@@ -24,8 +24,8 @@ from pbnn.models.rows import Rows
 
 METHODS: dict[str, type["BuiltInMethod"]] = {}
 
-_FEWEST_ROWS = 30  # from which one value of each scale is a fair summary
-_FEWEST_TO_RESUME = 100
+_MIN_ROWS = 30  # from which one value of each scale is a fair summary
+_MIN_TO_RESUME = 100
 
 
 class BuiltInMethod(Settings, Method):
@@ -61,8 +61,8 @@ class BuiltInMethod(Settings, Method):
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         # With few rows or one layer a fresh fit is quick, and one row can change what it chooses.
-        is_dear = len(data) >= _FEWEST_TO_RESUME and not model.network.is_linear
-        is_own = "step_size" in earlier.stats if earlier.belief.has_chains else is_dear
+        is_dear = len(data) >= _MIN_TO_RESUME and not model.network.is_linear
+        is_own = "step_size" in earlier.stats if earlier.approximation.has_chains else is_dear
         if self._has_users_run or not (is_own or self._keeps_weights):
             return self._fit(model, data, seed, monitor)
         resume = partial(self._resume, earlier=earlier, seed=seed, monitor=monitor)
@@ -72,12 +72,12 @@ class BuiltInMethod(Settings, Method):
         """The method's draws by site, for use inside a `Method` of your own."""
         model = check_program(program, f"{self!r}.run").model
         infer = partial(self._infer, seed=_checks.seed(seed), monitor=Monitor())
-        belief = on_head(model, program.rows, infer).belief
+        approximation = on_head(model, program.rows, infer).approximation
         with torch.no_grad():
-            sample = belief.export()
+            sample = approximation.export()
         if sample.weights is None:
             raise InputError(f"{self!r} has no weights to draw. Use it through fit.")
-        if belief.is_linearised:
+        if approximation.is_linearised:
             warn(
                 f"The draws of {self!r} are weights of the linearised network, and predict far "
                 "worse through the full one. To predict, pass the method to fit."
@@ -119,7 +119,7 @@ def runs_compiled(engine: str, model: BoundModel, is_worthwhile: bool = True) ->
 
 def downgraded_on_few_rows(found: Diagnostics, model: BoundModel, rows: int) -> Diagnostics:
     """For methods that pick one value of each learnt scale."""
-    if found.verdict == "failed" or not model.learns_scales or rows >= _FEWEST_ROWS:
+    if found.verdict == "failed" or not model.learns_scales or rows >= _MIN_ROWS:
         return found
     advice = (
         f"Scales chosen from only {counted(rows, 'row')} are uncertain, so the error bars "

@@ -16,7 +16,7 @@ from pbnn._results.diagnostics import Diagnostics
 from pbnn._settings import Settings
 
 _STEADY = 0.6  # the share of the steps taken at the full learning rate
-FEWEST_STEPS = 100  # in which a trend of the loss can be told from its noise
+MIN_STEPS = 100  # in which a trend of the loss can be told from its noise
 _LEVEL_FALL, _FAILED_FALL = 0.02, 0.3  # nats a row, late in the run
 ADAM_DECAYS = (0.9, 0.99)
 # In the names of the matrices by which Pyro's guides correlate the weights.
@@ -108,7 +108,7 @@ def check_finite(*results: Tensor) -> None:
 
 def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
     """Compare two stretches at the full learning rate: once it falls, any loss levels off."""
-    if len(losses) < FEWEST_STEPS:
+    if len(losses) < MIN_STEPS:
         advice = (
             f"{len(losses)} steps are too few to tell whether the loss levelled off. Raise steps."
         )

@@ -16,8 +16,8 @@ def on_head(model: BoundModel, data: Rows, infer: Callable[[BoundModel, Rows], R
         return infer(model, data)
 
     def whole(result: Result) -> Result:
-        belief = result.belief.restore(model, data, result.belief.tensors())
-        return replace(result, belief=belief)
+        approximation = result.approximation.restore(model, data, result.approximation.tensors())
+        return replace(result, approximation=approximation)
 
     with torch.no_grad():
         features = network.features(data.x)

@@ -24,9 +24,9 @@ from pbnn.models.likelihoods import (
 from pbnn.models.mlp import MLP
 
 FOR_NUMBERS, FOR_CLASSES = MLP([16, 16], skip=True), MLP([16, 16])
-LEAST_SKEWNESS = 0.5
-FEWEST_ROWS = 100  # from which to learn how the noise varies
-MOST_TIED = 0.1  # the share of a target that one value may hold
+MIN_SKEWNESS = 0.5
+MIN_ROWS = 100  # from which to learn how the noise varies
+MAX_TIED = 0.1  # the share of a target that one value may hold
 
 
 class Choice(NamedTuple):
@@ -100,12 +100,12 @@ def _are_counts(values: np.ndarray) -> bool:
 def _is_skewed(values: np.ndarray) -> bool:
     """Judged without its wild values, or one of those would pass for a long tail."""
     tame = values[~summaries.is_wild(values)]
-    has_tail = len(np.unique(tame)) > 2 and summaries.skewness(tame) > LEAST_SKEWNESS
+    has_tail = len(np.unique(tame)) > 2 and summaries.skewness(tame) > MIN_SKEWNESS
     return values.min() >= 0 and has_tail
 
 
 def _has_ties(values: np.ndarray) -> bool:
-    return np.unique(values, return_counts=True)[1].max() > max(2, MOST_TIED * len(values))
+    return np.unique(values, return_counts=True)[1].max() > max(2, MAX_TIED * len(values))
 
 
 def _for_numbers(
@@ -128,7 +128,7 @@ def _for_numbers(
         likelihood, reason = StudentT(), "has values far from the rest"
     elif has_repeats:
         reason = "has weights over one, which hide how its noise varies"
-    elif min(map(len, columns)) < FEWEST_ROWS:
+    elif min(map(len, columns)) < MIN_ROWS:
         reason = "has too few rows to show how its noise varies"
     else:
         likelihood, reason = Heteroscedastic(), "has enough rows to show how its noise varies"

@@ -21,12 +21,12 @@ from pbnn.models.scales import Precisions
 if TYPE_CHECKING:
     from pbnn._numba.density import Density
 
-_MOST_WEIGHTS = 50_000  # above this, torch's matrix products are faster
+_MAX_WEIGHTS = 50_000  # above this, torch's matrix products are faster
 JIT_DISABLED = "NUMBA_DISABLE_JIT is set"
 
 
 def is_small_mlp(network: Network) -> bool:
-    return isinstance(network, MLPNetwork) and network.size <= _MOST_WEIGHTS
+    return isinstance(network, MLPNetwork) and network.size <= _MAX_WEIGHTS
 
 
 def obstacle(model: BoundModel) -> str | None:

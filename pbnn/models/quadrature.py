@@ -18,9 +18,9 @@ _MAX_JITTER_RAISES = 12  # each is tenfold
 
 # The adaptive rule of `log_expectation`.
 _ADAPTED_POINTS = 4 * POINTS
-_MOST_ROUNDS = 20  # each can move the points several of their own standard deviations
-_LEAST_ESS = 0.1  # as a share of the points; below it, the integrand is a spike between them
-_EDGE, _MOST_AT_EDGE = 0.01, 0.02  # the outermost points, and the weight that they may carry
+_MAX_ROUNDS = 20  # each can move the points several of their own standard deviations
+_MIN_ESS = 0.1  # as a share of the points; below it, the integrand is a spike between them
+_EDGE, _MAX_AT_EDGE = 0.01, 0.02  # the outermost points, and the weight that they may carry
 _KEPT_A_DIMENSION = 8  # the heaviest points count equally, so that they give a covariance
 
 
@@ -119,8 +119,8 @@ def _nan_as_impossible(log_values: Tensor) -> Tensor:
 def _is_unresolved(log_weights: Tensor, points: Tensor) -> Tensor:
     weights = log_weights.softmax(0)
     edge = points.square().sum(-1).topk(round(_EDGE * len(points))).indices
-    is_spike = weights.square().sum(0) * len(points) > 1 / _LEAST_ESS
-    return is_spike | (weights[edge].sum(0) > _MOST_AT_EDGE)
+    is_spike = weights.square().sum(0) * len(points) > 1 / _MIN_ESS
+    return is_spike | (weights[edge].sum(0) > _MAX_AT_EDGE)
 
 
 def _adapted(
@@ -131,7 +131,7 @@ def _adapted(
     z = normal_points(width)[:, None].expand(-1, len(index), -1)
     centre, active = z.new_zeros(len(index), width), torch.arange(len(index))
     result = z.new_empty(len(index))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         ceiling = log_weights.topk(min(_KEPT_A_DIMENSION * width, POINTS // 2), 0).values[-1]
         weights = log_weights.clamp(max=ceiling.clamp(min=-1e300)).softmax(0)
         # About the old centre, so that the proposal grows while it is still travelling.

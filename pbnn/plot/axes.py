@@ -11,7 +11,7 @@ from pbnn._data.names import match_labels
 from pbnn._display import printable
 from pbnn._errors import InputError, suggestion
 
-MOST_POINTS = 3_000  # more would only hide each other
+MAX_POINTS = 3_000  # more would only hide each other
 
 
 def axes(ax: Axes | None) -> Axes:

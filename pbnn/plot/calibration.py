@@ -12,7 +12,7 @@ from pbnn._errors import InputError, counted, warn
 from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of, has_labels
 
 _BINS = 10
-_MOST_BARS = 400
+_MAX_BARS = 400
 
 
 def _with_targets(predictive: Predictive, y: Any, target: Any) -> tuple[Predictive, pd.DataFrame]:
@@ -59,7 +59,7 @@ def predicted_vs_observed(
     predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("predicted_vs_observed", observed)
     position, label = chosen_target(observed, target)
-    rows = slice(None, None, 1 + len(observed) // _MOST_BARS)
+    rows = slice(None, None, 1 + len(observed) // _MAX_BARS)
     shown, truth = predictive.take(rows), observed.to_numpy()[rows, position]
     centres, name = centre_of(shown)
     mean, lower, upper = (

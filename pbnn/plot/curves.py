@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from pbnn import Posterior, Predictive, _checks
 from pbnn._errors import InputError, InputWarning
 from pbnn.plot.axes import (
-    MOST_POINTS,
+    MAX_POINTS,
     axes,
     centre_of,
     check_kind,
@@ -84,7 +84,7 @@ def _draw_data(one: Input, y: pd.DataFrame, target: Any, ax: Axes) -> None:
     heights = y.iloc[:, 0].cat.codes == position if classes_of(y) else y.iloc[:, position]
     if isinstance(heights.dtype, pd.CategoricalDtype):
         heights = heights.cat.codes.where(heights.notna())
-    some = slice(None, None, 1 + len(y) // MOST_POINTS)
+    some = slice(None, None, 1 + len(y) // MAX_POINTS)
     at = one.positions(one.seen)[some]
     ax.plot(at, heights.to_numpy()[some], ".", color="black", markersize=4, label="data")
 
@@ -213,7 +213,7 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
     for index in range(count):
         ax.contour(across, up, predictive.probs[:, index].reshape(across.shape), [0.5, 0.9],
                    colors="black", linewidths=[1, 0.5], linestyles=["-", ":"])  # fmt: skip
-        points = X[y.iloc[:, 0].cat.codes == index].to_numpy()[: MOST_POINTS // count].T
+        points = X[y.iloc[:, 0].cat.codes == index].to_numpy()[: MAX_POINTS // count].T
         style: Any = {"color": colours[index], "edgecolor": "black", "linewidth": 0.4}
         handles.append(ax.scatter(points[0], points[1], s=14, **style))
     legend(ax, handles, classes, loc="upper right")

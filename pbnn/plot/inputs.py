@@ -13,8 +13,8 @@ from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted
 from pbnn.plot.axes import literal
 
-_MOST_LEVELS = 12
-_MOST_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
+_MAX_LEVELS = 12
+_MAX_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
 
 
 def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -53,7 +53,7 @@ class Input:
         """Values across the column's range and a margin, or its commonest levels."""
         seen = self.seen
         if self.is_category:
-            levels = seen.value_counts().index[:_MOST_LEVELS].sort_values()
+            levels = seen.value_counts().index[:_MAX_LEVELS].sort_values()
             return pd.Series(levels, name=seen.name)
         shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=seen.name)
         return seen.min() + shares * (seen.max() - seen.min())
@@ -78,7 +78,7 @@ class Input:
         if self.is_category:
             levels = self.grid(0, 0)
             names = [literal(level) for level in levels]
-            is_crowded = len(names) * (1 + max(map(len, names))) > _MOST_LETTERS
+            is_crowded = len(names) * (1 + max(map(len, names))) > _MAX_LETTERS
             style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
             axis.set_ticks(self.positions(levels), names, **style)
         elif self.seen.dtype.kind == "M":

@@ -15,7 +15,7 @@ FIT = "fit data.csv --target y --ignore grade --hidden 3 --likelihood gaussian"
 
 
 def weights(path):
-    return pbnn.load(path)._belief.weights
+    return pbnn.load(path)._approximation.weights
 
 
 @pytest.mark.parametrize("method", ["hmc", pytest.param("sghmc", marks=pytest.mark.slow)])

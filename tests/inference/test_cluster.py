@@ -42,7 +42,7 @@ def on_cluster(client, work):
 def test_chains_equal_the_local_ones(client, engine):
     def sample():
         method = pbnn.NUTS(draws=10, warmup=10, max_depth=3, engine=engine)
-        return quiet_fit(model(), *data(), method)._belief.weights
+        return quiet_fit(model(), *data(), method)._approximation.weights
 
     np.testing.assert_array_equal(on_cluster(client, sample), sample())
 
@@ -50,7 +50,7 @@ def test_chains_equal_the_local_ones(client, engine):
 def test_the_stopping_rule_chooses_as_it_does_locally(client):
     def sample():
         method = pbnn.HMC(steps=10, chains=2, tolerance=0.01, max_draws=100)
-        return quiet_fit(model(), *data(), method)._belief.weights
+        return quiet_fit(model(), *data(), method)._approximation.weights
 
     np.testing.assert_array_equal(on_cluster(client, sample), sample())
 
@@ -71,7 +71,7 @@ def test_modes_and_folds_equal_the_local_ones(client):
 def test_fit_survives_the_loss_of_a_worker(client):
     def sample():
         method = pbnn.HMC(draws=200, warmup=100, steps=150)
-        return quiet_fit(model(), *data(rows=1000), method)._belief.weights
+        return quiet_fit(model(), *data(rows=1000), method)._approximation.weights
 
     stopped, finished = [], threading.Event()
 

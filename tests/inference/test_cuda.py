@@ -7,7 +7,7 @@ from torch import nn
 
 import pbnn
 from tests.cases import METHODS, data, every_pair, model, quiet_fit
-from tests.models.written import SHORT, Written, sequences
+from tests.models.modules.written import SHORT, Written, sequences
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

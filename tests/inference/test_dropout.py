@@ -162,7 +162,7 @@ def test_moments_are_those_of_the_masked_functions():
 
 def test_rate_is_the_probability_of_dropping():
     posterior = quiet_fit(model(), *data(), pbnn.Dropout(rate=0.3, steps=5))
-    assert posterior._belief.masks.double().mean(0).numpy() == pytest.approx(0.7, abs=2e-3)
+    assert posterior._approximation.masks.double().mean(0).numpy() == pytest.approx(0.7, abs=2e-3)
     assert_mean([(posterior.guide()["weight_2"][0] == 0).numpy() for _ in range(2000)], 0.3)
 
 

@@ -81,7 +81,7 @@ def test_linear_kernel_equals_laplace_over_the_weights(likelihood):
 
 def test_class_draws_have_the_predictive_covariance():
     posterior, (X, _) = fitted("gp", "categorical"), data(rows=3, seed=1)
-    outputs = posterior._belief.outputs(posterior.to_pyro().encode(X))
+    outputs = posterior._approximation.outputs(posterior.to_pyro().encode(X))
     f = posterior.sample_functions(X, 20_000) - outputs.mean.numpy()
     assert_mean(f, 0)
     assert_mean(f[..., None] * f[..., None, :], outputs.covariance[0].numpy())

@@ -115,7 +115,7 @@ def laplace(kind):
 
 
 def assert_as_the_fits_functions(posterior, f, X):
-    outputs = posterior._belief.outputs(posterior.to_pyro().encode(X))
+    outputs = posterior._approximation.outputs(posterior.to_pyro().encode(X))
     mean = outputs.mean.mean(0).numpy()
     variance = (outputs.variance + outputs.mean**2).mean(0).numpy() - mean**2
     f = f.reshape(-1, *mean.shape).numpy()
@@ -169,7 +169,7 @@ def guide_named(name):
             guide = trained(AutoDropout if name == "AutoDropout" else AutoNetworkLaplace, program)
             return program, guide.laplace_approximation() if name == "its Gaussian" else guide
     if name == "saved svi":
-        guide = briefly_fitted("svi")._belief.guide(program)
+        guide = briefly_fitted("svi")._approximation.guide(program)
         assert isinstance(guide, ResamplingGuide)
         return program, guide
     if name == "messenger":

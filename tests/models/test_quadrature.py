@@ -75,7 +75,7 @@ def test_a_fits_far_counts_and_quantiles(method):
     X, y = data("poisson", rows=12)
     posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Poisson()), X, 30 * y, method)
     row = np.array([[12.0, -12.0]])
-    outputs = posterior._belief.outputs(posterior.to_pyro().encode(row))
+    outputs = posterior._approximation.outputs(posterior.to_pyro().encode(row))
     centre = posterior._bound.likelihood.restored(outputs.mean).item()
     rates = np.exp(centre + outputs.variance.sqrt().item() * GRID)
     predictive, count = posterior.predict(row), np.round(rates[np.searchsorted(GRID, 3.5)])

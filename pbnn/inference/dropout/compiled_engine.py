@@ -75,7 +75,7 @@ def _train_one(
     density, trainer = build(model, data, candidate, rows, start)
     batches, masks = np.random.default_rng(seed).spawn(2)
     rates, losses = schedule.learning_rates(), np.empty(schedule.steps)
-    stretch = max(1, min(2_000, tuning.WORK_A_CALL // (max(rows, BLOCK) * len(order))))
+    stretch = max(1, min(2_000, tuning.WORK_PER_CALL // (max(rows, BLOCK) * len(order))))
     for first in range(0, schedule.steps, stretch):
         steps = slice(first, first + stretch)
         descend(density, trainer, batches, masks, first, rates[steps], losses[steps])

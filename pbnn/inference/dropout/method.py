@@ -12,7 +12,7 @@ from pbnn.inference import weight_decay
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows, runs_compiled
 from pbnn.inference.descent import Schedule, diagnose_losses
 from pbnn.inference.dropout import pyro_engine, tuning
-from pbnn.inference.dropout.belief import DropoutBelief
+from pbnn.inference.dropout.approximation import DropoutApproximation
 from pbnn.inference.dropout.guide import check_has_layers
 from pbnn.inference.dropout.selection import choose, folds_for
 from pbnn.inference.jobs import spawn_seeds
@@ -69,12 +69,12 @@ class Dropout(BuiltInMethod):
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """It keeps what held-out rows chose, which is most of the work."""
-        assert isinstance(earlier.belief, DropoutBelief)
-        return self._from(earlier.belief, model, data, seed, monitor)
+        assert isinstance(earlier.approximation, DropoutApproximation)
+        return self._from(earlier.approximation, model, data, seed, monitor)
 
     def _from(
         self,
-        earlier: DropoutBelief | None,
+        earlier: DropoutApproximation | None,
         model: BoundModel,
         data: Rows,
         seed: int,
@@ -90,7 +90,7 @@ class Dropout(BuiltInMethod):
             compiled_engine.prepare(model, data, monitor)
             train = compiled_engine.train
         schedule = Schedule(self.steps, self.batch_size, self.lr)
-        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + tuning.MOST_FOLDS)
+        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + tuning.MAX_FOLDS)
         generator = torch.Generator().manual_seed(mask_seed)
 
         tried = weight_decay.candidates(model, tuning.RATES if self.rate == "auto" else [self.rate])
@@ -114,8 +114,8 @@ class Dropout(BuiltInMethod):
         if beta is not None:  # any other parameter may trade off against these very weights
             is_chosen = model.likelihood.parameters.learned_scales
             trained = trained._replace(beta=beta.where(is_chosen, trained.beta))
-        belief = DropoutBelief.drawn(model, chosen, trained, self.draws, generator)
+        approximation = DropoutApproximation.drawn(model, chosen, trained, self.draws, generator)
         found = diagnose_losses(
             trained.losses * len(data) / data.total_weight, {"rate": chosen.rate}
         )
-        return Result(belief, diagnostics=downgraded_on_few_rows(found, model, len(data)))
+        return Result(approximation, diagnostics=downgraded_on_few_rows(found, model, len(data)))

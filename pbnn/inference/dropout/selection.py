@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pbnn.inference import holdout
 from pbnn.inference.dropout import tuning
-from pbnn.inference.dropout.belief import DropoutBelief
+from pbnn.inference.dropout.approximation import DropoutApproximation
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import is_small_mlp
@@ -27,10 +27,10 @@ def folds_for(model: BoundModel, rows: int) -> int:
 
     A module or a large network is dear to train under any engine, and gets one.
     """
-    if rows < tuning.FEWEST_ROWS:
+    if rows < tuning.MIN_ROWS:
         return 0
-    needed = -(-tuning.ENOUGH_HELD_OUT // (rows // tuning.MOST_FOLDS))
-    return min(tuning.MOST_FOLDS if is_small_mlp(model.network) else 1, needed)
+    needed = -(-tuning.ENOUGH_HELD_OUT // (rows // tuning.MAX_FOLDS))
+    return min(tuning.MAX_FOLDS if is_small_mlp(model.network) else 1, needed)
 
 
 def choose(
@@ -42,16 +42,18 @@ def choose(
     generator: torch.Generator,
 ) -> Choice:
     """`train` fits every candidate to some rows, given the number of the fold."""
-    size = min(len(data) // tuning.MOST_FOLDS, tuning.MOST_HELD_OUT)
+    size = min(len(data) // tuning.MAX_FOLDS, tuning.MAX_HELD_OUT)
     splits = list(holdout.splits(holdout.shuffled(len(data), generator), folds, size))
-    beliefs: list[list[DropoutBelief]] = [[] for _ in candidates]
+    approximations: list[list[DropoutApproximation]] = [[] for _ in candidates]
     for fold, split in enumerate(splits):
         trials = train(data[split.training], fold)
-        for own, candidate, trial in zip(beliefs, candidates, trials, strict=True):
-            own.append(DropoutBelief.drawn(model, candidate, trial, tuning.TRIAL_DRAWS, generator))
+        for own, candidate, trial in zip(approximations, candidates, trials, strict=True):
+            own.append(
+                DropoutApproximation.drawn(model, candidate, trial, tuning.TRIAL_DRAWS, generator)
+            )
 
     held_out, choices = data[torch.cat([split.held_out for split in splits])], []
-    for candidate, own in zip(candidates, beliefs, strict=True):
+    for candidate, own in zip(candidates, approximations, strict=True):
         parts = [one.outputs(data.x[s.held_out]).mean for one, s in zip(own, splits, strict=True)]
         choices.append(
             _with_best_noise(model, held_out, torch.cat(parts, 1), candidate, own[0].beta)

@@ -12,7 +12,7 @@ from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
 from pbnn.inference.gp import tuning
-from pbnn.inference.gp.belief import GPBelief
+from pbnn.inference.gp.approximation import GPApproximation
 from pbnn.inference.gp.evidence import Evidence
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel
@@ -42,7 +42,7 @@ class GPLimit(BuiltInMethod):
     def _resume(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
-        return self._from(torch.cat(earlier.belief.precisions()), model, data, monitor)
+        return self._from(torch.cat(earlier.approximation.precisions()), model, data, monitor)
 
     @torch.no_grad()
     def _from(
@@ -71,7 +71,7 @@ class GPLimit(BuiltInMethod):
             advice = "The evidence was still rising. Check the predictions on held-out rows."
         found = Diagnostics("converged" if is_settled else "usable", advice, details=details)
         return Result(
-            GPBelief(model, data.x, alpha, beta, coefficients, information),
+            GPApproximation(model, data.x, alpha, beta, coefficients, information),
             log_evidence=value,
             diagnostics=downgraded_on_few_rows(found, model, len(data)),
         )

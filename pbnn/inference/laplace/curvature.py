@@ -27,7 +27,7 @@ CURVATURES = ("auto", "full", "kron", "diag", "hessian")
 def chosen_curvature(curvature: str, network: Network, modes: int = 1) -> str:
     """What "auto" means for this network. A curvature too large to store is refused."""
     if _checks.one_of("curvature", curvature, CURVATURES) == "auto":
-        curvature = "full" if network.size <= tuning.MOST_AUTO_DENSE else "kron"
+        curvature = "full" if network.size <= tuning.MAX_AUTO_DENSE else "kron"
     sides = {
         "kron": [side for layer in network.layers for side in layer.weight.shape],
         "diag": [],
@@ -98,7 +98,7 @@ def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[T
             terms[part] = [slope.square().sum(1).T @ inputs.square()]
     others = linear.others.flatten(0, 1)
     if others.shape[1]:
-        is_dense = structure == "kron" and others.shape[1] <= tuning.MOST_DENSE_OTHERS
+        is_dense = structure == "kron" and others.shape[1] <= tuning.MAX_DENSE_OTHERS
         terms[OTHERS] = [_gram(others) if is_dense else others.square().sum(0)]
     return terms
 

@@ -91,7 +91,7 @@ class Updates:
         """The approximation on each set of rows, under the scales before this round's update."""
         (alpha, beta), trackers = self._next, self._trackers
         effort = min(
-            tuning.FINAL_EFFORT, 1 + self._is_guarded * self.rounds // tuning.ROUNDS_AN_EFFORT
+            tuning.FINAL_EFFORT, 1 + self._is_guarded * self.rounds // tuning.ROUNDS_PER_EFFORT
         )
         modes = [tracker.step(alpha, beta, effort) for tracker in trackers]
         proposals = [proposal(one.search, mode) for one, mode in zip(trackers, modes, strict=True)]

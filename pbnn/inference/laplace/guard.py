@@ -51,7 +51,7 @@ class Choice(NamedTuple):
 
 def _without_inputs(model: BoundModel, data: Rows, mode: Mode) -> tuple[Tensor, Tensor]:
     """Each output's mean and variance, for one who knew nothing of the inputs."""
-    rows = data[:: 1 + len(data) // tuning.MOST_HELD_OUT]
+    rows = data[:: 1 + len(data) // tuning.MAX_HELD_OUT]
     f, weights = model.network(mode.weights, rows.x), rows.cell_weights.amax(1, keepdim=True)
     information = model.likelihood.fisher(f, mode.beta, rows.unobserved()).diagonal()
     noise = information.mean(0).clamp(min=1e-12).reciprocal()
@@ -88,9 +88,7 @@ class _Trial:
             modes = self._updates.step()
             predictions = self._predict(modes)
             score = self._score(predictions)
-            self._idle_rounds = (
-                0 if score > self.best + tuning.LEAST_GAIN else self._idle_rounds + 1
-            )
+            self._idle_rounds = 0 if score > self.best + tuning.MIN_GAIN else self._idle_rounds + 1
             if score > self.best:
                 self.best, self._best_round, self._predictions = (
                     score,
@@ -136,7 +134,7 @@ class _Trial:
     def choice(self) -> Choice:
         """With the widest predictions that are about as good as any: too narrow costs more."""
         at_modes = self._predict(self._converged())
-        converges = self._score(at_modes) > self.best - tuning.MOST_LOST
+        converges = self._score(at_modes) > self.best - tuning.MAX_LOST
         beta = self._points[0].beta
         can_widen = (self._model.likelihood.widened(beta, 2.0) != beta).any()
         factors = tuning.NOISE_FACTORS if can_widen else [1.0]
@@ -155,7 +153,7 @@ def _balance(model: BoundModel, data: Rows) -> float:
     if model.targets.kind != "class":
         return 1.0
     others = len(data) - int(data.y.long().bincount().max())
-    return min(1.0, max(1, others) / len(data) / tuning.LEAST_BALANCED)
+    return min(1.0, max(1, others) / len(data) / tuning.MIN_BALANCED)
 
 
 def choose(
@@ -165,10 +163,10 @@ def choose(
     generator: torch.Generator,
 ) -> Choice:
     data = whole.data
-    size = min(len(data) // tuning.MOST_FOLDS, tuning.MOST_HELD_OUT)
+    size = min(len(data) // tuning.MAX_FOLDS, tuning.MAX_HELD_OUT)
     worth = size * _balance(whole.model, data)
-    wanted = min(tuning.MOST_FOLDS, math.ceil(tuning.ENOUGH_HELD_OUT / worth))
-    folds = max(1, min(wanted, int(tuning.MOST_WORK / whole.work)))
+    wanted = min(tuning.MAX_FOLDS, math.ceil(tuning.ENOUGH_HELD_OUT / worth))
+    folds = max(1, min(wanted, int(tuning.MAX_WORK / whole.work)))
     splits = list(holdout.splits(holdout.shuffled(len(data), generator), folds, size))
 
     leader = None

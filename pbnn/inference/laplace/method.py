@@ -15,7 +15,7 @@ from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
 from pbnn.inference.laplace import post_hoc, tuning
-from pbnn.inference.laplace.belief import LaplaceBelief
+from pbnn.inference.laplace.approximation import LaplaceApproximation
 from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature, covariance_at
 from pbnn.inference.laplace.evidence import Point
 from pbnn.inference.laplace.guard import Width
@@ -111,7 +111,7 @@ class Laplace(BuiltInMethod):
         if self.guard and model.targets.kind != "real":
             mode = post_hoc.narrowed(search, mode)
         return Result(
-            LaplaceBelief(model, [mode]),
+            LaplaceApproximation(model, [mode]),
             log_evidence=found.log_evidence,
             diagnostics=downgraded_on_few_rows(diagnostics, model, len(data)),
         )
@@ -125,14 +125,14 @@ class Laplace(BuiltInMethod):
     def _resume(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
-        assert isinstance(earlier.belief, LaplaceBelief)
+        assert isinstance(earlier.approximation, LaplaceApproximation)
         if not self.refit:
-            return self._about(earlier.belief.modes[0].weights, model, data, monitor)
+            return self._about(earlier.approximation.modes[0].weights, model, data, monitor)
         if "outcome" not in earlier.state:  # a version 1 archive
             return self._infer(model, data, seed, monitor)
         starts = []
         states = zip(earlier.state["outcome"], earlier.state["width"].tolist(), strict=True)
-        for mode, (outcome, factors) in zip(earlier.belief.modes, states, strict=True):
+        for mode, (outcome, factors) in zip(earlier.approximation.modes, states, strict=True):
             width = None if mode.bounds is None else Width(*factors)
             beta = Width(1 / factors[0]).widened(model, mode.beta)
             point = Point(*(part.to(model.device) for part in (mode.weights, mode.alpha, beta)))
@@ -158,7 +158,7 @@ class Laplace(BuiltInMethod):
         ]
         found = sorted(run_jobs(jobs, monitor, threads=False), key=lambda one: -one.log_evidence)
         return Result(
-            LaplaceBelief(model, [one.mode for one in found]),
+            LaplaceApproximation(model, [one.mode for one in found]),
             log_evidence=found[0].log_evidence,
             diagnostics=downgraded_on_few_rows(diagnose(found, curvature), model, len(data)),
             state={

@@ -7,7 +7,7 @@ from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.laplace.search import ModeSearch
 from pbnn.models.scales import Precisions
 
-_MOST_USED = 0.9  # of the rows; where γ uses up more, too few are left to estimate a noise from
+_MAX_USED = 0.9  # of the rows; where γ uses up more, too few are left to estimate a noise from
 
 
 def noise_estimate(search: ModeSearch, mode: Mode, gamma: float) -> Tensor:
@@ -19,10 +19,10 @@ def noise_estimate(search: ModeSearch, mode: Mode, gamma: float) -> Tensor:
     used, count = gamma * mode.noise_shares(model, search.sample), data.cell_weights.sum(0)
     count = count if len(beta) == len(count) else count.sum(0, keepdim=True)
     if (squares := model.likelihood.noise_squares(f, beta, data)) is None:
-        return _maximised(search, f, beta, used.minimum(_MOST_USED * count))
+        return _maximised(search, f, beta, used.minimum(_MAX_USED * count))
     squares = squares.sum(0, keepdim=True) if len(beta) == 1 else squares
     # Without rows to spare, the slower EM form of the same fixed point is stable.
-    has_spare_rows = used < _MOST_USED * count
+    has_spare_rows = used < _MAX_USED * count
     squares = squares + ~has_spare_rows * used / beta
     noise = model.likelihood.parameters
     assert isinstance(noise, Precisions)

@@ -6,14 +6,14 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
-from pbnn._results.belief import normal
+from pbnn._results.approximation import normal
 from pbnn.inference.laplace import evidence, tuning
 from pbnn.inference.laplace.curvature import gauss_newton
 from pbnn.inference.laplace.mode import Mode
 from pbnn.inference.laplace.search import ModeSearch
 
-_MOST_ROWS, _DRAWS = 2_000, 16  # that measure the cost of a draw
-_LEAST_SHARE = 1e-3  # of a draw, at which its cost is still quadratic
+_MAX_ROWS, _DRAWS = 2_000, 16  # that measure the cost of a draw
+_MIN_SHARE = 1e-3  # of a draw, at which its cost is still quadratic
 
 
 def tune_scales(search: ModeSearch, weights: Tensor) -> tuple[Mode, bool]:
@@ -43,7 +43,7 @@ def narrowed(search: ModeSearch, mode: Mode) -> Mode:
     the unshrunk draws get it wrong. With Gaussian noise the two costs are equal already.
     """
     model, data, generator = search.model, search.data, torch.Generator().manual_seed(0)
-    data = data[torch.randperm(len(data), generator=generator)[:_MOST_ROWS]]
+    data = data[torch.randperm(len(data), generator=generator)[:_MAX_ROWS]]
     steps = mode.covariance.colour(normal(generator, _DRAWS, len(mode.weights)).to(mode.weights))
     likelihood, outputs, shifts = model.likelihood, [], []
     for part in data.chunks(mode.values_per_row(model) + _DRAWS * model.network.values_per_row):
@@ -56,7 +56,7 @@ def narrowed(search: ModeSearch, mode: Mode) -> Mode:
         fits = likelihood.log_prob(f + share * shift, mode.beta, data).mean(0)
         return float((likelihood.log_prob(f, mode.beta, data) - fits).sum())
 
-    expected = cost(_LEAST_SHARE) / _LEAST_SHARE**2
+    expected = cost(_MIN_SHARE) / _MIN_SHARE**2
     if not 0 < expected < cost(1.0):
         return mode
     gain = optimize.brentq(lambda share: min(cost(share), 2 * expected) - expected, 0, 1, xtol=1e-4)

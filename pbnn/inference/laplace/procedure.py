@@ -54,7 +54,7 @@ def tune(
         sample = data[holdout.shuffled(len(data), generator)[:enough]]
         starts = [evidence.maximise(partial(search_on, sample), starts, rounds // 2).point]
         rounds //= 6
-    elif is_guarded and not is_exact and len(data) >= tuning.FEWEST_GUARDED_ROWS:
+    elif is_guarded and not is_exact and len(data) >= tuning.MIN_GUARDED_ROWS:
         # All the rows now go the way that the folds went, so that what was judged is what is used.
         choice = guard.choose(search, search_on, starts, generator)
         updates = Updates([search], choice.start, is_guarded=True)

@@ -71,7 +71,7 @@ class ModeSearch:
 
     def curvature(self, weights: Tensor, beta: Tensor) -> Curvature | RowCurvature:
         network = self.model.network
-        is_short = len(self.data) * network.width < tuning.MOST_ROWS_A_WEIGHT * network.size
+        is_short = len(self.data) * network.width < tuning.MAX_ROWS_PER_WEIGHT * network.size
         if self.structure == "full" and is_short and not network.is_linear:
             return RowCurvature.at(self.model, self.data, weights, beta)
         found = gauss_newton(self.model, self.sample, weights, beta, self.structure)
@@ -82,7 +82,7 @@ class ModeSearch:
     @cached_property
     def _compiled(self) -> CompiledObjective | None:
         network = self.model.network
-        is_small = len(self.data) * network.size < tuning.LEAST_COMPILED_WORK
+        is_small = len(self.data) * network.size < tuning.MIN_COMPILED_WORK
         is_linear = network.is_linear  # float64 makes its answer exact
         if self.engine == "pyro" or is_small or is_linear or not suits_compiling(self.model):
             return None

@@ -58,7 +58,7 @@ class Engine(ABC):
         if not self.is_compiled:
             return tuning.UNCOMPILED_BUDGET
         work = (len(self.data) + tuning.OVERHEAD) * (self.model.network.size + tuning.OVERHEAD)
-        budget = tuning.BUDGET + max(tuning.LEAST_EXTRA, tuning.EXTRA_WORK / work)
+        budget = tuning.BUDGET + max(tuning.MIN_EXTRA, tuning.EXTRA_WORK / work)
         return min(budget, tuning.SGHMC_WORK / work) if self.batch_size else budget
 
     @property
@@ -110,10 +110,10 @@ class GibbsEngine(Engine):
 
     @cached_property
     def doublings(self) -> int:
-        x, fewest = self.data.x, max(tuning.FEWEST_ROWS, self.model.network.size)
+        x, fewest = self.data.x, max(tuning.MIN_ROWS, self.model.network.size)
         if (most := math.floor(math.log2(len(x) / fewest))) < 1:
             return 0
-        needed = tuning.LEAST_VARIANCE * x.var(0, correction=0)
+        needed = tuning.MIN_VARIANCE * x.var(0, correction=0)
         for count in range(most, 0, -1):
             if (x[self.order[: len(x) >> count]].var(0) >= needed).all():
                 return count
@@ -122,7 +122,7 @@ class GibbsEngine(Engine):
     def allowance(self, rows: int) -> float:
         """The energy error that counts as one in the choice to accept a trajectory."""
         noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_HEAT)
-        return max(1.0, tuning.HEAT_A_WEIGHT * noisiness * self.model.network.size)
+        return max(1.0, tuning.ENERGY_ERROR_PER_WEIGHT * noisiness * self.model.network.size)
 
     def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)

@@ -20,7 +20,9 @@ from pbnn.inference.mcmc.schedule import Request
 
 def _states(result: Result, engine: Engine, length: int) -> list[ChainState]:
     """Without this engine's stored state, a chain has only its last draw."""
-    ends = zip(*(getattr(result.belief, n)[:, -1].cpu().numpy() for n in POSITION), strict=True)
+    ends = zip(
+        *(getattr(result.approximation, n)[:, -1].cpu().numpy() for n in POSITION), strict=True
+    )
     states = []
     for chain, (weights, alpha, beta) in enumerate(ends):
         state = ChainState(weights, alpha, beta, zlib.crc32(weights.tobytes()), length)
@@ -33,11 +35,11 @@ def _states(result: Result, engine: Engine, length: int) -> list[ChainState]:
 
 
 def _joined(old: Result, new: Result) -> Result:
-    parts = ([getattr(one.belief, name) for one in (old, new)] for name in POSITION)
+    parts = ([getattr(one.approximation, name) for one in (old, new)] for name in POSITION)
     weights, alpha, beta = (torch.cat([a.to(b.device), b], dim=1) for a, b in parts)
     stats = {name: np.concatenate([old.stats[name], new.stats[name]], 1) for name in old.stats}
-    belief = Draws(new.belief.model, weights, alpha, beta)
-    return Result(belief, stats=stats, state=old.state | new.state)
+    approximation = Draws(new.approximation.model, weights, alpha, beta)
+    return Result(approximation, stats=stats, state=old.state | new.state)
 
 
 def _go_on(run: Run, earlier: Result, retuning: int, draws: int, label: str) -> Result:
@@ -71,8 +73,8 @@ def resume(
     states, had = _states(earlier, engine, request.first_length), earlier.stats["lp"].shape[1]
     total = states[0].iteration or had + tuning.WARMUP
     repeated = int(tuning.UPDATE_SHARE * total)
-    retuning = max(tuning.LEAST_RETUNING, repeated // 6) if states[0].adapted else tuning.RETUNING
-    draws = max(tuning.LEAST_DRAWS, repeated - retuning) if request.draws == "auto" else had
+    retuning = max(tuning.MIN_RETUNING, repeated // 6) if states[0].adapted else tuning.RETUNING
+    draws = max(tuning.MIN_DRAWS, repeated - retuning) if request.draws == "auto" else had
     draws = min(draws, had) if request.max_draws != "auto" else draws
     check_storable(engine.model, len(states), draws)
     begun = max(1, total - retuning - draws)

@@ -217,7 +217,7 @@ class SGHMC(Sampler):
         self._check("batch_size", _checks.whole_or_auto)
 
     def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine:
-        usual = max(tuning.BATCH_SIZE, len(data) // tuning.MOST_BATCHES)
+        usual = max(tuning.BATCH_SIZE, len(data) // tuning.MAX_BATCHES)
         size = usual if self.batch_size == "auto" else self.batch_size
         batches, weights = len(data) // size, model.network.size
         _checks.storable(

@@ -51,9 +51,9 @@ class Schedule:
         self.budget = engine.budget * max(1.0, tuning.TOLERANCE / request.tolerance) ** 2
         is_cheap = self.is_open_ended and engine.budget >= tuning.CHEAP_BUDGET
         self.chains = _given(request.chains, tuning.CHAINS * (2 if is_cheap else 1))
-        least = tuning.LEAST_WARMUP + tuning.WARMUP_A_DOUBLING * engine.doublings
+        least = tuning.MIN_WARMUP + tuning.WARMUP_PER_DOUBLING * engine.doublings
         self.warmup = _given(request.warmup, least if self.is_open_ended else tuning.WARMUP)
-        least = min(tuning.LEAST_DRAWS, _given(request.max_draws, tuning.LEAST_DRAWS))
+        least = min(tuning.MIN_DRAWS, _given(request.max_draws, tuning.MIN_DRAWS))
         self.draws = _given(request.draws, least)
         check_storable(engine.model, self.chains, self.draws)
 
@@ -66,7 +66,7 @@ class Schedule:
         self._windows: list[tuple[int, int]] = []  # after the opening: iterations, and length
         self._probes = probe_rows(engine.model.network, engine.data.x)
         self._starts = tuning.CHEAP_STARTS if is_cheap else tuning.STARTS
-        if self._window < tuning.FEWEST_JUDGED:  # too short for it to catch up, or to be judged
+        if self._window < tuning.MIN_JUDGED:  # too short for it to catch up, or to be judged
             self._give_up_the_smooth_start()
         self.run = self._started(range(self.chains))
 
@@ -87,7 +87,7 @@ class Schedule:
         if self._window:
             self._warm_up()
         self.run.sample_to(self._first_draws() if self.is_open_ended else self.draws)
-        while self.is_open_ended and self.run.draws >= tuning.FEWEST_JUDGED and self._go_on():
+        while self.is_open_ended and self.run.draws >= tuning.MIN_JUDGED and self._go_on():
             pass
 
     def _started(self, indices: Sequence[int]) -> Run:
@@ -122,7 +122,7 @@ class Schedule:
 
     def _warm_up(self) -> None:
         latest = self._tune(self._window)
-        if self._window >= tuning.FEWEST_JUDGED:
+        if self._window >= tuning.MIN_JUDGED:
             self._shorten(self._drop_a_lagging_start(latest))
         latest = self._tune(self.warmup - self._opening - self._window)
         while self.is_open_ended and self.request.warmup == "auto":
@@ -130,7 +130,7 @@ class Schedule:
             is_drifting = found.drift > max(self.request.tolerance, 2 * found.error.near)
             if not (is_drifting or self._is_rising(latest) or done < self._first_draws() / 2):
                 break
-            more = max(tuning.LEAST_WARMUP, done - self._opening) // 2
+            more = max(tuning.MIN_WARMUP, done - self._opening) // 2
             a_chain = self.run.spent / self.chains + more * self._cost
             if self._chains_to_plan_for(found) * a_chain > tuning.WARMUP_SHARE * self.budget:
                 break
@@ -147,7 +147,7 @@ class Schedule:
         last = zip(draws.weights[:, -1], draws.beta[:, -1], strict=True)
         fits = np.array([float(model.log_likelihood(rows, *one)) for one in last]) / len(rows)
         is_smooth = np.array([chain.end.start == SMOOTH for chain in chains])
-        if not is_smooth.any() or fits[~is_smooth].mean() - fits[is_smooth].max() < tuning.MOST_LAG:
+        if not is_smooth.any() or fits[~is_smooth].mean() - fits[is_smooth].max() < tuning.MAX_LAG:
             return chains
         self._give_up_the_smooth_start()
         indices = np.flatnonzero(is_smooth).tolist()
@@ -169,7 +169,7 @@ class Schedule:
         halves = [np.array_split(chain.stats["lp"], 2) for chain in chains]
         rises = [later.mean() - earlier.mean() for earlier, later in halves]
         error = np.std(rises) / math.sqrt(max(1, len(rises) - 1))
-        return bool(np.mean(rises) > max(2 * error, tuning.LEAST_RISE * len(self.engine.data)))
+        return bool(np.mean(rises) > max(2 * error, tuning.MIN_RISE * len(self.engine.data)))
 
     def _chains_to_plan_for(self, found: Agreement) -> float:
         wanted = (found.disagreement.near / tuning.ERROR_TO_PLAN_FOR) ** 2
@@ -195,7 +195,7 @@ class Schedule:
 
     def _add_chains(self, pairs: float) -> bool:
         chains, values = len(self.run.states), self.run.draws * self.engine.model.network.size
-        room = min(tuning.MOST_CHAINS, _limits.STORED_VALUES // 4 // values) - chains
+        room = min(tuning.MAX_CHAINS, _limits.STORED_VALUES // 4 // values) - chains
         count = 2 * int(min(pairs, room // 2)) if self.request.chains == "auto" else 0
         if count > 0:
             self.run.absorb(self._caught_up(range(chains, chains + count)))

@@ -19,7 +19,7 @@ from pbnn._results.draws import Draws
 from pbnn._results.result import Result
 from pbnn.inference import weight_decay
 from pbnn.inference.built_in import BuiltInMethod
-from pbnn.inference.descent import FEWEST_STEPS, Schedule, check_finite, diagnose_losses, run_svi
+from pbnn.inference.descent import MIN_STEPS, Schedule, check_finite, diagnose_losses, run_svi
 from pbnn.inference.point_guide import PointGuide
 from pbnn.inference.svi import guides, tuning
 from pbnn.inference.svi.tempering import KLTempering
@@ -122,12 +122,12 @@ class SVI(BuiltInMethod):
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
         """From the mean of the earlier draws, under the weight that their prior term ended with."""
-        belief, tempering = earlier.belief, KLTempering(model)
-        assert isinstance(belief, Draws) and earlier.diagnostics is not None
-        position = belief.weights[0].mean(0), *belief.precisions()
+        approximation, tempering = earlier.approximation, KLTempering(model)
+        assert isinstance(approximation, Draws) and earlier.diagnostics is not None
+        position = approximation.weights[0].mean(0), *approximation.precisions()
         start = model.site_values(*(part.to(model.device) for part in position))
         tempering.weight = earlier.diagnostics.details["kl_weight"]
-        steps = min(self.steps, max(FEWEST_STEPS, int(tuning.UPDATE_SHARE * self.steps)))
+        steps = min(self.steps, max(MIN_STEPS, int(tuning.UPDATE_SHARE * self.steps)))
         schedule = Schedule(steps, self.batch_size, self.lr)
         return self._train(model, data, start, schedule, tempering, seed, monitor)
 
@@ -193,7 +193,7 @@ def _diagnose(losses: Tensor, tempering: KLTempering) -> Diagnostics:
     kl_weight = tempering.weight
     found = diagnose_losses(losses, {"kl_weight": kl_weight})
     # While the KL weight changes, so does the loss, and its trend says nothing.
-    if (kl_weight == 1 and not tempering.has_backed_off) or len(losses) < FEWEST_STEPS:
+    if (kl_weight == 1 and not tempering.has_backed_off) or len(losses) < MIN_STEPS:
         return found
     advice = (
         f"The full ELBO underfitted, so its prior term was weighted down (last: {kl_weight:.2g}). "

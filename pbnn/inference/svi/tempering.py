@@ -36,7 +36,7 @@ class KLTempering(Messenger):
         if len(model.network.sites) <= 2 or len(data) < 2 * tuning.FOLDS:
             return  # one layer has no hidden units to lose
         order = holdout.shuffled(len(data), torch.Generator().manual_seed(seed))
-        size = min(len(data), tuning.MOST_HELD_OUT) // tuning.FOLDS
+        size = min(len(data), tuning.MAX_HELD_OUT) // tuning.FOLDS
         self._watched = data[order[: tuning.FOLDS * size]]
         candidates = weight_decay.candidates(model, [0.0])
         short = replace(schedule, steps=max(1, schedule.steps // tuning.FOLDS))
@@ -51,9 +51,9 @@ class KLTempering(Messenger):
         self.start, plain = candidates[int(errors.argmin())], float(errors.min())
         cells = model.likelihood.typical_cells(self._watched)
         constant = float(weighted_variance(self._targets(self._watched), cells).sum())
-        if plain < (1 - tuning.LEAST_EXPLAINED) * constant:
-            allowance = min(tuning.MOST_LOST * (constant - plain), tuning.MOST_ADDED * plain)
-            self.weight, self._most_error = tuning.LEAST_KL_WEIGHT, plain + allowance
+        if plain < (1 - tuning.MIN_EXPLAINED) * constant:
+            allowance = min(tuning.MAX_LOST * (constant - plain), tuning.MAX_ADDED * plain)
+            self.weight, self._most_error = tuning.MIN_KL_WEIGHT, plain + allowance
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         if not site["is_observed"] and self.weight < 1:
@@ -66,7 +66,7 @@ class KLTempering(Messenger):
         draws = [draw() for _ in range(tuning.CHECK_DRAWS)]
         weights, _, beta = map(torch.stack, zip(*draws, strict=True))
         fits = self._error(self._watched, weights.double(), beta) <= self._most_error
-        least = tuning.LEAST_KL_WEIGHT
+        least = tuning.MIN_KL_WEIGHT
         self.has_backed_off |= not fits and self.weight > least
         rise = least ** (-1 / tuning.RISING_CHECKS)
         self.weight = min(1.0, self.weight * rise) if fits else max(least, self.weight / rise**2)

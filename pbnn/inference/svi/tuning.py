@@ -4,12 +4,12 @@ INITIAL_SPREAD = 0.01  # of an autoguide; Pyro's 0.1 would blur its starting poi
 
 # KL tempering, which users know as the guard. A plain network is first cross-validated.
 FOLDS = 3
-MOST_HELD_OUT = 1_500  # over all the folds
-LEAST_EXPLAINED = 0.1  # below this share of the variance, a constant is a fair answer
-MOST_LOST = 0.15  # of what the plain network explains, that the guide may lose
-MOST_ADDED = 0.5  # to its squared error
+MAX_HELD_OUT = 1_500  # over all the folds
+MIN_EXPLAINED = 0.1  # below this share of the variance, a constant is a fair answer
+MAX_LOST = 0.15  # of what the plain network explains, that the guide may lose
+MAX_ADDED = 0.5  # to its squared error
 
-LEAST_KL_WEIGHT = 0.01
+MIN_KL_WEIGHT = 0.01
 CHECKS = 100  # of the guide's error in a run
 RISING_CHECKS = 20  # that take the weight from its least to one, if all are passed
 CHECK_DRAWS = 8

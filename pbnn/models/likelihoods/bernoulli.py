@@ -44,7 +44,7 @@ class Bernoulli(BuiltInLikelihood):
         return super()._target_settings(standardize, transform)._replace(takes_binaries=True)
 
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
-        return _SeveralTargetForms if targets.answers else _OneTargetForms
+        return _SeveralTargetForms if targets.binary_labels else _OneTargetForms
 
 
 class _BernoulliForms(ClosedForms):

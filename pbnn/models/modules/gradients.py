@@ -17,8 +17,8 @@ from pbnn.models.network import Site
 _STEPS = (1e-6, 1e-4, 1e-2)
 _TOLERANCE = 1e-4  # of a slope
 _FLOAT32_DOUBT = 2e-4  # in a slope, as a share of the outputs' spread
-_LEAST_CHANGE = 1e-6  # of the outputs, that is not rounding
-_LEAST_SHAKE, _LEAP = 0.05, 10.0  # the latter in shakes, and enough to change a rounded value
+_MIN_CHANGE = 1e-6  # of the outputs, that is not rounding
+_MIN_SHAKE, _LEAP = 0.05, 10.0  # the latter in shakes, and enough to change a rounded value
 _HALVINGS = 30
 
 
@@ -56,7 +56,7 @@ class _Probe:
             return torch.randn(like.shape, generator=generator, dtype=torch.float64).to(like)
 
         def size(value: Tensor) -> Tensor:
-            return (0.5 * value.square().mean().sqrt()).clamp(min=_LEAST_SHAKE)
+            return (0.5 * value.square().mean().sqrt()).clamp(min=_MIN_SHAKE)
 
         self._network, self._x = network, x
         own = network.unflatten(network.initial(generator).to(x))
@@ -120,7 +120,7 @@ class _Probe:
         def change(step: float) -> float:
             return float((self._outputs(self._moved(site, step)) - self._f).abs().max())
 
-        least = _LEAST_CHANGE * float(self._f.abs().max())
+        least = _MIN_CHANGE * float(self._f.abs().max())
         far = next((step for step in (1.0, _LEAP, -_LEAP) if change(step) > least), None)
         if far is None:
             return False

@@ -18,8 +18,8 @@ _TRIES = 32  # so many that a free output takes both signs
 _WILD_SCALE = 30.0  # of weights that drive any squashing to its limits
 _SLACK = 0.01  # for the epsilon that is often added to a probability or a rate
 _UNBENT = 2.0  # above which a softplus changes its argument by a few percent at most
-_MOST_ROWS, _MOST_COLUMNS, _TREES = 2_000, 200, 30  # that look for targets out of reach
-_STANDARD_ERRORS, _LEAST_EXCESS = 5.0, 0.05  # the latter in standard deviations of the target
+_MAX_ROWS, _MAX_COLUMNS, _TREES = 2_000, 200, 30  # that look for targets out of reach
+_STANDARD_ERRORS, _MIN_EXCESS = 5.0, 0.05  # the latter in standard deviations of the target
 
 
 def check_ranges(model: BoundModel, data: Rows, network: ModuleNetwork, x: Tensor) -> None:
@@ -84,7 +84,7 @@ def _check_reaches(model: BoundModel, data: Rows, output: int, side: int, floor:
         is_exact &= data.censored[:, output] == 0
     if not (side * data.y[is_exact, output] < floor).any():
         return
-    rows = data[is_exact.nonzero()[:: 1 + int(is_exact.sum()) // _MOST_ROWS, 0]]
+    rows = data[is_exact.nonzero()[:: 1 + int(is_exact.sum()) // _MAX_ROWS, 0]]
     if not _has_mean_below(rows.x.flatten(1).cpu(), side * rows.y[:, output].cpu(), floor):
         return
     is_scaled = model.targets.scale[output] != 1 or model.targets.transforms
@@ -103,7 +103,7 @@ def _has_mean_below(x: Tensor, y: Tensor, floor: float) -> bool:
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and seldom needed
 
     # A copy of a row must not vouch for it.
-    table = np.unique(torch.column_stack([x[:, :: 1 + x.shape[1] // _MOST_COLUMNS], y]), axis=0)
+    table = np.unique(torch.column_stack([x[:, :: 1 + x.shape[1] // _MAX_COLUMNS], y]), axis=0)
     if len(table) < 4:
         return False
     table = np.random.default_rng(0).permutation(table)
@@ -115,4 +115,4 @@ def _has_mean_below(x: Tensor, y: Tensor, floor: float) -> bool:
     if len(excess := np.concatenate(parts)) < 5:
         return False
     error = excess.std(ddof=1) / math.sqrt(len(excess))
-    return bool(excess.mean() > max(_STANDARD_ERRORS * error, _LEAST_EXCESS * float(y.std())))
+    return bool(excess.mean() > max(_STANDARD_ERRORS * error, _MIN_EXCESS * float(y.std())))

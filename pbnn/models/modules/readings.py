@@ -19,7 +19,7 @@ from pbnn.models.rows import Rows, weighted_variance
 
 SD_AS_S = "s = sd + torch.log(-torch.expm1(-sd))"  # softplus, inverted without overflow
 _TINY = 1e-12
-_LEAST_MOVE = 0.3  # of the outputs' spread; a smaller change of units may suit them by chance
+_MIN_MOVE = 0.3  # of the outputs' spread; a smaller change of units may suit them by chance
 
 Reader = Callable[[Tensor], Tensor]
 # What the output o is, and the noise's sd as the user would write it. The commonest come first.
@@ -40,7 +40,7 @@ _RATE_LINKS: list[tuple[str, str, Reader]] = [
     ("rates before their softplus", "softplus(o)", softplus),
     ("logs of one more than the rate", "torch.expm1(o)", torch.expm1),
 ]
-_LEAST_RATE = 1e-3  # for outputs that were trained by least squares, and dip below zero
+_MIN_RATE = 1e-3  # for outputs that were trained by least squares, and dip below zero
 
 
 class Reading(NamedTuple):
@@ -98,10 +98,10 @@ def _noises(model: BoundModel, f: Tensor) -> Iterator[Reading]:
 def _rates(model: BoundModel, f: Tensor) -> Iterator[Reading]:
     for name, formula, link in _RATE_LINKS:
         yield Reading(
-            link(f).clamp(min=_LEAST_RATE).log() - f.new_tensor(model.targets.log_rate),
+            link(f).clamp(min=_MIN_RATE).log() - f.new_tensor(model.targets.log_rate),
             f"The rows suggest that the module's outputs o are {name}, but {model.likelihood!r} "
             "takes log rates. Wrap the module in one that returns "
-            f"{formula}.clamp(min={_LEAST_RATE}).log().",
+            f"{formula}.clamp(min={_MIN_RATE}).log().",
         )
 
 
@@ -118,10 +118,11 @@ def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Reading:
         flipped = (~is_kept).nonzero()[:, 0].tolist()
         formula = f"-f for the columns {flipped}" if is_kept.any() else "-f"
         f = f.where(is_kept, -f)
+    classes = listing(model.targets.classes or model.targets.binary_labels)
     return Reading(
         f,
         "The rows suggest that the module has the classes in another order than "
-        f"{model.likelihood!r}: {listing(model.targets.classes or model.targets.answers)}. Give y "
+        f"{model.likelihood!r}: {classes}. Give y "
         f"as it was coded in training, or wrap the module in one that returns {formula}.",
     )
 
@@ -133,7 +134,7 @@ def _rescaled(model: BoundModel, f: Tensor, means: Tensor, scale: Tensor) -> Ten
 
 
 def _moves(f: Tensor, other: Tensor) -> bool:
-    return bool((other - f).norm() > _LEAST_MOVE * (f - f.mean(0)).norm())
+    return bool((other - f).norm() > _MIN_MOVE * (f - f.mean(0)).norm())
 
 
 def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:

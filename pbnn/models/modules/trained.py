@@ -23,15 +23,15 @@ from pbnn.models.modules.readings import (
 )
 from pbnn.models.rows import Rows
 
-_MOST_ROWS, _ITERATIONS = 1_000, 60
+_MAX_ROWS, _ITERATIONS = 1_000, 60
 _DEAREST = 1e3  # more than the asinh of any float
 # Gains in log-likelihood. A false reading gains t nats with a probability below exp(−t).
-_LEAST_TOTAL = 8.0
-_MOST_A_ROW = 5.0  # so that one outlier decides nothing
+_MIN_TOTAL = 8.0
+_MAX_PER_ROW = 5.0  # so that one outlier decides nothing
 _READING_GAIN = 0.025  # a row, as when intervals of 90% cover 85%
 _FREE_GAIN = 0.2  # likewise 74%; more, since a right module may be only roughly trained
 _WIDE_GAIN = 1.0  # as for a noise 4.5 times too wide; training with dropout leaves it wide
-_MOST_LEFT = 0.5  # of a reading's gain, that shifting and scaling it may add if it is the true one
+_MAX_LEFT = 0.5  # of a reading's gain, that shifting and scaling it may add if it is the true one
 _NEAR_BEST = 0.9  # of the best gain, within which the rows cannot tell two readings apart
 _OTHERWISE = (
     "Otherwise give X and y as they were in training, without standardize, or let refit=True "
@@ -41,7 +41,7 @@ _OTHERWISE = (
 
 @torch.no_grad()
 def check_trained(model: BoundModel, data: Rows) -> None:
-    data = data[:: 1 + len(data) // _MOST_ROWS]
+    data = data[:: 1 + len(data) // _MAX_ROWS]
     rows, f = _Fits(model, data), trained_outputs(model, data.x)
     own = rows.fit(f)
     if has_noise := model.likelihood.outputs.linked_by(Softplus):
@@ -69,7 +69,7 @@ def _check_no_better_reading(
         is_best = gain > max(rows.least(_READING_GAIN), _NEAR_BEST * max(gains))
         if not is_best or not rows.gain(fit, constant) > rows.least(_READING_GAIN):
             continue
-        if rows.gain(rows.adjusted(reading.f), fit) < _MOST_LEFT * gain:
+        if rows.gain(rows.adjusted(reading.f), fit) < _MAX_LEFT * gain:
             raise InputError(reading.message)
 
 
@@ -94,11 +94,11 @@ class _Fits:
         self._weight = data.total_weight / len(data)
 
     def least(self, gain: float) -> float:
-        return max(gain, _LEAST_TOTAL / len(self._data))
+        return max(gain, _MIN_TOTAL / len(self._data))
 
     def gain(self, fit: Tensor, other: Tensor) -> float:
         gains = (fit - other).nan_to_num(0.0, math.inf, -math.inf) / self._weight
-        return float(gains.clamp(max=_MOST_A_ROW).mean())
+        return float(gains.clamp(max=_MAX_PER_ROW).mean())
 
     def fit(self, f: Tensor) -> Tensor:
         return self._best(lambda _: f, 0)

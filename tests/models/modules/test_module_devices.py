@@ -14,7 +14,7 @@ from pbnn._progress import Monitor
 from pbnn._workflow.fitting import fit_encoded
 from pbnn.models.modules.network import ModuleNetwork
 from tests.cases import bound, data, quiet_fit
-from tests.models.written import SHORT, Written, sequences
+from tests.models.modules.written import SHORT, Written, sequences
 
 pytestmark = pytest.mark.usefixtures("seeded_torch")
 
@@ -73,7 +73,7 @@ def test_a_module_that_names_its_gpu_is_kept_and_loaded_on_the_cpu(placing, tmp_
     module = Placed(PLACINGS[placing], torch.device("cuda"), torch.ones(2).as_subclass(Elsewhere))
     X, y = data()
     posterior = fit_and_move(module, X, y)
-    assert posterior._belief is not posterior._predictor
+    assert posterior._approximation is not posterior._predictor
     posterior.save(tmp_path / "fit.pbnn")
     found = pbnn.load(tmp_path / "fit.pbnn", network=module).predict(X)
     np.testing.assert_allclose(found.mean, fit_and_move(module.line, X, y).predict(X).mean)

@@ -11,7 +11,7 @@ from torch import nn
 
 import pbnn
 from tests.cases import METHODS, data, every_method, fitted, quiet_fit
-from tests.truths import MOST_Z, assert_mean
+from tests.truths import MAX_Z, assert_mean
 
 STRAIGHT = pbnn.BNN(pbnn.MLP(()))
 
@@ -28,7 +28,7 @@ def test_a_missing_input_widens_the_interval_to_cover(method):
     with pytest.warns(pbnn.InputWarning, match="100 missing values, so the prediction averages"):
         predictive = fitted(method).predict(gappy)
     lower, upper = predictive.interval()
-    assert abs(np.mean((lower < y) & (y < upper)) - 0.9) < MOST_Z * np.sqrt(0.09 / 100)
+    assert abs(np.mean((lower < y) & (y < upper)) - 0.9) < MAX_Z * np.sqrt(0.09 / 100)
     assert np.median(predictive.std / quietly(fitted(method).predict, X).std) > 1.3
     assert not predictive.outside[abs(X[:, 1]) < 1].any()
     assert predictive.inputs["x0"].isna().all()
@@ -42,8 +42,8 @@ def test_a_missing_input_is_averaged_over_given_the_others(correlation):
     other = np.linspace(-1, 1, 5)
     predictive = quietly(posterior.predict, np.column_stack([np.full(5, np.nan), other]))
     spread = np.sqrt(1 - correlation**2 + 0.01)  # which 64 donors give to 9%, and the mean to 1/8
-    np.testing.assert_allclose(predictive.mean, correlation * other, atol=MOST_Z * spread / 8)
-    assert abs(predictive.std.mean() / spread - 1) < MOST_Z * 0.09 / np.sqrt(5)
+    np.testing.assert_allclose(predictive.mean, correlation * other, atol=MAX_Z * spread / 8)
+    assert abs(predictive.std.mean() / spread - 1) < MAX_Z * 0.09 / np.sqrt(5)
 
 
 @pytest.mark.parametrize("method", ["laplace", "gp", "nuts"])
@@ -66,7 +66,7 @@ def test_a_new_subject_is_a_draw_that_all_its_rows_share(method):
         hits.append(predictive.score(y[turns == turn])["coverage"])
     assert np.mean(hits) > 0.8 and predictive.outside.all()
     correlation = predictive.cov / np.outer(*[predictive.epistemic_std] * 2)
-    assert correlation[0, 1] > 0.9 and abs(correlation[0, 10]) < MOST_Z / 8
+    assert correlation[0, 1] > 0.9 and abs(correlation[0, 10]) < MAX_Z / 8
     draws = predictive.sample(2_000, joint=True)[:, :10].sum(1)
     expected = predictive.cov[:10, :10].sum() + np.square(predictive.aleatoric_std[:10]).sum()
     assert_mean((draws - draws.mean()) ** 2, expected)
@@ -146,4 +146,4 @@ def test_a_few_gaps_at_the_fit_do_not_stop_the_averaging(gaps):
     posterior = quietly(pbnn.fit, pbnn.BNN(), X[:100], y[:100], pbnn.GPLimit())
     with pytest.warns(pbnn.InputWarning, match="200 missing values, so the prediction averages"):
         coverage = posterior.predict(X[100:]).score(y[100:])["coverage"]
-    assert abs(coverage - 0.9) < MOST_Z * np.sqrt(0.09 / 200)
+    assert abs(coverage - 0.9) < MAX_Z * np.sqrt(0.09 / 200)

@@ -60,7 +60,7 @@ def test_sequential_equals_the_same_mlp_under_laplace(curvature):
     expected = pbnn.fit(mlp, X, y, method)
     # A network has many modes, so the module starts within reach of the same one.
     module = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
-    near = expected._belief.modes[0].weights.float() + 0.05
+    near = expected._approximation.modes[0].weights.float() + 0.05
     nn.utils.vector_to_parameters(near, module.parameters())
     found = pbnn.fit(pbnn.BNN(module, mlp.likelihood, prior, standardize=True), X, y, method)
     assert found.log_evidence == pytest.approx(expected.log_evidence, abs=1e-3)

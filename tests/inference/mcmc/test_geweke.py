@@ -11,7 +11,7 @@ import pbnn
 from pbnn._numba.density import blocked
 from pbnn.models.compiled import target_table
 from tests.cases import LIKELIHOODS, compiled_sampler, data, program_for
-from tests.truths import MOST_Z, z_scores
+from tests.truths import MAX_Z, z_scores
 
 SAMPLERS = {"nuts": (31, True), "hmc": (6, False)}
 ROWS, SHAPE = 8, 4
@@ -81,7 +81,7 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
     ids=str,
 )
 def test_the_joint_distribution_is_kept(sampler, likelihood, network):
-    assert geweke_z_scores(likelihood, sampler, network).max() < MOST_Z
+    assert geweke_z_scores(likelihood, sampler, network).max() < MAX_Z
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_the_joint_distribution_is_kept(sampler, likelihood, network):
 )
 def test_with_a_linear_path_other_scales_known_errors_and_censoring(likelihood, limit):
     network = pbnn.MLP([2], skip=True)
-    assert geweke_z_scores(likelihood, "nuts", network, limit).max() < MOST_Z
+    assert geweke_z_scores(likelihood, "nuts", network, limit).max() < MAX_Z
 
 
 @pytest.mark.parametrize("move", ["the noise's draw", "the scales' trajectory"])
@@ -107,4 +107,4 @@ def test_a_slightly_wrong_move_is_noticed(move):
         else:
             chain.system.tethers.shape[:] += 2
 
-    assert geweke_z_scores("gaussian", "hmc", SMALL, None, miscount, 8_000).max() > MOST_Z
+    assert geweke_z_scores("gaussian", "hmc", SMALL, None, miscount, 8_000).max() > MAX_Z

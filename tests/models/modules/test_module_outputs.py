@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.functional import softplus
 
 import pbnn
-from tests.models.written import SHORT, Written
+from tests.models.modules.written import SHORT, Written
 
 KEEP, NOISY = pbnn.Laplace(refit=False), pbnn.Heteroscedastic()
 ROWS = 500

@@ -23,7 +23,7 @@ def module():
 
 def assert_same_draws(one, other):
     for name in ("weights", "alpha", "beta"):
-        assert torch.equal(getattr(one._belief, name), getattr(other._belief, name))
+        assert torch.equal(getattr(one._approximation, name), getattr(other._approximation, name))
     stats, expected = one._fit.result.stats, other._fit.result.stats
     assert stats.keys() == expected.keys()
     for name, values in stats.items():
@@ -55,15 +55,15 @@ def test_an_extended_run_is_one_that_was_as_long_from_the_start(method, bnn, lik
     network = None if isinstance(bnn.network, pbnn.MLP) else module()
     extended = pbnn.load(tmp_path / "fit.pbnn", network=network).extend(3)
     assert_same_draws(extended, long)
-    assert repr(extended) == repr(long) and short._belief.shape[1] == 2
+    assert repr(extended) == repr(long) and short._approximation.shape[1] == 2
 
 
 @pytest.mark.parametrize("name", ["nuts", "hmc"])
 def test_a_version_1_fit_goes_on_from_its_last_draw(name):
     old = pbnn.load(ROOT / "tests" / "archives" / f"v1-{name}.pbnn")
-    new, (chains, draws) = old.extend(100), old._belief.shape
-    assert new._belief.shape == (chains, draws + 100)
-    assert torch.equal(new._belief.weights[:, :draws], old._belief.weights)
+    new, (chains, draws) = old.extend(100), old._approximation.shape
+    assert new._approximation.shape == (chains, draws + 100)
+    assert torch.equal(new._approximation.weights[:, :draws], old._approximation.weights)
     assert new._fit.result.stats["acceptance_rate"][:, draws:].mean() > 0.6
     assert_same_draws(old.extend(40).extend(60), new)
 
@@ -77,8 +77,10 @@ def test_the_verdict_is_judged_anew(tmp_path):
 
 def test_what_cannot_be_extended_is_named():
     sampled = briefly_fitted("nuts")
-    belief = sampled._belief
-    sites = belief.model.site_values(belief.weights, belief.alpha, belief.beta)
+    approximation = sampled._approximation
+    sites = approximation.model.site_values(
+        approximation.weights, approximation.alpha, approximation.beta
+    )
     for posterior in (briefly_fitted("gp"), pbnn.Posterior.from_draws(model(), *data(), sites)):
         with pytest.raises(pbnn.InputError, match=r"Only the chains of NUTS.*'(gp|outside)'"):
             posterior.extend(10)
@@ -102,4 +104,4 @@ def test_an_interruption_keeps_the_draws_so_far(after, monkeypatch):
     assert isinstance(raised.value, Interrupted) == (after > method.warmup)
     if after > method.warmup:
         kept = raised.value.kept
-        assert_same_draws(kept.extend(60 - kept._belief.shape[1]), whole)
+        assert_same_draws(kept.extend(60 - kept._approximation.shape[1]), whole)

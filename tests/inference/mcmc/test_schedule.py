@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 
 def shape(posterior):
-    return posterior._belief.shape
+    return posterior._approximation.shape
 
 
 def warmup(posterior):
@@ -47,7 +47,7 @@ def test_the_stopping_rule_keeps_a_linear_model_calibrated(only_the_tolerance):
         y = design(X) @ truth + NOISE * rng.normal(size=len(X))
         posterior = pbnn.fit(LINEAR, X, y, method, seed=seed)
         predictive, (mean, _) = posterior.predict(X), linear_regression(X, y).at(X)
-        ranks.append((posterior._belief.weights.flatten(0, 1).numpy() < truth).mean(0))
+        ranks.append((posterior._approximation.weights.flatten(0, 1).numpy() < truth).mean(0))
         errors.append(np.mean(((predictive.mean - mean) / predictive.std) ** 2))
         reported.append(posterior.diagnostics().details["mcse_share"])
         lengths.add(shape(posterior))
@@ -86,9 +86,12 @@ def rugged():
 
 
 def test_clean_data_get_more_warm_up_and_chains_and_keep_long_trajectories(rugged):
-    assert shape(rugged)[0] > tuning.CHAINS and warmup(rugged) > tuning.LEAST_WARMUP
+    assert shape(rugged)[0] > tuning.CHAINS and warmup(rugged) > tuning.MIN_WARMUP
     assert rugged._fit.result.state["length"][0] == tuning.NUTS_LENGTH
-    assert len({chain.numpy().tobytes() for chain in rugged._belief.weights}) == shape(rugged)[0]
+    assert (
+        len({chain.numpy().tobytes() for chain in rugged._approximation.weights})
+        == shape(rugged)[0]
+    )
 
 
 def test_a_smooth_start_that_fits_far_worse_is_given_up(rugged):
@@ -101,7 +104,7 @@ def test_noisy_data_get_short_trajectories_that_mix_the_scales():
     posterior = pbnn.fit(pbnn.BNN(), X, X[:, 0] + rng.normal(size=200), pbnn.NUTS(draws=600))
     assert posterior._fit.result.state["length"][0] < tuning.NUTS_LENGTH
     # Gibbs draws alone would move the log of a scale over 50 weights by 0.1 a time, either way.
-    log_scales = -0.5 * posterior._belief.alpha[..., :5].log()
+    log_scales = -0.5 * posterior._approximation.alpha[..., :5].log()
     assert (log_scales[:, 4:] - log_scales[:, :-4]).std() > 1.3 * np.sqrt(4 * 2) * 0.1
 
 
@@ -115,7 +118,7 @@ def test_starts_differ_in_their_scales():
 def test_a_seed_repeats_however_the_clock_runs(monkeypatch):
     def weights():
         method = pbnn.NUTS(max_depth=4, chains=2, tolerance=0.01, max_draws=100)
-        return quiet_fit(model(), *data(), method)._belief.weights
+        return quiet_fit(model(), *data(), method)._approximation.weights
 
     usual = weights()
     monkeypatch.setattr("pbnn.inference.mcmc.run._ROUND_SECONDS", 0.01)

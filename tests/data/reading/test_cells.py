@@ -9,7 +9,7 @@ import pytest
 import pbnn
 from pbnn._data.columns import Column, describe
 from pbnn._data.reading.table import Table
-from tests.tables.test_awkward_files import workbook
+from tests.data.reading.test_awkward_files import workbook
 
 pytestmark = pytest.mark.filterwarnings("error::pbnn.InputWarning")
 

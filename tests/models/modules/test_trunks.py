@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import pbnn
 from tests.cases import bound
-from tests.models.written import SHORT, Written, sequences
+from tests.models.modules.written import SHORT, Written, sequences
 
 pytestmark = pytest.mark.usefixtures("seeded_torch")
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 import pbnn
 from pbnn.models.modules import checks
 from tests.cases import bound, data, quiet_fit
-from tests.models.written import SHORT, Written
+from tests.models.modules.written import SHORT, Written
 
 pytestmark = pytest.mark.usefixtures("seeded_torch")
 
@@ -177,13 +177,17 @@ def test_a_derivative_in_forward_fits_as_its_formula_does(method, tmp_path):
 
 def test_dropout_masks_the_layers_inside_a_derivative():
     module, (X, y) = with_parts(force), data(rows=12)
-    belief = quiet_fit(pbnn.BNN(module), X, y - 10, SHORT["dropout"])._belief
-    network, x, masks = belief.model.network, torch.tensor(X), torch.tensor([1.0, 0, 1, 0, 1, 1])
-    belief.masks[0] = masks
+    approximation = quiet_fit(pbnn.BNN(module), X, y - 10, SHORT["dropout"])._approximation
+    network, x, masks = (
+        approximation.model.network,
+        torch.tensor(X),
+        torch.tensor([1.0, 0, 1, 0, 1, 1]),
+    )
+    approximation.masks[0] = masks
     with torch.no_grad():
         np.testing.assert_allclose(
-            network(belief.means, x, masks.expand(12, -1).split([2, 4], -1)),
-            network(belief.weights_of(torch.tensor([0]))[0], x),
+            network(approximation.means, x, masks.expand(12, -1).split([2, 4], -1)),
+            network(approximation.weights_of(torch.tensor([0]))[0], x),
         )
 
 

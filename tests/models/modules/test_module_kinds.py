@@ -18,7 +18,7 @@ from torch.utils.data import (
 
 import pbnn
 from tests.cases import bound, data, quiet_fit
-from tests.models.written import SHORT, Written, sequences
+from tests.models.modules.written import SHORT, Written, sequences
 
 LAPLACE = pbnn.Laplace(guard=False)
 FIXED = {"likelihood": pbnn.Gaussian(0.3), "prior": pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)}
@@ -252,14 +252,14 @@ def test_dropout_masks_the_channels_of_a_module_with_only_convolutions():
     layers = [nn.Conv1d(3, 6, 1), nn.Tanh(), nn.Conv1d(6, 1, 2), nn.Flatten()]
     bnn, (X, y) = pbnn.BNN(nn.Sequential(*layers)), sequences(100)
     posterior = quiet_fit(bnn, X, y, pbnn.Dropout(rate=0.02, steps=300, draws=100))
-    predictive, belief = posterior.predict(X), posterior._belief
+    predictive, approximation = posterior.predict(X), posterior._approximation
     assert predictive.score(y)["rmse"] < 0.3 and predictive.epistemic_std.min() > 0
     # Training masks the channels, and prediction the weights that read them.
-    network, x, masks = belief.model.network, torch.tensor(X), torch.rand(9).round().double()
-    belief.masks[0] = masks
+    network, x, masks = approximation.model.network, torch.tensor(X), torch.rand(9).round().double()
+    approximation.masks[0] = masks
     np.testing.assert_allclose(
-        network(belief.means, x, masks.expand(100, -1).split([3, 6], -1)),
-        network(belief.weights_of(torch.tensor([0]))[0], x),
+        network(approximation.means, x, masks.expand(100, -1).split([3, 6], -1)),
+        network(approximation.weights_of(torch.tensor([0]))[0], x),
     )
 
 

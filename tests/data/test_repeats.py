@@ -7,7 +7,7 @@ from scipy import stats
 
 import pbnn
 from tests.cases import BRIEF, METHODS, data, every_method, model, quiet_fit
-from tests.truths import MOST_Z
+from tests.truths import MAX_Z
 
 pytestmark = pytest.mark.filterwarnings("error::pbnn.InputWarning")
 STRAIGHT = pbnn.BNN(pbnn.MLP(()))
@@ -139,7 +139,7 @@ def test_intervals_cover_under_relative_weights(likelihood, weights):
     posterior = quiet_fit(model(likelihood), X[:200], y[:200], METHODS["hmc"], **given)
     with pytest.warns(pbnn.InputWarning, match="outside"):
         scores = posterior.predict(np.vstack([X[200:], [50, 0]])).take(slice(400)).score(y[200:])
-    assert abs(scores["coverage"] - 0.9) < MOST_Z * np.sqrt(0.09 / 400) and scores["rmse"] < 0.8
+    assert abs(scores["coverage"] - 0.9) < MAX_Z * np.sqrt(0.09 / 400) and scores["rmse"] < 0.8
 
 
 @every_method

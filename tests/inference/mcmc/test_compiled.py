@@ -147,8 +147,10 @@ def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, h
     assert_same_density(program)
 
     posterior = quiet_fit(bnn, X, X[:, 1], pbnn.NUTS(draws=5, warmup=5, chains=1, max_depth=4))
-    belief, lp = posterior._belief, posterior._fit.result.stats["lp"][0]
-    draws = zip(belief.weights[0], belief.alpha[0], belief.beta[0], strict=True)
+    approximation, lp = posterior._approximation, posterior._fit.result.stats["lp"][0]
+    draws = zip(
+        approximation.weights[0], approximation.alpha[0], approximation.beta[0], strict=True
+    )
     expected = [pyro_log_joint(posterior.to_pyro(), *one) for one in draws]
     np.testing.assert_allclose(lp, expected, atol=0.01)
 
@@ -156,10 +158,13 @@ def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, h
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_recorded_log_joint_is_the_pyro_programs(likelihood):
     posterior = fitted("nuts", likelihood)
-    belief, lp = posterior._belief, posterior.to_arviz().sample_stats["lp"].to_numpy()
+    approximation, lp = posterior._approximation, posterior.to_arviz().sample_stats["lp"].to_numpy()
     for at in [(0, 0), (0, 77), (1, 30)]:
         expected = pyro_log_joint(
-            posterior.to_pyro(), belief.weights[at], belief.alpha[at], belief.beta[at]
+            posterior.to_pyro(),
+            approximation.weights[at],
+            approximation.alpha[at],
+            approximation.beta[at],
         )
         assert lp[at] == pytest.approx(expected.item(), abs=2e-3)
 
@@ -202,7 +207,7 @@ def test_a_case_that_the_kernels_do_not_know_raises(part):
 def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
     posterior, (X, _) = fitted(method, likelihood), data(rows=205, seed=1)
     exact = posterior.sample_functions(X, 20)
-    monkeypatch.setattr("pbnn._results.draws._LEAST_COMPILED_WORK", 0)
+    monkeypatch.setattr("pbnn._results.draws._MIN_COMPILED_WORK", 0)
     error = np.abs(posterior.sample_functions(X, 20) - exact).max()
     assert 0 < error < 1e-5 * np.abs(exact).max()
 
@@ -210,7 +215,7 @@ def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
 def test_inputs_too_large_for_float32_are_predicted_in_float64(monkeypatch):
     posterior, X = fitted("nuts"), np.array([[0.0, 1.0], [1e39, 1e39], [-3.4e38, -3.4e38]])
     exact = posterior.sample_functions(X, 20)
-    monkeypatch.setattr("pbnn._results.draws._LEAST_COMPILED_WORK", 0)
+    monkeypatch.setattr("pbnn._results.draws._MIN_COMPILED_WORK", 0)
     np.testing.assert_array_equal(posterior.sample_functions(X, 20), exact)
     assert np.isfinite(exact).all()
 

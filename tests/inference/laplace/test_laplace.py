@@ -165,7 +165,7 @@ def test_modes_form_an_equal_mixture():
     X, y = data()
     posterior = pbnn.fit(model(), X, y, pbnn.Laplace(modes=3))
     predictive = posterior.predict(3 * X[:4])
-    assert len({mode.weights.numpy().tobytes() for mode in posterior._belief.modes}) == 3
+    assert len({mode.weights.numpy().tobytes() for mode in posterior._approximation.modes}) == 3
     f = posterior.sample_functions(3 * X[:4], 20_000)
     assert_mean(f, predictive.mean)
     assert_mean((f - predictive.mean) ** 2, predictive.epistemic_std**2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pbnn
-from tests.tables import layouts
+from tests.data.reading import layouts
 
 pytestmark = pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
 

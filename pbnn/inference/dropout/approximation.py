@@ -1,4 +1,4 @@
-"""Dropout's belief: one set of weights, and a mask for each draw."""
+"""Dropout's approximation: one set of weights, and a mask for each draw."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pbnn._results.draws import Networks
+from pbnn._results.draws import WeightSamples
 from pbnn.inference.descent import check_finite
 from pbnn.inference.dropout.guide import AutoDropout, masked
 from pbnn.inference.weight_decay import Candidate, Trained
@@ -17,7 +17,7 @@ from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
-class DropoutBelief(Networks):
+class DropoutApproximation(WeightSamples):
     kind = "dropout"
     model: BoundModel
     means: Tensor

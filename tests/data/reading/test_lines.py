@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pbnn
-from tests.tables.test_awkward_files import workbook
+from tests.data.reading.test_awkward_files import workbook
 
 pytestmark = pytest.mark.filterwarnings("error::pbnn.InputWarning")
 

@@ -7,7 +7,7 @@ from pyro import distributions as dist
 
 import pbnn
 from tests.cases import data, fitted, quiet_fit
-from tests.truths import LINEAR, MOST_Z, NOISE, linear_data, linear_regression, z_scores
+from tests.truths import LINEAR, MAX_Z, NOISE, linear_data, linear_regression, z_scores
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ MEAN_BIAS, VARIANCE_BIAS = 0.05, 0.1
 
 def assert_within(draws, expected, bias):
     gap = np.abs(draws.mean(0) - expected)
-    assert (gap < bias + MOST_Z * gap / np.abs(z_scores(draws, expected))).all()
+    assert (gap < bias + MAX_Z * gap / np.abs(z_scores(draws, expected))).all()
 
 
 @pytest.mark.parametrize(
@@ -31,12 +31,12 @@ def assert_within(draws, expected, bias):
 def test_it_matches_bayesian_linear_regression_on_a_long_table(network, method):
     X, y = linear_data(50_000)
     bnn = pbnn.BNN(network, pbnn.Gaussian(), LINEAR.prior, standardize=False)
-    belief = quiet_fit(bnn, X, y, method)._belief
+    approximation = quiet_fit(bnn, X, y, method)._approximation
     noise = np.sqrt(np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), y)[1][0] / len(y))
     truth = linear_regression(X, y, noise=noise)
-    errors = belief.weights.flatten(0, 1).numpy() - truth.mean
+    errors = approximation.weights.flatten(0, 1).numpy() - truth.mean
     whitened = errors @ np.linalg.cholesky(np.linalg.inv(truth.covariance))
-    in_noise = (belief.beta.flatten().numpy() ** -0.5 / noise - 1) * np.sqrt(2 * len(y))
+    in_noise = (approximation.beta.flatten().numpy() ** -0.5 / noise - 1) * np.sqrt(2 * len(y))
     z = np.column_stack([whitened, in_noise])
     assert_within(z, 0, MEAN_BIAS)
     assert_within(z**2, 1, VARIANCE_BIAS)

@@ -16,9 +16,9 @@ from pbnn.models.rows import Rows
 Array = TypeVar("Array")
 
 EVERY = slice(None)
-INDEPENDENT_DRAWS = 1_000  # exported by a belief that stores none
+INDEPENDENT_DRAWS = 1_000  # exported by an approximation that stores none
 
-BELIEFS: dict[str, type["Belief"]] = {}
+APPROXIMATIONS: dict[str, type["Approximation"]] = {}
 
 
 class Functions(Protocol):
@@ -28,7 +28,7 @@ class Functions(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Draws from a belief, chain after chain."""
+    """Draws from an approximation, chain after chain."""
 
     chains: int
     alpha: Tensor  # (draws, groups)
@@ -37,8 +37,8 @@ class Sample:
     weights: Callable[[], Tensor] | None
 
 
-class Belief(ABC):
-    """A method's own form of the posterior. Its `kind` names it in archives, and in `BELIEFS`."""
+class Approximation(ABC):
+    """A method's own form of the posterior. Its `kind` names it in archives."""
 
     kind: ClassVar[str]
     holds_rows: ClassVar[bool] = False  # whether its tensors have an entry for each training row
@@ -46,7 +46,7 @@ class Belief(ABC):
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            BELIEFS[cls.kind] = cls
+            APPROXIMATIONS[cls.kind] = cls
 
     @property
     @abstractmethod
@@ -55,7 +55,7 @@ class Belief(ABC):
 
     @abstractmethod
     def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
-        """At each row by itself. A belief that is a set of networks uses only those draws."""
+        """At each row by itself. A set of networks uses only those draws."""
 
     @abstractmethod
     def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:

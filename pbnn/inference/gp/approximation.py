@@ -1,4 +1,4 @@
-"""The GP limit's belief: a Gaussian over functions (Rasmussen and Williams 2006, chapters 2, 3)."""
+"""The GP limit's Gaussian over functions (Rasmussen and Williams 2006, chapters 2, 3)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pbnn import _checks, _limits
 from pbnn._errors import InputError
-from pbnn._results.belief import EVERY, Belief, Sample, normal
+from pbnn._results.approximation import EVERY, Approximation, Sample, normal
 from pbnn.inference.gp.solver import Solver, solver_for
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel, triangle_blocks
@@ -20,7 +20,7 @@ from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
-class GPBelief(Belief):
+class GPApproximation(Approximation):
     kind, holds_rows = "gp", True
     model: BoundModel
     x: Tensor  # the training rows

@@ -107,6 +107,6 @@ def test_draws_use_every_row_though_warm_up_does_not(warmup):
     order = y.argsort()  # so that no leading part of the table is like the whole
     posterior = quiet_fit(LINEAR, X[order], y[order], method)
     truth = linear_regression(X, y)
-    errors = posterior._belief.weights[:, 100:].flatten(0, 1).numpy() - truth.mean
+    errors = posterior._approximation.weights[:, 100:].flatten(0, 1).numpy() - truth.mean
     assert_mean(errors, 0.0)
     assert_mean(errors**2, truth.covariance.diagonal())

@@ -70,7 +70,7 @@ def test_curvature_is_the_variance_of_the_score(likelihood):
 def test_two_classes_are_moderated_by_kappa():
     X, y = data("bernoulli")
     posterior = pbnn.fit(model("bernoulli"), X, y, pbnn.Laplace())
-    outputs = posterior._belief.outputs(posterior.to_pyro().encode(X))
+    outputs = posterior._approximation.outputs(posterior.to_pyro().encode(X))
     f, variance = outputs.mean.numpy().ravel(), outputs.variance.numpy().ravel()
     expected = special.expit(f / np.sqrt(1 + np.pi * variance / 8))
     np.testing.assert_allclose(posterior.predict(X).probs[:, 1], expected)

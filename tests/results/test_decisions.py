@@ -60,7 +60,9 @@ def test_a_total_over_rows_has_the_right_spread_only_if_joint(method):
         assert_mean((totals - mean) ** 2, epistemic + 60 * NOISE**2)
 
 
-@pytest.mark.parametrize("method", ["laplace", "gp", "nuts", "dropout"])  # each kind of belief
+@pytest.mark.parametrize(
+    "method", ["laplace", "gp", "nuts", "dropout"]
+)  # each kind of approximation
 @pytest.mark.parametrize("likelihood", ["gaussian", "two-targets", "poisson", "categorical"])
 def test_joint_quantities_agree_with_the_marginal_ones(method, likelihood):
     posterior, rows = briefly_fitted(method, likelihood), data()[0][:4]
@@ -103,7 +105,9 @@ def test_slopes_are_in_the_users_units_through_squashing_and_a_transform():
 
 def test_the_interval_of_a_probability_is_that_of_its_logit():
     posterior, rows = fitted("gp", "bernoulli"), data()[0][:5]
-    logits = posterior._belief.outputs(torch.from_numpy(posterior._bound.inputs.encode(rows)))
+    logits = posterior._approximation.outputs(
+        torch.from_numpy(posterior._bound.inputs.encode(rows))
+    )
     ends = stats.norm.interval(0.8, logits.mean[0, :, 0], logits.variance[0, :, 0].sqrt())
     found = np.array(posterior.predict(rows).interval(0.8, of="mean"))
     np.testing.assert_allclose(found[..., 1], special.expit(ends), atol=2e-3)

@@ -1,4 +1,4 @@
-"""Laplace's belief: a Gaussian at each mode, predicting through the linearised network."""
+"""Laplace's approximation: a Gaussian at each mode, predicting through the linearised network."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks, _limits
-from pbnn._results.belief import EVERY, Belief, Sample, normal, under
+from pbnn._results.approximation import EVERY, Approximation, Sample, normal, under
 from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
@@ -21,7 +21,7 @@ from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
-class LaplaceBelief(Belief):
+class LaplaceApproximation(Approximation):
     kind = "laplace"
     model: BoundModel
     modes: list[Mode]  # best evidence first

@@ -8,7 +8,7 @@ from torch import nn
 
 import pbnn
 from tests.cases import data
-from tests.models.written import Written
+from tests.models.modules.written import Written
 
 
 def trained(width=1, seed=0):
@@ -33,9 +33,9 @@ def test_the_weights_and_the_outputs_stay(likelihood, curvature):
     bnn = pbnn.BNN(module, getattr(pbnn, likelihood.title())())
     posterior = pbnn.fit(bnn, X, y, pbnn.Laplace(refit=False, curvature=curvature))
     x = torch.tensor(X)
-    outputs = posterior._belief.outputs(x)
+    outputs = posterior._approximation.outputs(x)
     np.testing.assert_allclose(outputs.mean[0], module(x).detach())
-    covariance = posterior._belief.modes[0].covariance
+    covariance = posterior._approximation.modes[0].covariance
     np.testing.assert_allclose(covariance.scaled(0.3).variances(), 0.3 * covariance.variances())
     assert (outputs.variance > 0).all() and posterior.diagnostics().verdict == "usable"
 
