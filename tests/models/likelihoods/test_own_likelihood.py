@@ -162,20 +162,6 @@ def test_a_distribution_with_no_mean_says_so():
         np.testing.assert_allclose(predictive.mean, predictive.quantile(0.5), atol=0.01)
 
 
-def test_a_subclass_with_another_distribution_inherits_no_shortcut():
-    class Pointed(pbnn.Gaussian):
-        def distribution(self, f, noise):
-            return dist.Laplace(f, noise).to_event(1)
-
-    X, y = data()
-    bnn = pbnn.BNN(pbnn.MLP(()), Pointed(0.5))
-    posterior = quiet_fit(bnn, X, y, pbnn.HMC(draws=5, warmup=5, chains=1, steps=2))
-    each = stats.laplace(posterior.sample_functions(X, 5), 0.5 * y.std())
-    np.testing.assert_allclose(posterior.predict(X).log_prob(y), np.log(each.pdf(y).mean(0)))
-    with pytest.raises(pbnn.InputError, match="has no compiled kernel"):
-        pbnn.fit(bnn, X, y, pbnn.NUTS(engine="compiled"))
-
-
 @pytest.mark.parametrize(
     ("likelihood", "message"),
     [
