@@ -128,11 +128,14 @@ def _read_as(
 
 
 def _warn_of_empty_lines(file: Table) -> None:
+    left_out = set(file.grid.left_out)  # which have had a warning of their own
     for row, (line, following) in enumerate(pairwise(file.grid.rows)):
         if following > line + 1:
             end = line + sum(str(cells[row]).count("\n") for cells in file.grid.columns)
-            if following > end + 1:
-                warn(f"Empty lines get no prediction, from line {end + 1} on. Write NA for a row.")
+            if empty := set(range(end + 1, following)) - left_out:
+                warn(
+                    f"Empty lines get no prediction, from line {min(empty)} on. Write NA for a row."
+                )
                 return
 
 

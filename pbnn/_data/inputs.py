@@ -159,6 +159,7 @@ class InputEncoder:
             {one.name: one.decode(features[:, span]) for one, span in pairs}, index
         )
         frame.attrs["by_name"] = self.by_name
+        frame.attrs["units"] = {one.name: one.unit for one in self.used if one.unit}
         return frame
 
     def matches_by_name(self, frame: pd.DataFrame, has_names: bool) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pbnn._data.frames import as_frame, as_numbers, check_same_order, is_labelled
+from pbnn._data.frames import as_frame, as_numbers, check_same_order, is_labelled, unit_of
 from pbnn._data.names import match_names
-from pbnn._errors import InputError, counted
+from pbnn._data.reading import units
+from pbnn._errors import InputError, counted, listing
 from pbnn._settings import located
 
 FROM_FILE = "is_from_file"  # among a frame's `attrs`
@@ -78,6 +79,16 @@ def columns_of(given: dict[str, Any]) -> dict[str, list[str]]:
     }
 
 
+def _numbers(name: str, column: pd.Series, targets: pd.DataFrame) -> np.ndarray:
+    """An error is in the unit of its target, if it names one. A weight may be in any."""
+    unit, theirs = unit_of(column), [unit_of(one) for _, one in targets.items()]
+    if name != "y_std":
+        return as_numbers(column, unit)
+    if unit and any(units.key(one) != units.key(unit) for one in theirs if one):
+        raise InputError(f"it is in {unit!r}, but y is in {listing(theirs)}. Convert it.")
+    return as_numbers(column, unit if all(theirs) else "")
+
+
 def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
     if isinstance(given, str):
         raise InputError(f"{name} takes values, such as table[{given!r}], not a column's name.")
@@ -107,7 +118,7 @@ def _cells(name: str, given: Any, targets: pd.DataFrame) -> np.ndarray:
             f"censored is true or false, which does not say on which side. Give {wanted}."
         )
     with located(name):
-        columns = [as_numbers(one.set_axis(targets.index)) for _, one in frame.items()]
+        columns = [_numbers(name, one.set_axis(targets.index), targets) for _, one in frame.items()]
     values = np.where(targets.isna(), plain_value(name), np.column_stack(columns))
     if len(wrong := np.argwhere(~is_valid(values))):
         row, column = wrong[0]

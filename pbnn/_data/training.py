@@ -136,7 +136,7 @@ class TrainingData(Outline):
         """
         targets, observed, qualifiers = self.targets, self.observed[kept], self.qualifiers[kept]
         if not targets.has_labels:
-            frame = pd.DataFrame(observed, columns=list(targets.names))
+            frame = targets.as_table(observed, pd.RangeIndex(len(observed)))
             require_every_target(frame)
             targets = TargetEncoder.learn(frame, targets.flat, settings, qualifiers.sample_weight)
         weights = qualifiers.row_weights(observed)

@@ -177,3 +177,14 @@ def test_a_fit_of_plain_numbers_takes_no_unit_but_a_currency_sign():
     assert plain.read(pd.Series(["$12"], name="x")) == [12]
     with pytest.raises(pbnn.InputError, match="'x' is in 'g', where the fit takes plain numbers"):
         plain.read(pd.Series(["12 g"], name="x"))
+
+
+def test_an_error_is_in_the_unit_of_its_target_and_a_weight_in_any(read):
+    lines = [f"{x},{2 * x + x % 3} kg,0.5 kg,500 g,{1 + x % 2}.5 h" for x in range(12)]
+    table = read("\n".join(["x,y,same,other,time", *lines]))
+    arguments = pbnn.BNN(pbnn.MLP(())), table[["x"]], table["y"], pbnn.Laplace()
+    found = pbnn.fit(*arguments, y_std=table["same"], sample_weight=table["time"])
+    expected = pbnn.fit(*arguments, y_std=0.5, sample_weight=table["time"].to_numpy())
+    assert found.log_evidence == expected.log_evidence
+    with pytest.raises(pbnn.InputError, match="y_std: it is in 'g', but y is in 'kg'"):
+        pbnn.fit(*arguments, y_std=table["other"])
