@@ -1,6 +1,7 @@
 import os
 
 import matplotlib
+import pyro
 import pytest
 import torch
 from hypothesis import settings
@@ -19,6 +20,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def _close_figures():
     yield
     pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def _empty_parameter_store():
+    with pyro.get_param_store().scope():
+        yield
 
 
 @pytest.fixture

@@ -247,7 +247,7 @@ def test_loo_pit_is_that_of_refitting_without_each_cell(form):
 
 def test_each_cell_has_its_own_weight_error_and_bound():
     (X, Y), given = data("two-targets"), qualified("two-targets")[2]
-    exported = quiet_fit(model(), X, Y, BRIEF["hmc"], **given).to_arviz()
+    exported = quiet_fit(model(), X, Y, BRIEF["hmc"], weight_kind="counts", **given).to_arviz()
     noise = exported.posterior["noise"].to_numpy()[:, :, None]
     each = stats.norm(exported.posterior["f"].to_numpy(), np.hypot(noise, given["y_std"]))
     cells = np.choose(given["censored"] + 1, [each.logcdf(Y), each.logpdf(Y), each.logsf(Y)])
