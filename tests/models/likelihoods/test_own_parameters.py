@@ -132,12 +132,12 @@ def test_a_vector_serves_several_targets():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=300), rng.normal(0, [0.2, 3.0], (300, 2))
     likelihood = own(
-        {"scale": dist.HalfNormal(5.0).expand([2]), "df": 50},
-        lambda f, scale, df: dist.StudentT(df[..., None], f, scale).to_event(1),
+        {"scale": dist.HalfNormal(5.0).expand([2]), "gain": 50},
+        lambda f, scale, gain: dist.Normal(gain[..., None] / 50 * f, scale).to_event(1),
         outputs=2,
     )
     posterior = pbnn.fit(linear(likelihood), x, y, pbnn.Laplace())
-    assert posterior.hyperparameters["df"] == 50
+    assert posterior.hyperparameters["gain"] == 50
     np.testing.assert_allclose(posterior.hyperparameters["scale"], y.std(0), rtol=0.05)
     np.testing.assert_allclose(posterior.predict(x[:3]).std, [y.std(0)] * 3, rtol=0.05)
 
@@ -148,8 +148,8 @@ def test_it_can_be_fixed_saved_and_drawn_from_its_prior(tmp_path):
     fixed = posterior.model.fix(posterior.hyperparameters)
     assert list(fixed.to_pyro(x, y).model.likelihood.parameters.priors()) == []
     assert isinstance(Gamma.parameters["shape"], dist.Gamma)
-    again = pbnn.fit(fixed, x, y, pbnn.Laplace()).predict(x[:3]).to_frame()
-    np.testing.assert_allclose(again, frame, rtol=1e-3)
+    again = pbnn.fit(fixed, x, y, pbnn.Laplace())
+    assert again.log_evidence == pytest.approx(posterior.log_evidence, abs=1e-4)
 
     posterior.save(path := tmp_path / "fit.pbnn")
     assert pbnn.load(path, likelihood=Gamma()).predict(x[:3]).to_frame().equals(frame)
