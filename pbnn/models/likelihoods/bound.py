@@ -45,7 +45,6 @@ class BoundLikelihood(ABC):
 
     outputs: Outputs
     parameters: Parameters
-    curvature_form: ClassVar[type[Fisher]] = DiagonalFisher  # of what `curvature` returns
     fisher_step: ClassVar[float] = 1e-4  # in ln beta, for differences of the Fisher information
 
     _is_cellwise: ClassVar[bool] = False  # several targets are independent given f
@@ -183,7 +182,11 @@ class BoundLikelihood(ABC):
         """Minus the second derivative of `log_prob`, for a likelihood that has one mode."""
         log_prob = partial(self.log_prob, beta=beta, rows=rows)
         (values,) = numerical.curvature_along(log_prob, f, [torch.ones_like(f)])
-        return DiagonalFisher(values.clamp(min=0))
+        return self.curvature_form(values.clamp(min=0))
+
+    def curvature_form(self, values: Tensor) -> Fisher:
+        """The `curvature` that has these values."""
+        return DiagonalFisher(values)
 
     # Closed forms for an additive noise. Without one, methods take their general way.
 

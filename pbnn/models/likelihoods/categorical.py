@@ -52,8 +52,6 @@ class ManyClasses(ClosedForms):
 class _CategoricalForms(ManyClasses):
     """A logit for each class."""
 
-    curvature_form = SoftmaxFisher
-
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         labels = [str(label) for label in self.targets.classes]
         return [Predicted("probabilities", Softmax(), labels)]
@@ -68,4 +66,7 @@ class _CategoricalForms(ManyClasses):
         return SoftmaxFisher(f.softmax(-1))
 
     def curvature(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
-        return SoftmaxFisher(rows.cell_weights * f.softmax(-1))
+        return self.curvature_form(rows.cell_weights * f.softmax(-1))
+
+    def curvature_form(self, values: Tensor) -> Fisher:
+        return SoftmaxFisher(values, values.sum(-1, keepdim=True))

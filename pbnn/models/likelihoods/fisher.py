@@ -41,12 +41,15 @@ class DiagonalFisher(Fisher):
         return self.values
 
 
+@dataclass(frozen=True, eq=False)
 class SoftmaxFisher(Fisher):
     """diag(d) − d dᵀ/Σd, where the values d are the classes' probabilities times a weight."""
 
+    weight: Tensor | float = 1.0
+
     @property
     def probs(self) -> Tensor:
-        return self.values / self.values.sum(-1, keepdim=True)
+        return self.values / self.weight
 
     def root(self) -> Tensor:
         roots = self.values.sqrt()
