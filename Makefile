@@ -11,15 +11,15 @@ BENCH ?= .venv-bench
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 PYTEST := -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo quick test test-arviz1 test-oldest lint docs notebooks bench
+.PHONY: demo quick test test-arviz1 test-oldest lint compiled linted-and-compiled docs notebooks bench
 
 demo: $(BASE)
 	$(BIN)/pbnn demo
 
-quick: lint
+quick: linted-and-compiled
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-test: lint
+test: linted-and-compiled
 	$(BIN)/python $(PYTEST)
 
 test-arviz1: $(ARVIZ1)/.installed
@@ -33,6 +33,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compiled: $(READY)
+	$(BIN)/python -m tests.compile_kernels
+
+# Each keeps one core busy.
+linted-and-compiled: $(READY)
+	$(MAKE) -j2 lint compiled
 
 docs: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import warnings
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ import pbnn
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import ChainState
 from pbnn.models.program import Program
+from tests.shared_fits import shared
 
 ROOT = Path(__file__).parent.parent
 
@@ -56,6 +56,7 @@ PAIRS = [
     if method != "sghmc" or likelihood in _QUICK  # on so few rows it runs HMC's own code
 ]
 
+expects_outside = pytest.mark.filterwarnings("ignore:.* outside what the fit saw")
 every_method = pytest.mark.parametrize("method", METHODS)
 every_pair = pytest.mark.parametrize(("method", "likelihood"), PAIRS)
 
@@ -80,7 +81,7 @@ def qualified(likelihood, rows=48):
     """Data with every qualifier that the likelihood takes, and a gap if it has two targets."""
     (X, y), rng = data(likelihood, rows), np.random.default_rng(1)
     given = {"sample_weight": rng.uniform(0.2, 3, y.shape)}
-    if LIKELIHOODS[likelihood].target_kind == "real":
+    if likelihood in ("gaussian", "two-targets", "student-t", "heteroscedastic"):
         given |= {"y_std": rng.uniform(0, 0.5, y.shape), "censored": rng.integers(-1, 2, y.shape)}
     if y.ndim == 2:
         y = pd.DataFrame(y).mask(np.arange(y.size).reshape(y.shape) % 5 == 0)
@@ -119,14 +120,18 @@ def quiet_fit(*args, **kwargs):
         return pbnn.fit(*args, **kwargs)
 
 
-@cache
+@shared
+def _fitted(method, likelihood, length):
+    methods = BRIEF if length == "brief" else METHODS
+    return quiet_fit(model(likelihood), *data(likelihood), methods[method])
+
+
 def fitted(method, likelihood="gaussian"):
-    return quiet_fit(model(likelihood), *data(likelihood), METHODS[method])
+    return _fitted(method, likelihood, "full")
 
 
-@cache
 def briefly_fitted(method, likelihood="gaussian"):
-    return quiet_fit(model(likelihood), *data(likelihood), BRIEF[method])
+    return _fitted(method, likelihood, "full" if BRIEF[method] is METHODS[method] else "brief")
 
 
 def run_python(code, *arguments, cwd=None, env=None, **options):

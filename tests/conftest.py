@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -7,6 +8,8 @@ import torch
 from hypothesis import settings
 from matplotlib import pyplot
 
+from tests import shared_fits
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,6 +17,18 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    """The imports leave millions of lasting objects, which every collection would search."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_fits(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared_fits.folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,6 @@ import re
 import shlex
 
 import nbformat
-import pyro
 import pytest
 from nbclient import NotebookClient
 
@@ -73,9 +72,8 @@ def test_reference_lists_everything_public():
 def test_docstring_has_examples_that_hold(value, tmp_path, monkeypatch, seeded_torch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    with pyro.get_param_store().scope():
-        found = doctest.DocTestFinder().find(value, globs={})
-        results = {test.name: runner.run(test) for test in found}
+    found = doctest.DocTestFinder().find(value, globs={})
+    results = {test.name: runner.run(test) for test in found}
     assert results[value.__name__].attempted
     assert not any(result.failed for result in results.values())
 
@@ -95,10 +93,16 @@ def test_notebook_runs_from_a_clean_kernel(path):
     def pictures():
         return sum("image/png" in output.get("data", {}) for output in outputs())
 
+    def warnings():
+        """Standard error also has the notice of a compilation, which is none."""
+        texts = (output.text for output in outputs() if output.get("name") == "stderr")
+        return [line for text in texts for line in text.splitlines() if "Compiling" not in line]
+
     notebook = nbformat.read(path, as_version=4)
     stored = pictures()
-    assert [output.text for output in outputs() if output.get("name") == "stderr"] == []
+    assert warnings() == []
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    assert warnings() == []
     assert pictures() == stored > 0
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pbnn
-from tests.cases import data, fitted, model
+from tests.cases import data, expects_outside, fitted, model
 
 LINEAR = pbnn.BNN(pbnn.MLP(()))
 
@@ -43,6 +43,7 @@ def test_text_truth_values_and_dates_are_all_used(posterior):
     assert sum("site" in name for name in posterior.hyperparameters) == 1
 
 
+@expects_outside
 def test_columns_match_by_name_and_constants_are_harmless(posterior):
     X, _ = table()
     other = X.iloc[:, ::-1].assign(

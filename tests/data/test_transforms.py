@@ -13,7 +13,7 @@ from scipy import integrate, stats
 import pbnn
 from pbnn._data.transforms import Power
 from pbnn.sklearn import BNNRegressor
-from tests.cases import BRIEF, LIKELIHOODS, data, every_method, quiet_fit
+from tests.cases import BRIEF, LIKELIHOODS, data, every_method, expects_outside, quiet_fit
 from tests.truths import LINEAR, NOISE, assert_mean, linear_data, linear_regression
 
 
@@ -69,6 +69,7 @@ def fitted(method, likelihood, transform):
 
 
 @every_method
+@expects_outside
 def test_every_method_stays_positive_and_reloads(method, tmp_path):
     posterior, (X, y) = fitted(method, "gaussian", "power"), skewed(20, seed=1)
     assert (posterior.predict(5 * X).quantile(1e-3) > 0).all()
@@ -81,6 +82,7 @@ def test_every_method_stays_positive_and_reloads(method, tmp_path):
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "student-t", "heteroscedastic"])
 @pytest.mark.parametrize("method", ["laplace", "hmc"])
+@expects_outside
 def test_the_density_gives_the_quantiles_the_mean_and_the_crps(method, likelihood):
     posterior, (X, y) = fitted(method, likelihood, "power"), skewed(1, seed=3)
     one = posterior.predict(X)

@@ -8,7 +8,7 @@ import pytest
 
 import pbnn
 from pbnn.sklearn import BNNRegressor
-from tests.cases import METHODS, data, every_method, quiet_fit
+from tests.cases import METHODS, data, every_method, expects_outside, quiet_fit
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=300)
@@ -53,7 +53,7 @@ def test_the_choice_heeds_the_weights():
     assert pbnn.BNN.for_data(x, y, sample_weight=weights) == plain != pbnn.BNN.for_data(x, y)
     assert pbnn.BNN.for_data(x, y, sample_weight=2 * weights).likelihood == pbnn.Gaussian()
     with pytest.warns(pbnn.InputWarning, match="count over one"):
-        pbnn.fit(
+        quiet_fit(
             plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, weight_kind="counts"
         )
 
@@ -112,6 +112,7 @@ def test_a_fixed_noise_in_the_wrong_units_is_pointed_out():
 
 @pytest.mark.parametrize("method", ["laplace", "nuts", "gp"])
 @pytest.mark.slow
+@expects_outside
 def test_the_linear_path_carries_a_trend_on_and_counts_as_relevance(method):
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (150, 3))

@@ -284,6 +284,7 @@ def test_what_is_named_for_one_target_does_not_go_to_another(argument, names):
         pbnn.fit(model(), X, Y, **{argument: pd.DataFrame(1, Y.index, names)})
 
 
+@pytest.mark.filterwarnings("ignore:Target 'p'. 1 cell not measured")
 def test_a_cell_of_no_weight_is_a_gap():
     X, Y = two_targets()
     bnn, weights = pbnn.BNN(pbnn.MLP(()), transform="log"), np.ones(Y.shape)

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -131,7 +132,9 @@ def assert_clean(frame):
 @pytest.mark.filterwarnings("ignore:The file is read as Windows-1252")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_table(read, form):
-    assert_clean(read(FORMS[form]))
+    title = pytest.warns(pbnn.InputWarning, match="left out, as a title")
+    with title if form in ("title", "padded title") else nullcontext():
+        assert_clean(read(FORMS[form]))
 
 
 def test_standard_input(monkeypatch):
