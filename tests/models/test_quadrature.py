@@ -66,7 +66,8 @@ def test_two_counts_at_once():
         0.09 * torch.eye(2).double().expand(1, 3, 2, 2),
         torch.zeros(1, 1, 0),
     )
-    found = Pair().predictive_log_prob(outputs, torch.from_numpy(y))
+    net, rows = bound(pbnn.BNN(pbnn.MLP(()), Pair()), np.arange(len(y)), y)
+    found = net.likelihood.predictive_log_prob(outputs, rows)
     np.testing.assert_allclose(found, special.logsumexp(exact, -1).sum(1), atol=0.05)
 
 
