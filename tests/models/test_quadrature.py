@@ -57,7 +57,7 @@ def test_two_counts_at_once():
         outputs = 2
 
         def distribution(self, f):
-            return pbnn.Poisson()._with(offset=f.new_zeros(2)).distribution(f)
+            return pbnn.Poisson().distribution(f)
 
     y = np.exp(5 + 0.3 * np.array([[0, 0], [4, -4], [0, 6.0]])).round()
     exact = stats.poisson.logpmf(y[..., None], np.exp(5 + 0.3 * GRID)) + LOG_WEIGHTS
