@@ -46,7 +46,7 @@ def test_a_weight_is_a_repeated_row_in_the_density_and_in_standardising(standard
     X = pd.DataFrame(
         {"a": X[:, 0], "b": np.exp(2 * X[:, 1]), "c": np.where(X[:, 0] > 0.3, "u", "v")}
     )
-    is_real = LIKELIHOODS[likelihood].target_kind == "real" and likelihood != "two-targets"
+    is_real = likelihood in ("gaussian", "student-t", "heteroscedastic")
     bnn = replace(
         model(likelihood), standardize=standardize, transform="power" if is_real else None
     )
