@@ -57,6 +57,8 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """A module's inputs as named arrays, and the form in which its `forward` takes them."""
+
     arrays: dict[str, np.ndarray]
     form: Form
 
@@ -94,6 +96,8 @@ def is_bundle(X: Any, rows: int) -> bool:
 
 @dataclass(frozen=True)
 class BundleEncoder(InputEncoder):
+    """Lays a bundle's arrays side by side as one matrix of features, and parts them again."""
+
     parts: tuple[Part, ...] = ()
     form: Form = "single"
 

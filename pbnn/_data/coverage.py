@@ -10,7 +10,7 @@ from pbnn._data.blurring import blurred
 
 _RATE = 0.005  # of ordinary rows that each of the two checks is meant to flag
 _MAX_TAIL = 10  # extreme values, from whose spacing a tail's length is judged
-_MAX_ROWS, _ROWS_A_COLUMN = 5_000, 3  # for the joint check, and the fewest that it needs
+_MAX_ROWS, _ROWS_PER_COLUMN = 5_000, 3  # for the joint check, and the fewest that it needs
 
 
 def _upper_limit(values: np.ndarray, rate: float) -> float:
@@ -46,7 +46,7 @@ class Coverage:
         low = -np.array([_upper_limit(-column, rate) for column in values.T])
 
         x, columns = features[:: 1 + len(features) // _MAX_ROWS], features.shape[1]
-        if not 1 < columns <= len(x) / _ROWS_A_COLUMN:
+        if not 1 < columns <= len(x) / _ROWS_PER_COLUMN:
             return cls(low, high, np.zeros(0), np.zeros((0, 0)), np.array([math.inf]))
         centre, spread = x.mean(0), np.where(x.std(0) > 0, x.std(0), 1.0)
         z = (blurred(x) - centre) / spread

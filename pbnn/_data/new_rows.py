@@ -18,6 +18,8 @@ _MAX_NAMED = 6
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
+    """A user's rows to predict at, as a fit's encoder reads them."""
+
     outline: Outline
     features: np.ndarray  # with the training average for whatever is unknown
     values: np.ndarray  # as `InputEncoder.read` gives them

@@ -18,6 +18,8 @@ FIT, ROWS = "pbnn", "pbnn rows"  # the two formats
 
 
 class Contents(NamedTuple):
+    """What one stored file holds."""
+
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
     checksum: str

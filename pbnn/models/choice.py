@@ -30,6 +30,8 @@ MAX_TIED = 0.1  # the share of a target that one value may hold
 
 
 class Choice(NamedTuple):
+    """The model that suits a table, and why."""
+
     settings: dict[str, Any]  # the arguments of `BNN`
     reasons: list[str]
 

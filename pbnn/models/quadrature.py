@@ -21,7 +21,7 @@ _ADAPTED_POINTS = 4 * POINTS
 _MAX_ROUNDS = 20  # each can move the points several of their own standard deviations
 _MIN_ESS = 0.1  # as a share of the points; below it, the integrand is a spike between them
 _EDGE, _MAX_AT_EDGE = 0.01, 0.02  # the outermost points, and the weight that they may carry
-_KEPT_A_DIMENSION = 8  # the heaviest points count equally, so that they give a covariance
+_KEPT_PER_DIMENSION = 8  # the heaviest points count equally, so that they give a covariance
 
 
 @cache
@@ -132,7 +132,7 @@ def _adapted(
     centre, active = z.new_zeros(len(index), width), torch.arange(len(index))
     result = z.new_empty(len(index))
     for _ in range(_MAX_ROUNDS):
-        ceiling = log_weights.topk(min(_KEPT_A_DIMENSION * width, POINTS // 2), 0).values[-1]
+        ceiling = log_weights.topk(min(_KEPT_PER_DIMENSION * width, POINTS // 2), 0).values[-1]
         weights = log_weights.clamp(max=ceiling.clamp(min=-1e300)).softmax(0)
         # About the old centre, so that the proposal grows while it is still travelling.
         moves = z - centre

@@ -15,6 +15,8 @@ _MAX_HEADING_LINES = 5 * SAMPLE_LINES
 
 
 class Header(NamedTuple):
+    """The columns' names, if a file has any, and the lines that hold them."""
+
     names: list[str] | None
     start: int  # the position of its first line
     end: int  # and of the first line of the body

@@ -21,6 +21,8 @@ from pbnn._errors import InputError, counted, listing, warn
 
 
 class Grid(NamedTuple):
+    """A file's cells, by column, before their types are known."""
+
     names: list[Any]
     columns: list[Any]
     rows: Sequence[int]  # their numbers in the file

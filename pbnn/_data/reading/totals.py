@@ -37,6 +37,8 @@ _MAX_LABELS = 5_000  # of a column. With more, it holds names, and only plain on
 
 
 class Proposal(NamedTuple):
+    """A line that may sum others up: its label, and the statistic that the label names."""
+
     label: str
     statistic: str  # a key of _WORDS, or _UNLABELLED
 

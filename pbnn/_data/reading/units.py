@@ -30,6 +30,8 @@ _KNOWN = re.compile(rf"(?:1?/)?{_COMMON}(?:\^?[-−]?[1-3])?\.?(?:[/·* ].+)?")
 
 
 class Measure(NamedTuple):
+    """A cell's figures, apart from its unit and from any footnote's mark."""
+
     figures: str
     unit: str = ""
     is_marked: bool = False

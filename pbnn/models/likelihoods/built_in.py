@@ -19,7 +19,7 @@ from pbnn._settings import Settings
 from pbnn.models.likelihoods.base import Likelihood
 from pbnn.models.likelihoods.bound import BoundLikelihood
 from pbnn.models.likelihoods.links import Outputs, Predicted
-from pbnn.models.likelihoods.parameters import Scales, Spread
+from pbnn.models.likelihoods.parameters import GammaParameters, Spread
 from pbnn.models.priors import Learned, Scale, checked_scale, fixed_scale, parse_scale
 from pbnn.models.rows import Rows
 
@@ -29,7 +29,7 @@ LIKELIHOODS: dict[str, type["BuiltInLikelihood"]] = {}
 class ClosedForms(BoundLikelihood):
     """A built-in likelihood, bound to its targets. It declares its parameters, by name."""
 
-    parameters: Scales
+    parameters: GammaParameters
 
     def __init__(
         self, likelihood: Any, targets: TargetEncoder, sizes: TargetSizes, device: torch.device
@@ -38,7 +38,7 @@ class ClosedForms(BoundLikelihood):
         named = self._declare(sizes)
         self.outputs = Outputs(*(one for one in named if isinstance(one, Predicted)))
         spreads = [one for one in named if isinstance(one, Spread)]
-        self.parameters = Scales.of_spreads(spreads, device)
+        self.parameters = GammaParameters.of_spreads(spreads, device)
 
     @abstractmethod
     def _declare(self, sizes: TargetSizes) -> Sequence[Predicted | Spread]: ...
@@ -56,7 +56,7 @@ class ClosedForms(BoundLikelihood):
         return dict(zip(names, scale, strict=True))
 
 
-class _Setting(NamedTuple):
+class _Context(NamedTuple):
     """Where a built-in likelihood is evaluated: the arguments of its closed forms, but for f."""
 
     forms: ClosedForms
@@ -70,7 +70,7 @@ class BuiltInLikelihood(Settings, Likelihood):
     _name: ClassVar[str]  # in TOML files, archives and the command line
     _scales: ClassVar[Mapping[str, Learned]] = {}  # the settings that are scales, with defaults
     _max_weight: ClassVar[float] = math.inf  # that relative weights may be scaled to
-    _setting: _Setting | None = None
+    _context: _Context | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -89,13 +89,13 @@ class BuiltInLikelihood(Settings, Likelihood):
         return {name: getattr(self, name) for name in self._scales}
 
     def distribution(self, f: Tensor, **parameters: Any) -> Distribution:
-        forms, beta, rows = self._setting or self._outside_a_fit(f)
+        forms, beta, rows = self._context or self._outside_a_fit(f)
         return forms.distribution(f, beta, rows)
 
     def information(self, f: Tensor, **parameters: Any) -> Tensor:
         if type(self).distribution is not BuiltInLikelihood.distribution:
             return super().information(f, **parameters)
-        forms, beta, rows = self._setting or self._outside_a_fit(f)
+        forms, beta, rows = self._context or self._outside_a_fit(f)
         return forms._fisher(f, beta, rows).information()
 
     @abstractmethod
@@ -113,11 +113,11 @@ class BuiltInLikelihood(Settings, Likelihood):
     def _within(self, forms: ClosedForms, beta: Tensor, rows: Rows) -> Self:
         """A copy in which a subclass's code can call `super().distribution(f)`."""
         inside = copy.copy(self)
-        vars(inside).update(_setting=_Setting(forms, beta, rows))
+        vars(inside).update(_context=_Context(forms, beta, rows))
         vars(inside).setdefault("outputs", getattr(self, "outputs", len(forms.outputs)))
         return inside
 
-    def _outside_a_fit(self, f: Tensor) -> _Setting:
+    def _outside_a_fit(self, f: Tensor) -> _Context:
         """Of targets in their own units."""
         classes = tuple(getattr(self, "order", None) or range(max(2, f.shape[-1])))
         targets = TargetEncoder(self.target_kind, ("y",), True, classes)
@@ -125,7 +125,7 @@ class BuiltInLikelihood(Settings, Likelihood):
         forms = self._forms(targets)(self, targets, sizes, f.device)
         if forms.parameters.any_learned:
             raise InputError(f"{self!r} has no distribution until a fit has learnt its scales.")
-        return _Setting(forms, forms.parameters.value.to(f), Rows.at(f))
+        return _Context(forms, forms.parameters.value.to(f), Rows.at(f))
 
     def _to_dict(self) -> dict[str, Any]:
         return {"kind": self._name} | super()._to_dict()

@@ -102,7 +102,7 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scales(Precisions, Parameters):
+class GammaParameters(Precisions, Parameters):
     """The parameters of a built-in likelihood. beta holds precisions, with Gamma priors."""
 
     spreads: Sequence[Spread] = ()

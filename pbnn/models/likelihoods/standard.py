@@ -25,6 +25,8 @@ def _interpolate(polynomials: Tensor, place: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Normal:
+    """With a mean of zero and a scale of one."""
+
     def cdf(self, z: Tensor) -> Tensor:
         return (z * -math.sqrt(0.5)).erfc_().mul_(0.5)
 
@@ -46,6 +48,8 @@ class Normal:
 
 @dataclass(frozen=True)
 class Student(Normal):
+    """With a centre of zero and a scale of one. Its distribution function is tabulated."""
+
     df: float
 
     @cached_property

@@ -47,6 +47,8 @@ def bind_module(module: nn.Module, inputs: InputEncoder, x: Tensor, width: int) 
 
 
 class ModuleNetwork(Network):
+    """A user's torch module, as a function of one flat vector of its trainable weights."""
+
     default_groups = "layer"
     is_batched = False
 

@@ -43,7 +43,7 @@ _RATE_LINKS: list[tuple[str, str, Reader]] = [
 _MIN_RATE = 1e-3  # for outputs that were trained by least squares, and dip below zero
 
 
-class Reading(NamedTuple):
+class Interpretation(NamedTuple):
     """The outputs as the likelihood takes them if this reading is true, and what to say then."""
 
     f: Tensor
@@ -56,7 +56,7 @@ def trained_outputs(model: BoundModel, x: Tensor) -> Tensor:
     return torch.cat([network(weights, x[rows]) for rows in chunks])
 
 
-def other_readings(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
+def other_readings(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Interpretation]:
     yield from _unstandardised(model, data.x, f)
     outputs = model.likelihood.outputs
     if model.targets.has_labels and (outputs.linked_by(Logit) or outputs.linked_by(Softmax)):
@@ -80,12 +80,12 @@ def _with_noise(model: BoundModel, means: Tensor, sd: Tensor) -> Tensor:
     return torch.cat([means, link.inverse(sd, _TINY)], -1)
 
 
-def _noises(model: BoundModel, f: Tensor) -> Iterator[Reading]:
+def _noises(model: BoundModel, f: Tensor) -> Iterator[Interpretation]:
     count = f.shape[1] // 2
     halves, pairs = np.arange(2 * count).reshape(2, -1), np.arange(2 * count).reshape(-1, 2).T
     for means, noises in [halves, halves[::-1], *[pairs, pairs[::-1]] * (count > 1)]:
         for name, formula, link in _NOISE_LINKS:
-            yield Reading(
+            yield Interpretation(
                 _with_noise(model, f[:, means], link(f[:, noises])),
                 f"The rows suggest that the module's f[:, {means.tolist()}] is the mean, and that "
                 f"o = f[:, {noises.tolist()}] is {name}. But {model.likelihood!r} takes all the "
@@ -95,9 +95,9 @@ def _noises(model: BoundModel, f: Tensor) -> Iterator[Reading]:
             )
 
 
-def _rates(model: BoundModel, f: Tensor) -> Iterator[Reading]:
+def _rates(model: BoundModel, f: Tensor) -> Iterator[Interpretation]:
     for name, formula, link in _RATE_LINKS:
-        yield Reading(
+        yield Interpretation(
             link(f).clamp(min=_MIN_RATE).log() - f.new_tensor(model.targets.log_rate),
             f"The rows suggest that the module's outputs o are {name}, but {model.likelihood!r} "
             "takes log rates. Wrap the module in one that returns "
@@ -105,7 +105,7 @@ def _rates(model: BoundModel, f: Tensor) -> Iterator[Reading]:
         )
 
 
-def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Reading:
+def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Interpretation:
     y = data.y.reshape(len(f), -1)
     if model.likelihood.outputs.linked_by(Softmax):
         probs = f.softmax(-1)
@@ -119,7 +119,7 @@ def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Reading:
         formula = f"-f for the columns {flipped}" if is_kept.any() else "-f"
         f = f.where(is_kept, -f)
     classes = listing(model.targets.classes or model.targets.binary_labels)
-    return Reading(
+    return Interpretation(
         f,
         "The rows suggest that the module has the classes in another order than "
         f"{model.likelihood!r}: {classes}. Give y "
@@ -137,7 +137,7 @@ def _moves(f: Tensor, other: Tensor) -> bool:
     return bool((other - f).norm() > _MIN_MOVE * (f - f.mean(0)).norm())
 
 
-def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
+def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Interpretation]:
     y, weights = data.y, data.cell_weights
     means, spread = f[:, : y.shape[1]], weighted_variance(y, weights).sqrt()
     centre = (weights * y).sum(0) / weights.sum(0)
@@ -146,7 +146,7 @@ def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
         ("the targets' logarithms", means.exp(), means.exp()),
     ]:
         if _moves(means, restored):
-            yield Reading(
+            yield Interpretation(
                 _rescaled(model, f, restored, scale),
                 f"The rows suggest that the module was trained on {name}, but its outputs are "
                 "taken in the units of y. Give y as it was in training, or wrap the module in one "
@@ -154,7 +154,7 @@ def _other_units(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Reading]:
             )
 
 
-def _unstandardised(model: BoundModel, x: Tensor, f: Tensor) -> Iterator[Reading]:
+def _unstandardised(model: BoundModel, x: Tensor, f: Tensor) -> Iterator[Interpretation]:
     """With `standardize` or `transform`, the module may have known only the user's X, or y."""
     message = (
         "The rows suggest that the module was trained on other values than standardize or "
@@ -162,10 +162,10 @@ def _unstandardised(model: BoundModel, x: Tensor, f: Tensor) -> Iterator[Reading
     )
     raw_x = x.new_tensor(_unscaled(model.inputs, x.cpu().numpy()))
     of_raw_x = f if torch.allclose(raw_x, x) else trained_outputs(model, raw_x)
-    yield Reading(_in_model_units(model, of_raw_x), message)
+    yield Interpretation(_in_model_units(model, of_raw_x), message)
     for partly in (of_raw_x, _in_model_units(model, f)):
         if _moves(f, partly):
-            yield Reading(partly, message)
+            yield Interpretation(partly, message)
 
 
 def _unscaled(inputs: InputEncoder, features: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods.links import Softplus
 from pbnn.models.modules.readings import (
     SD_AS_S,
-    Reading,
+    Interpretation,
     other_readings,
     trained_outputs,
     without_floor,
@@ -61,7 +61,7 @@ def check_trained(model: BoundModel, data: Rows) -> None:
 
 
 def _check_no_better_reading(
-    rows: "_Fits", own: Tensor, constant: Tensor, readings: list[Reading]
+    rows: "_Fits", own: Tensor, constant: Tensor, readings: list[Interpretation]
 ) -> None:
     fits = [rows.fit(reading.f) for reading in readings]
     gains = [rows.gain(fit, own) for fit in fits]

@@ -20,6 +20,8 @@ from pbnn.models.modules.calling import Called
 
 
 class Call(NamedTuple):
+    """What a submodule was given in one run, and what it returned."""
+
     arguments: tuple[Any, ...]
     output: Any
 
