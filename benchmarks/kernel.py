@@ -1,7 +1,5 @@
 """The gradient's arithmetic rate, beside the most that one core can do."""
 
-from itertools import pairwise
-
 import numba
 import numpy as np
 import torch
@@ -46,8 +44,8 @@ def gradient_rates() -> list[list[str]]:
         program = pbnn.BNN(pbnn.MLP(hidden), likelihood).to_pyro(X, y)
         objective = CompiledObjective(program.model, program.rows, Monitor())
         weights = program.model.network.initial(torch.Generator().manual_seed(0))
-        layers = list(pairwise(program.model.network.widths))
-        products = 2 * len(weights) + sum(fan_in * units for fan_in, units in layers[1:])
+        backpropagated = [one for one in program.model.network.layers if not one.reads_inputs]
+        products = 2 * len(weights) + sum(layer.weight.size for layer in backpropagated)
         a_row = microseconds(lambda f=objective, w=weights: f(w) and ROWS, 1.0)
         rate, peak = 2e-3 * products / a_row, peak_rate()
         table.append(

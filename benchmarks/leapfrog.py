@@ -19,6 +19,7 @@ import pbnn
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.chain import ChainState
 from pbnn.inference.mcmc.compiled_engine import CompiledEngine
+from pbnn.inference.mcmc.trajectory import Trajectory
 
 UNITS, NOISE, DEPTH = 50, 0.3, 7
 STEP = 1e-5  # so small that every tree reaches its full depth
@@ -29,7 +30,8 @@ def compiled_step(X: np.ndarray, y: np.ndarray, model: pbnn.BNN = MODEL) -> floa
     program, rng = model.to_pyro(X, y), np.random.default_rng(0)
     bound, data = program.model, program.rows
     start = ChainState.first(bound, data, 0, 0, 2**DEPTH - 1)
-    sampler = CompiledEngine(bound, data, True, 0.8).stepper(start, len(data), Monitor())
+    engine = CompiledEngine(bound, data, Trajectory.NO_U_TURN, 0.8)
+    sampler = engine.stepper(start, len(data), Monitor())
     return microseconds(lambda: sampler.step(rng, STEP, draws_scales=True).n_steps)
 
 

@@ -92,12 +92,13 @@ def program_for(bnn, X, y, **given):
         return Program(*bnn._bind(bnn._encode(X, y, **given)))
 
 
-def compiled_sampler(program, length, has_trees=False, **position):
+def compiled_sampler(program, length, trajectory="fixed length", **position):
     """The compiled engine's chain, with the rows in their own order."""
     from pbnn.inference.mcmc.compiled_engine import CompiledEngine
+    from pbnn.inference.mcmc.trajectory import Trajectory
 
     net, rows = program.model, program.rows
-    engine = CompiledEngine(net, rows, has_trees, 0.8)
+    engine = CompiledEngine(net, rows, Trajectory(trajectory), 0.8)
     vars(engine)["order"] = torch.arange(len(rows))
     state = replace(ChainState.first(net, rows, 0, 0, length), **position)
     return engine.stepper(state, len(rows), Monitor())

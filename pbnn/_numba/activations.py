@@ -12,6 +12,8 @@ from pbnn._numba.simd import BLOCK, WIDE, absolute, fma, load_wide, store, where
 ACTIVATIONS = ("tanh", "erf", "sigmoid", "relu")
 TANH, ERF, SIGMOID, RELU = range(len(ACTIVATIONS))
 
+_ERF_SLOPE_AT_ZERO = 1.1283791670955126  # 2/√π
+
 
 @compiled
 def activate(kind: int, values: np.ndarray, slopes: np.ndarray, units: int, rows: int) -> None:
@@ -32,7 +34,7 @@ def activate(kind: int, values: np.ndarray, slopes: np.ndarray, units: int, rows
             for at in range(start, start + rows, WIDE):
                 z = load_wide(values, at)
                 store(values, at, erf(z))
-                store(slopes, at, exp(0.0 - z * z) * 1.1283791670955126)
+                store(slopes, at, exp(0.0 - z * z) * _ERF_SLOPE_AT_ZERO)
         else:
             raise NotImplementedError("No compiled kernel for this activation.")
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from pbnn._numba.density import aligned_zeros, blocked, dot
 from pbnn._numba.jit import compiled
-from pbnn._numba.layers import SPARE_UNITS, multiply
+from pbnn._numba.products import SPARE_UNITS, multiply
 from pbnn._numba.simd import BLOCK, WIDE
+
+_MIN_PIVOT = 1e-12  # as a share of the diagonal; rounding can make a Cholesky pivot negative
 
 
 class Axes(NamedTuple):
@@ -65,7 +67,7 @@ def whiten(
         for j in range(i):
             row[j] = (curvature * second_moments[i, j] - dot(row[:j], factor[j, :j])) / factor[j, j]
         diagonal = curvature * second_moments[i, i] + precision[i]
-        row[i] = math.sqrt(max(diagonal - dot(row[:i], row[:i]), 1e-12 * diagonal))
+        row[i] = math.sqrt(max(diagonal - dot(row[:i], row[:i]), _MIN_PIVOT * diagonal))
         solved[:] = 0.0
         for j in range(i):
             earlier, share = inverse[j], row[j] / row[i]

@@ -1,11 +1,6 @@
-"""The negative log density of the weights given the scales, and its gradient.
-
-Here the weights are laid out layer by layer as [weight | bias], a bias being the weight of an
-input that is always one.
-"""
+"""The negative log density of the weights given the scales, and its gradient."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,27 +8,45 @@ import numpy as np
 from pbnn._numba import sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
 from pbnn._numba.jit import compiled, entry_point, pasted, reordered
-from pbnn._numba.layers import SPARE_UNITS, accumulate, backpropagate, mask, multiply, padded_inputs
+from pbnn._numba.layers import (
+    DENSE,
+    INPUTS,
+    IS_OUTPUT,
+    KIND,
+    LINEAR_PATH,
+    MAX_READERS,
+    OUTPUTS,
+    READER,
+    SOURCE_AT,
+    SPARSE,
+    STRIDE,
+    SUMS_AT,
+    UNITS_AT,
+    WEIGHTS_AT,
+    LayerSpec,
+    readers_of,
+    tabulate,
+)
 from pbnn._numba.likelihoods import LikelihoodKernel, negative_log_likelihood, normaliser
+from pbnn._numba.products import SPARE_UNITS, accumulate, backpropagate, mask, multiply
 from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
 
-# The columns of `Density.layers`. INPUTS counts the constant one, and the SPARSE ones.
-INPUTS, OUTPUTS, WEIGHTS_AT, UNITS_AT, SUMS_AT, STRIDE, SPARSE = range(7)
+_CACHE_LINE = 64  # bytes
+_BLOCKS_PER_FLUSH = 128  # after which the float32 sums move to float64, before they lose digits
 
 
 class Density(NamedTuple):
-    """The data in blocks of rows, and one chain's scratch space."""
+    """The network, the data in blocks of rows, and one chain's scratch space."""
 
     activation: int
     likelihood: LikelihoodKernel
     rows: int
-    depth: int  # the layers that feed each other
-    layers: np.ndarray  # those, and then any linear path from the inputs to the outputs
-    exceptions: sparse.Exceptions
-    sparse_layers: tuple[sparse.SparseLayer, sparse.SparseLayer]  # the first, and the linear path
-    x: np.ndarray  # the other inputs: (blocks, units × BLOCK), as are the next three
-    skip_x: np.ndarray  # that path's own copy of the inputs; else empty
-    y: np.ndarray
+    layers: np.ndarray  # the table that `layers.py` describes
+    exceptions: sparse.Exceptions  # the sparse inputs
+    sparse_layers: tuple[sparse.SparseLayer, ...]  # one a reader
+    # The other inputs: (blocks, readers, units × BLOCK). Dropout masks each reader's copy apart.
+    x: np.ndarray
+    y: np.ndarray  # (blocks, units × BLOCK), as is the next
     f: np.ndarray  # the outputs at the weights last evaluated
     precision: np.ndarray  # one a weight
     weights: np.ndarray
@@ -45,12 +58,13 @@ class Density(NamedTuple):
 def aligned_zeros(*shape: int) -> np.ndarray:
     """float32, starting on a cache line so that no vector straddles two."""
     size = int(np.prod(shape))
-    memory = np.zeros(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
+    memory = np.zeros(size + _CACHE_LINE // 4, np.float32)
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
     return memory[start : start + size].reshape(shape)
 
 
 def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
+    """(rows, columns) as (blocks, columns × BLOCK), with `spare` more columns of zeros."""
     blocks = aligned_zeros(-(-len(table) // BLOCK), table.shape[1] + spare, BLOCK)
     for index, block in enumerate(blocks):
         rows = table[index * BLOCK : (index + 1) * BLOCK]
@@ -59,62 +73,53 @@ def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
 
 
 def build_density(
-    widths: Sequence[int],
-    has_skip: bool,
+    specs: Sequence[LayerSpec],
     activation: str,
     likelihood: LikelihoodKernel,
     x: np.ndarray,
     y: np.ndarray,
     sparse_columns: int,
 ) -> Density:
-    """`widths` runs from the inputs to the outputs. x has its sparse columns first."""
+    """x has its sparse columns first."""
     exceptions, x = sparse.find_exceptions(x[:, :sparse_columns]), x[:, sparse_columns:]
-    layers, weights_at, units_at, sums_at = [], 0, 0, 0
-    shapes = [(fan_in + 1, outputs) for fan_in, outputs in pairwise(widths)]
-    for index, (inputs, outputs) in enumerate(shapes + [(widths[0], widths[-1])] * has_skip):
-        leading = sparse_columns if index in (0, len(shapes)) else 0
-        stride = padded_inputs(inputs - leading, outputs)
-        layers.append((inputs, outputs, weights_at, units_at, sums_at, stride, leading))
-        weights_at += outputs * inputs
-        units_at += (outputs + 1) * BLOCK
-        sums_at += (outputs + SPARE_UNITS) * stride * LANES
-    units = aligned_zeros(3, units_at + SPARE_UNITS * BLOCK)
-    for layer in layers:
+    table = tabulate(specs, sparse_columns)
+    units = aligned_zeros(3, table.units)
+    for layer in table.layers:
         units[0, layer[UNITS_AT] + layer[OUTPUTS] * BLOCK :][:BLOCK] = 1.0
-
-    ones = np.ones((len(x), 1))
+    inputs = blocked(np.hstack([x, np.ones((len(x), 1))], dtype=np.float32), SPARE_UNITS)
+    copies = aligned_zeros(len(inputs), len(readers_of(table.layers)), inputs.shape[1])
+    for layer in readers_of(table.layers):
+        read = (layer[INPUTS] - layer[SPARSE]) * BLOCK  # with the ones only if it has a bias
+        copies[:, layer[READER], :read] = inputs[:, :read]
     return Density(
         activation=ACTIVATIONS.index(activation),
         likelihood=likelihood,
         rows=len(x),
-        depth=len(shapes),
-        layers=np.array(layers, dtype=np.int64),
+        layers=table.layers,
         exceptions=exceptions,
-        sparse_layers=_sparse_layers(layers),
-        x=blocked(np.hstack([x, ones], dtype=np.float32), SPARE_UNITS),
-        skip_x=blocked(x, SPARE_UNITS) if has_skip else aligned_zeros(0, 0),
+        sparse_layers=_sparse_layers(table.layers),
+        x=copies,
         y=blocked(y),
-        f=blocked(np.zeros((len(x), widths[-1]))),
-        precision=np.ones(weights_at),
-        weights=aligned_zeros(weights_at),
+        f=blocked(np.zeros((len(x), specs[-1].outputs))),
+        precision=np.ones(table.weights),
+        weights=aligned_zeros(table.weights),
         units=units,
         masks=aligned_zeros(0, 0),
-        sums=aligned_zeros(sums_at),
+        sums=aligned_zeros(table.sums),
     )
 
 
-def _sparse_layers(
-    layers: Sequence[Sequence[int]],
-) -> tuple[sparse.SparseLayer, sparse.SparseLayer]:
-    first, last = (
-        sparse.build_layer(one[WEIGHTS_AT], one[INPUTS], one[OUTPUTS], one[SPARSE])
-        for one in (layers[0], layers[-1])
-    )
-    return first, last
+def _sparse_layers(layers: np.ndarray) -> tuple[sparse.SparseLayer, ...]:
+    found = [sparse.build_layer(0, 0, 0, 0)] * MAX_READERS
+    for one in readers_of(layers):
+        found[one[READER]] = sparse.build_layer(
+            one[WEIGHTS_AT], one[INPUTS], one[OUTPUTS], one[SPARSE]
+        )
+    return tuple(found)
 
 
 def on_first_blocks(density: Density, blocks: int) -> Density:
-    """It shares those blocks' rows, and has scratch space of its own."""
+    """A density that shares those blocks' rows, and has scratch space of its own."""
 
     def own(array: np.ndarray) -> np.ndarray:
         copy = aligned_zeros(*array.shape)
@@ -125,10 +130,9 @@ def on_first_blocks(density: Density, blocks: int) -> Density:
         likelihood=density.likelihood._replace(beta=density.likelihood.beta.copy()),
         rows=min(density.rows, blocks * BLOCK),
         precision=density.precision.copy(),
-        sparse_layers=_sparse_layers(density.layers.tolist()),
+        sparse_layers=_sparse_layers(density.layers),
         f=own(density.f[:blocks]),
         x=density.x[:blocks],
-        skip_x=density.skip_x[:blocks],
         y=density.y[:blocks],
         weights=own(density.weights),
         units=own(density.units),
@@ -169,7 +173,7 @@ def add_likelihood(
     for block in range(start, stop):
         forward(density, block)
         cost += _backward(density, block)
-        if block % 128 == 127 or block == stop - 1:  # before float32 sums grow coarse
+        if block % _BLOCKS_PER_FLUSH == _BLOCKS_PER_FLUSH - 1 or block == stop - 1:
             _flush(density, gradient)
     return cost
 
@@ -199,7 +203,7 @@ def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> fl
 
 @compiled
 def _sparse(density: Density, index: int) -> sparse.SparseLayer:
-    return density.sparse_layers[1] if index else density.sparse_layers[0]
+    return density.sparse_layers[density.layers[index, READER]]
 
 
 @compiled
@@ -211,10 +215,10 @@ def take_weights(density: Density) -> None:
 
 
 @compiled
-def _weigh(
+def _weighted_sums(
     density: Density, index: int, block: int, source: np.ndarray, target: np.ndarray
 ) -> None:
-    """One layer's weighted sums."""
+    """Fill `target` with one layer's weights times `source`."""
     layer, rows = density.layers[index], block_rows(density, block)
     weights, inputs, outputs = density.weights[layer[WEIGHTS_AT] :], layer[INPUTS], layer[OUTPUTS]
     dense = inputs - layer[SPARSE]
@@ -224,7 +228,7 @@ def _weigh(
 
 
 @compiled
-def _gather(
+def _add_gradient(
     density: Density, index: int, block: int, source: np.ndarray, errors: np.ndarray
 ) -> None:
     """Add to the sums of one layer's gradient."""
@@ -234,50 +238,57 @@ def _gather(
         sparse.accumulate_errors(_sparse(density, index), density.exceptions, block, errors, rows)
 
 
+@pasted
+def _source(density: Density, index: int, block: int) -> np.ndarray:
+    """What a layer reads: its copy of the block's inputs, or hidden units."""
+    reader, at = density.layers[index, READER], density.layers[index, SOURCE_AT]
+    return density.x[block, reader] if reader >= 0 else density.units[0][at:]
+
+
 @compiled
 def forward(density: Density, block: int) -> None:
     """Fills the units' values, and the block's part of `density.f`."""
-    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
-    values, slopes, last = density.units[0], density.units[1], density.depth - 1
-    source = density.x[block]
-    for index in range(last + 1):
-        outputs, at = layers[index, OUTPUTS], layers[index, UNITS_AT]
-        target = density.f[block] if index == last else values[at:]
-        _weigh(density, index, block, source, target)
-        if index < last:
-            activate(kind, target, slopes[at:], outputs, rows)
-            if len(density.masks):
-                mask(target, density.masks[block][at:], outputs)
-        source = target
-    if len(density.skip_x):
-        scratch = density.units[2]
-        _weigh(density, last + 1, block, density.skip_x[block], scratch)
-        for start in range(0, layers[last, OUTPUTS] * BLOCK, BLOCK):
-            for at in range(start, start + rows, LANES):
-                store(source, at, load(source, at) + load(scratch, at))
+    layers, rows, f = density.layers, block_rows(density, block), density.f[block]
+    values, slopes, scratch = density.units[0], density.units[1], density.units[2]
+    for index in range(len(layers)):
+        kind, outputs, at = layers[index, KIND], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        source = _source(density, index, block)
+        if kind == DENSE:
+            target = f if layers[index, IS_OUTPUT] else values[at:]
+            _weighted_sums(density, index, block, source, target)
+            if not layers[index, IS_OUTPUT]:
+                activate(density.activation, target, slopes[at:], outputs, rows)
+                if len(density.masks):
+                    mask(target, density.masks[block][at:], outputs)
+        elif kind == LINEAR_PATH:
+            _weighted_sums(density, index, block, source, scratch)
+            for start in range(0, outputs * BLOCK, BLOCK):
+                for cell in range(start, start + rows, LANES):
+                    store(f, cell, load(f, cell) + load(scratch, cell))
+        else:
+            raise NotImplementedError("No compiled kernel for this layer.")
 
 
 @compiled
 def _backward(density: Density, block: int) -> float:
     """The block's negative log-likelihood. Its gradient is added to the sums."""
-    layers, kind, rows = density.layers, density.activation, block_rows(density, block)
+    layers, activation, rows = density.layers, density.activation, block_rows(density, block)
     values, slopes, scratch = density.units[0], density.units[1], density.units[2]
-    last = density.depth - 1
-    errors = values[layers[last, UNITS_AT] :]
+    errors = values[layers[len(layers) - 1, UNITS_AT] :]
     cost = negative_log_likelihood(
         density.likelihood, density.f[block], density.y[block], errors, rows
     )
-    if len(density.skip_x):
-        _gather(density, last + 1, block, density.skip_x[block], errors)
-    for index in range(last, -1, -1):
-        inputs, outputs, at = layers[index, INPUTS], layers[index, OUTPUTS], layers[index, UNITS_AT]
-        below = layers[index - 1, UNITS_AT]
-        source = values[below:] if index else density.x[block]
-        _gather(density, index, block, source, values[at:])
-        if index:
+    for index in range(len(layers) - 1, -1, -1):
+        kind, outputs, at = layers[index, KIND], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        if kind != DENSE and kind != LINEAR_PATH:
+            raise NotImplementedError("No compiled gradient for this layer.")
+        source, errors = _source(density, index, block), values[at:]
+        _add_gradient(density, index, block, source, errors)
+        if layers[index, READER] < 0:  # hidden units pass the error on
             weights = density.weights[layers[index, WEIGHTS_AT] :]
-            gains, units = slopes[below:], inputs - 1
-            backpropagate(kind, weights, values[at:], outputs, source, gains, scratch, units, rows)
+            below, units = layers[index, SOURCE_AT], layers[index, INPUTS] - 1
+            gains = slopes[below:]
+            backpropagate(activation, weights, errors, outputs, source, gains, scratch, units, rows)
             if len(density.masks):
                 mask(source, density.masks[block][below:], units)
     return cost

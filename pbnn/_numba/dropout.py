@@ -5,22 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.density import (
-    OUTPUTS,
-    UNITS_AT,
-    Density,
-    likelihood_cost,
-    likelihood_normaliser,
-    potential_energy,
-)
+from pbnn._numba.density import Density, likelihood_cost, likelihood_normaliser, potential_energy
 from pbnn._numba.jit import allocating, compiled, entry_point, pasted
+from pbnn._numba.layers import IS_OUTPUT, OUTPUTS, UNITS_AT
 from pbnn._numba.simd import BLOCK
 
-_NUDGE = 0.05  # of a log precision; float32's rounding would swamp a much smaller one
+# A central difference in a log precision: its step, and each point's offset and coefficient.
+# float32's rounding would swamp a much smaller step.
+_DIFFERENCE_STEP = 0.05
 _STENCIL = ((-2.0, 1 / 12), (-1.0, -2 / 3), (1.0, 2 / 3), (2.0, -1 / 12))
+_ADAM_EPSILON = 1e-8  # torch's default
+# Smaller weights become zero: a dead unit's decay for ever, and subnormal numbers are slow.
+_MIN_WEIGHT = 1e-12
 
 
 class Trainer(NamedTuple):
+    """The training rows, the parameters and the state of Adam."""
+
     x: np.ndarray  # every row; the density holds one batch
     y: np.ndarray
     order: np.ndarray  # the shuffle of the rows
@@ -42,10 +43,9 @@ def _load_batch(density: Density, trainer: Trainer, step: int, rng: np.random.Ge
         other = here + int(rng.random() * (len(order) - here))
         order[here], order[other] = order[other], order[here]
         block, at = row // BLOCK, row % BLOCK
-        for column in range(trainer.x.shape[1]):
-            density.x[block, column * BLOCK + at] = trainer.x[order[here], column]
-            if len(density.skip_x):
-                density.skip_x[block, column * BLOCK + at] = trainer.x[order[here], column]
+        for reader in range(density.x.shape[1]):
+            for column in range(trainer.x.shape[1]):
+                density.x[block, reader, column * BLOCK + at] = trainer.x[order[here], column]
         for column in range(trainer.y.shape[1]):
             density.y[block, column * BLOCK + at] = trainer.y[order[here], column]
 
@@ -64,15 +64,15 @@ def _drop(units: np.ndarray, count: int, rate: float, rng: np.random.Generator) 
 def _draw_masks(density: Density, trainer: Trainer, rng: np.random.Generator) -> None:
     layers = density.layers
     for block in range(len(density.x)):
-        _drop(density.x[block], trainer.x.shape[1] * BLOCK, trainer.rate, rng)
-        if len(density.skip_x):
-            _drop(density.skip_x[block], trainer.x.shape[1] * BLOCK, trainer.rate, rng)
+        for reader in range(density.x.shape[1]):
+            _drop(density.x[block, reader], trainer.x.shape[1] * BLOCK, trainer.rate, rng)
         masks = density.masks[block]
         for at in range(len(masks)):
             masks[at] = 1.0
-        for index in range(density.depth - 1):
-            count = layers[index, OUTPUTS] * BLOCK
-            _drop(masks[layers[index, UNITS_AT] :], count, trainer.rate, rng)
+        for index in range(len(layers)):
+            if not layers[index, IS_OUTPUT]:
+                count = layers[index, OUTPUTS] * BLOCK
+                _drop(masks[layers[index, UNITS_AT] :], count, trainer.rate, rng)
 
 
 @pasted
@@ -89,9 +89,9 @@ def _loss(density: Density, trainer: Trainer) -> float:
             shape, rate = prior[1], prior[2]
             cost += share * (rate * here - (shape - 1) * math.log(here))
             # A central difference, which suits any likelihood and never runs the network.
-            for steps, share_of_slope in _STENCIL:
-                beta[index] = here * math.exp(steps * _NUDGE)
-                slope += share_of_slope * likelihood_cost(density) / _NUDGE
+            for steps, coefficient in _STENCIL:
+                beta[index] = here * math.exp(steps * _DIFFERENCE_STEP)
+                slope += coefficient * likelihood_cost(density) / _DIFFERENCE_STEP
             beta[index], slope = here, slope + share * (rate * here - (shape - 1))
         gradient[size + index] = slope
     return cost
@@ -108,10 +108,9 @@ def _adam(trainer: Trainer, rows: int, step: int, lr: float) -> None:
         first[index] += (1 - first_decay) * (slope - first[index])
         second[index] += (1 - second_decay) * (slope * slope - second[index])
         moved = trainer.parameters[index] - step_size * first[index] / (
-            math.sqrt(unbias * second[index]) + 1e-8
+            math.sqrt(unbias * second[index]) + _ADAM_EPSILON
         )
-        # A dead unit's weights decay for ever, and subnormal numbers are slow.
-        trainer.parameters[index] = 0.0 if abs(moved) < 1e-12 else moved
+        trainer.parameters[index] = 0.0 if abs(moved) < _MIN_WEIGHT else moved
 
 
 @entry_point

@@ -8,10 +8,12 @@ import numpy as np
 from pbnn._numba.density import Density, likelihood_cost
 from pbnn._numba.jit import allocating, compiled
 
-_SLICE_WIDTH, _MAX_WIDTHS = 1.0, 30  # in the log precision
+# The slice sampler's interval, in the log precision. It steps out to at most this many widths,
+# and stops shrinking where rounding would keep it from ever ending.
+_SLICE_WIDTH, _MAX_WIDTHS, _MIN_INTERVAL = 1.0, 30, 1e-12
 
 
-class Scales(NamedTuple):
+class GammaPrecisions(NamedTuple):
     """Precisions, with their Gamma hyperpriors."""
 
     value: np.ndarray
@@ -30,7 +32,7 @@ class Groups(NamedTuple):
 
 @allocating
 def draw_prior_precisions(
-    scales: Scales, groups: Groups, weights: np.ndarray, rng: np.random.Generator
+    scales: GammaPrecisions, groups: Groups, weights: np.ndarray, rng: np.random.Generator
 ) -> None:
     """From their conjugate Gamma posteriors."""
     squares = np.zeros(len(scales.value))
@@ -45,7 +47,9 @@ def draw_prior_precisions(
 
 
 @allocating
-def draw_noise_precisions(scales: Scales, density: Density, rng: np.random.Generator) -> None:
+def draw_noise_precisions(
+    scales: GammaPrecisions, density: Density, rng: np.random.Generator
+) -> None:
     """By slice sampling (Neal 2003), which suits any likelihood and never runs the network.
 
     `density.f` must hold the outputs at the current weights.
@@ -67,14 +71,14 @@ def draw_noise_precisions(scales: Scales, density: Density, rng: np.random.Gener
             high += _SLICE_WIDTH
         while True:
             tried = low + (high - low) * rng.random()
-            if _cost(scales, density, index, tried) < ceiling or high - low < 1e-12:
+            if _cost(scales, density, index, tried) < ceiling or high - low < _MIN_INTERVAL:
                 break
             low, high = (tried, high) if tried < start else (low, tried)
         scales.value[index] = density.likelihood.beta[index]
 
 
 @compiled
-def _cost(scales: Scales, density: Density, index: int, log_beta: float) -> float:
-    """Leaves this precision in the density."""
+def _cost(scales: GammaPrecisions, density: Density, index: int, log_beta: float) -> float:
+    """The negative log posterior of one log precision, which it leaves in the density."""
     density.likelihood.beta[index] = beta = math.exp(log_beta)
     return likelihood_cost(density) + scales.rate[index] * beta - scales.shape[index] * log_beta

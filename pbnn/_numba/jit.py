@@ -31,12 +31,15 @@ def compiled(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
+    """For small functions of vectors, which LLVM must inline to keep them in registers."""
     return _internal(function, _nrt=False, forceinline=True)
 
 
 def pasted(function: Function) -> Function:
-    """Numba compiles all that a function calls once more with it. Pasting a thin wrapper of the
-    network into its callers spares that."""
+    """Inlined by Numba itself, for thin wrappers of the network.
+
+    Numba optimises a function's callees again with it, so each level of calls costs compile time.
+    """
     return _internal(function, _nrt=False, fastmath=False, inline="always")
 
 
@@ -46,6 +49,7 @@ def reordered(function: Function) -> Function:
 
 
 def allocating(function: Function) -> Function:
+    """As `compiled`, for functions that make arrays or draw random numbers."""
     return _internal(function, _nrt=True)
 
 
@@ -79,6 +83,8 @@ def announced(say: Callable[[str], None], what: str) -> Iterator[None]:
     """Explain the wait, if anything inside has to be compiled."""
 
     class Announcer(event.Listener):
+        """Speaks at the first compilation only."""
+
         is_due = True
 
         def on_start(self, _: object) -> None:

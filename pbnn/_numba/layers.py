@@ -1,159 +1,83 @@
-"""The network's arithmetic on one block of rows.
+"""The network's layers as a table of integers, with a row for each layer.
 
-A block is stored unit by unit: unit j's values for the block's rows begin at `j * BLOCK`. Only
-the first `rows` of them, a multiple of `WIDE`, are computed.
+Numba compiles once for each type of argument, so one table serves networks of every shape. The
+weights lie layer by layer as [weight | bias], a bias being the weight of an input that is one.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.activations import times_slope
-from pbnn._numba.jit import compiled
-from pbnn._numba.simd import (
-    BLOCK,
-    LANES,
-    WIDE,
-    element,
-    filled_like,
-    fma,
-    load,
-    load_pair,
-    load_wide,
-    store,
-)
+from pbnn._numba.products import SPARE_UNITS, padded_inputs
+from pbnn._numba.simd import BLOCK, LANES
 
-SPARE_UNITS = 4  # tiles may read this many units past the end of a buffer, and discard them
+LAYER_KINDS = ("dense", "linear path")
+DENSE, LINEAR_PATH = range(len(LAYER_KINDS))
 
+# A reader is a layer that reads the network's inputs. Tuples with an entry for each reader always
+# have this length, since their length is part of their type.
+MAX_READERS = 2
 
-@compiled
-def multiply(
-    weights: np.ndarray,
-    out_step: int | np.int64,  # a literal 1 would have Numba compile the function twice
-    in_step: int | np.int64,
-    source: np.ndarray,
-    inputs: int,
-    target: np.ndarray,
-    outputs: int,
-    rows: int,
-) -> None:
-    """target[o] = Σᵢ weights[o * out_step + i * in_step] source[i], five outputs at a time."""
-    tiled = outputs - outputs % 5 if inputs > 2 else 0
-    for o in range(0, tiled, 5):
-        for row in range(0, rows, 2 * LANES):
-            a = b = c = d = e = filled_like(load_pair(source, row), 0.0)
-            for i in range(inputs):
-                x = load_pair(source, i * BLOCK + row)
-                at = o * out_step + i * in_step
-                a = fma(element(weights, at), x, a)
-                b = fma(element(weights, at + out_step), x, b)
-                c = fma(element(weights, at + 2 * out_step), x, c)
-                d = fma(element(weights, at + 3 * out_step), x, d)
-                e = fma(element(weights, at + 4 * out_step), x, e)
-            at = o * BLOCK + row
-            store(target, at, a)
-            store(target, at + BLOCK, b)
-            store(target, at + 2 * BLOCK, c)
-            store(target, at + 3 * BLOCK, d)
-            store(target, at + 4 * BLOCK, e)
-    for o in range(tiled, outputs):
-        for row in range(0, rows, WIDE):
-            sums = element(weights, o * out_step) * load_wide(source, row)
-            for i in range(1, inputs):
-                weight = element(weights, o * out_step + i * in_step)
-                sums = fma(weight, load_wide(source, i * BLOCK + row), sums)
-            store(target, o * BLOCK + row, sums)
+(
+    KIND,
+    INPUTS,  # counting any constant one, and the sparse ones
+    OUTPUTS,
+    READER,  # its number among the readers, or −1 if it reads hidden units
+    IS_OUTPUT,  # whether it adds to the network's outputs
+    WEIGHTS_AT,
+    SOURCE_AT,  # where the hidden units that it reads begin
+    UNITS_AT,  # where the units that it adds to begin
+    SUMS_AT,  # where its gradient's sums begin
+    STRIDE,  # the length of a row of those sums
+    SPARSE,  # how many of its first inputs are sparse
+) = range(11)
 
 
-@compiled
-def mask(values: np.ndarray, masks: np.ndarray, units: int) -> None:
-    for at in range(0, units * BLOCK, WIDE):
-        store(values, at, load_wide(values, at) * load_wide(masks, at))
+class LayerSpec(NamedTuple):
+    """A layer that reads the level `source` and adds to the level `target`.
+
+    Level 0 is the network's inputs, and the highest is its outputs.
+    """
+
+    kind: str
+    inputs: int  # counting the constant one, if it has a bias
+    outputs: int
+    source: int
+    target: int
 
 
-@compiled
-def backpropagate(
-    kind: int,
-    weights: np.ndarray,
-    errors: np.ndarray,
-    outputs: int,
-    values: np.ndarray,
-    slopes: np.ndarray,
-    scratch: np.ndarray,
-    units: int,
-    rows: int,
-) -> None:
-    """Replace the values of a layer's input units by their errors, which spares the cache."""
-    if outputs > 2:
-        multiply(weights, np.int64(1), units + 1, errors, outputs, scratch, units, rows)
-    for unit in range(units):
-        first = element(weights, unit)
-        second = element(weights, unit + (units + 1 if outputs > 1 else 0))
-        for row in range(0, rows, WIDE):
-            at = unit * BLOCK + row
-            error = load_wide(scratch, at) if outputs > 2 else first * load_wide(errors, row)
-            if outputs == 2:
-                error = fma(second, load_wide(errors, BLOCK + row), error)
-            store(values, at, times_slope(kind, error, load_wide(values, at), slopes, at))
+class LayerTable(NamedTuple):
+    """The table, and the lengths of the arrays that it points into."""
+
+    layers: np.ndarray
+    weights: int
+    units: int
+    sums: int
 
 
-def padded_inputs(inputs: int, outputs: int) -> int:
-    """The length of a row of `accumulate`'s sums, in whole tiles."""
-    tile = 3 if outputs > 2 else 4
-    return -(-inputs // tile) * tile
+def tabulate(specs: Sequence[LayerSpec], sparse_columns: int) -> LayerTable:
+    widths = {spec.target: spec.outputs for spec in specs}
+    level_at, units = {0: 0}, 0
+    for level in sorted(widths):
+        level_at[level] = units
+        units += (widths[level] + 1) * BLOCK  # and a unit that is always one
+    rows, weights, sums, readers = [], 0, 0, 0
+    for kind, inputs, outputs, source, target in specs:
+        if kind not in LAYER_KINDS:
+            raise NotImplementedError(f"No compiled kernel for a layer of the kind {kind!r}.")
+        reader, sparse = (readers, sparse_columns) if source == 0 else (-1, 0)
+        stride = padded_inputs(inputs - sparse, outputs)
+        role = LAYER_KINDS.index(kind), inputs, outputs, reader, target == max(widths)
+        rows.append((*role, weights, level_at[source], level_at[target], sums, stride, sparse))
+        readers += source == 0
+        weights += outputs * inputs
+        sums += (outputs + SPARE_UNITS) * stride * LANES
+    if readers > MAX_READERS:
+        raise NotImplementedError(f"At most {MAX_READERS} compiled layers can read the inputs.")
+    return LayerTable(np.array(rows, dtype=np.int64), weights, units + SPARE_UNITS * BLOCK, sums)
 
 
-@compiled
-def accumulate(
-    sums: np.ndarray,
-    stride: int,
-    errors: np.ndarray,
-    outputs: int,
-    source: np.ndarray,
-    rows: int,
-) -> None:
-    """sums[o, i] += errors[o] source[i], lane by lane; the lanes are added once, at the end."""
-    line = stride * LANES
-    if outputs <= 2:
-        for o in range(outputs):
-            for i in range(0, stride, 4):
-                at = o * line + i * LANES
-                a, b = load(sums, at), load(sums, at + LANES)
-                c, d = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
-                for row in range(0, rows, LANES):
-                    error, x = load(errors, o * BLOCK + row), i * BLOCK + row
-                    a = fma(error, load(source, x), a)
-                    b = fma(error, load(source, x + BLOCK), b)
-                    c = fma(error, load(source, x + 2 * BLOCK), c)
-                    d = fma(error, load(source, x + 3 * BLOCK), d)
-                store(sums, at, a)
-                store(sums, at + LANES, b)
-                store(sums, at + 2 * LANES, c)
-                store(sums, at + 3 * LANES, d)
-        return
-    for o in range(0, outputs, 4):
-        for i in range(0, stride, 3):
-            a = o * line + i * LANES
-            b, c, d = a + line, a + 2 * line, a + 3 * line
-            a0, a1, a2 = load(sums, a), load(sums, a + LANES), load(sums, a + 2 * LANES)
-            b0, b1, b2 = load(sums, b), load(sums, b + LANES), load(sums, b + 2 * LANES)
-            c0, c1, c2 = load(sums, c), load(sums, c + LANES), load(sums, c + 2 * LANES)
-            d0, d1, d2 = load(sums, d), load(sums, d + LANES), load(sums, d + 2 * LANES)
-            for row in range(0, rows, LANES):
-                x, e = i * BLOCK + row, o * BLOCK + row
-                x0, x1, x2 = load(source, x), load(source, x + BLOCK), load(source, x + 2 * BLOCK)
-                error = load(errors, e)
-                a0, a1, a2 = fma(error, x0, a0), fma(error, x1, a1), fma(error, x2, a2)
-                error = load(errors, e + BLOCK)
-                b0, b1, b2 = fma(error, x0, b0), fma(error, x1, b1), fma(error, x2, b2)
-                error = load(errors, e + 2 * BLOCK)
-                c0, c1, c2 = fma(error, x0, c0), fma(error, x1, c1), fma(error, x2, c2)
-                error = load(errors, e + 3 * BLOCK)
-                d0, d1, d2 = fma(error, x0, d0), fma(error, x1, d1), fma(error, x2, d2)
-            for at, first, second, third in (
-                (a, a0, a1, a2),
-                (b, b0, b1, b2),
-                (c, c0, c1, c2),
-                (d, d0, d1, d2),
-            ):
-                store(sums, at, first)
-                store(sums, at + LANES, second)
-                store(sums, at + 2 * LANES, third)
+def readers_of(layers: np.ndarray) -> list[list[int]]:
+    """The rows of the layers that read the network's inputs."""
+    return layers[layers[:, READER] >= 0].tolist()

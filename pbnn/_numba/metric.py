@@ -11,11 +11,25 @@ import numpy as np
 
 from pbnn._numba.activations import mean_squares
 from pbnn._numba.axes import Axes, apply, build_axes, whiten
-from pbnn._numba.density import INPUTS, OUTPUTS, WEIGHTS_AT, Density
+from pbnn._numba.density import Density
 from pbnn._numba.jit import compiled
+from pbnn._numba.layers import (
+    DENSE,
+    INPUTS,
+    IS_OUTPUT,
+    KIND,
+    LINEAR_PATH,
+    MAX_READERS,
+    OUTPUTS,
+    READER,
+    WEIGHTS_AT,
+    readers_of,
+)
 
 _COHERENCE = 0.25  # the share of a layer's units that are assumed to pull in one direction
 _MAX_DENSE_INPUTS = 512  # beyond this, the axes cost more than they save
+_ALWAYS_DENSE_INPUTS = 64  # from here on, the axes need more rows than inputs to be worth it
+_MIN_CURVATURE = 1e-30  # since `whiten` divides by it
 
 
 class Moments(NamedTuple):
@@ -27,16 +41,17 @@ class Moments(NamedTuple):
     principal_spreads: np.ndarray
 
 
-def input_moments(x: np.ndarray, has_skip: bool) -> Moments:
+def input_moments(x: np.ndarray, layers: np.ndarray) -> Moments:
+    needs_axes = LINEAR_PATH in layers[:, KIND]
     # einsum's sums do not depend on the number of threads, so neither do the draws.
     (rows, size), squares = x.shape, np.append(np.einsum("ni,ni->i", x, x) / len(x), 1.0)
     second_moments = axes = np.zeros((0, 0))
-    spreads = squares[:-1] if has_skip else np.zeros(0)
-    if size < min(_MAX_DENSE_INPUTS, max(rows, 64)):
+    spreads = squares[:-1] if needs_axes else np.zeros(0)
+    if size < min(_MAX_DENSE_INPUTS, max(rows, _ALWAYS_DENSE_INPUTS)):
         second_moments = np.ones((size + 1, size + 1))
         second_moments[:-1, :-1] = np.einsum("ni,nj->ij", x, x) / rows
         second_moments[-1, :-1] = second_moments[:-1, -1] = x.mean(0)
-        if has_skip:
+        if needs_axes:
             spreads, axes = np.linalg.eigh(second_moments[:-1, :-1])
     return Moments(squares, second_moments, axes, spreads.clip(min=0))
 
@@ -45,8 +60,7 @@ class Metric(NamedTuple):
     """The inverse mass is R Rᵀ, where R is the axes times diag(root)."""
 
     root: np.ndarray  # one a weight, and then one a group
-    first: Axes
-    skip: Axes
+    axes: tuple[Axes, ...]  # one a reader
     moments: Moments
     information: np.ndarray  # a row's typical curvature in each output
     noise_terms: np.ndarray  # each output's weight and known variance, if the noise gives that
@@ -54,16 +68,27 @@ class Metric(NamedTuple):
     work: np.ndarray
 
 
+def _axes_of(layer: list[int], moments: Moments) -> Axes:
+    if layer[KIND] == DENSE:  # its axes follow the scales, so `whiten` fills them in
+        matrix, spreads = 0 * moments.second_moments, moments.mean_squares
+    elif layer[KIND] == LINEAR_PATH:
+        matrix, spreads = moments.principal_axes, moments.principal_spreads
+    else:
+        raise NotImplementedError("No mass matrix for this layer.")
+    return build_axes(layer[WEIGHTS_AT], layer[OUTPUTS], matrix, spreads)
+
+
 def build_metric(
     density: Density, moments: Moments, noise_terms: np.ndarray, groups: int
 ) -> Metric:
-    (_, units, *_), (_, outputs, skip_at, *_) = density.layers[[0, -1]].tolist()
+    axes = [build_axes(0, 0, np.zeros((0, 0)), np.zeros(0))] * MAX_READERS
+    for layer in readers_of(density.layers):
+        axes[layer[READER]] = _axes_of(layer, moments)
     return Metric(
         root=np.zeros(len(density.weights) + groups),
-        first=build_axes(0, units, 0 * moments.second_moments, moments.mean_squares),
-        skip=build_axes(skip_at, outputs, moments.principal_axes, moments.principal_spreads),
+        axes=tuple(axes),
         moments=moments,
-        information=np.ones(outputs),
+        information=np.ones(density.layers[-1, OUTPUTS]),
         noise_terms=noise_terms,
         activity=np.ones((len(density.layers), 2)),
         work=np.zeros((2, *moments.second_moments.shape)),
@@ -74,21 +99,22 @@ def build_metric(
 def to_velocity(metric: Metric, momentum: np.ndarray, velocity: np.ndarray) -> None:
     for index in range(len(momentum)):
         velocity[index] = metric.root[index] * momentum[index]
-    apply(metric.first, metric.first.matrix, velocity)
-    apply(metric.skip, metric.skip.matrix, velocity)
+    for axes in metric.axes:
+        apply(axes, axes.matrix, velocity)
 
 
 @compiled
 def to_force(metric: Metric, gradient: np.ndarray) -> None:
     """In place: the gradient in the coordinates where the mass is one."""
-    apply(metric.first, metric.first.transpose, gradient)
-    apply(metric.skip, metric.skip.transpose, gradient)
+    for axes in metric.axes:
+        apply(axes, axes.transpose, gradient)
     for index in range(len(gradient)):
         gradient[index] *= metric.root[index]
 
 
 @compiled
 def follow_noise(metric: Metric, beta: np.ndarray) -> None:
+    """Update `information`, for a likelihood whose curvature is its noise's precision."""
     for o in range(len(metric.noise_terms)):
         variance = 1 / beta[min(o, len(beta) - 1)] + metric.noise_terms[o, 1]
         metric.information[o] = metric.noise_terms[o, 0] / variance
@@ -100,7 +126,9 @@ def _estimate_activity(density: Density, metric: Metric) -> None:
     layers, precision, variance = density.layers, density.precision, 0.0
     for i in range(layers[0, INPUTS]):
         variance += metric.moments.mean_squares[i] / precision[i]
-    for index in range(1, density.depth):
+    for index in range(len(layers)):
+        if layers[index, READER] >= 0:
+            continue
         square, slope = mean_squares(density.activation, variance)
         metric.activity[index, 0], metric.activity[index, 1] = square, slope
         at, units = layers[index, WEIGHTS_AT], layers[index, INPUTS] - 1
@@ -115,21 +143,22 @@ def set_weights_mass(
 
     A layer's units can move together, which stiffens each weight beyond its own curvature.
     Allowing for that keeps the stable step the same whether the prior or the data dominate.
-    `stiffness` is left with the likelihood's curvature in the log of each group's stretch.
+    `stiffness` is left with the likelihood's curvature in each group's log scale.
     """
     _estimate_activity(density, metric)
-    layers, precision, last = density.layers, density.precision, density.depth - 1
+    layers, precision = density.layers, density.precision
     stiffness[:], passed_down = 0.0, 0.0
     for index in range(len(layers) - 1, -1, -1):
         at, inputs, total = layers[index, WEIGHTS_AT], layers[index, INPUTS], 0.0
-        reads_inputs, is_output = index == 0 or index > last, index >= last
+        reader, is_output = layers[index, READER], layers[index, IS_OUTPUT]
+        reads_inputs = reader >= 0
         units = (1 if is_output else layers[index, OUTPUTS]) * (1 if reads_inputs else inputs - 1)
-        coherence, axes = max(1.0, _COHERENCE * units), metric.skip if index else metric.first
+        coherence, axes = max(1.0, _COHERENCE * units), metric.axes[max(reader, 0)]
         for o in range(layers[index, OUTPUTS]):
             own = density.rows * metric.information[o] if is_output else passed_down
             total += own
-            if index == o == 0 and len(axes.matrix):
-                typical = max(own * coherence, 1e-30)
+            if o == 0 and reads_inputs and layers[index, KIND] == DENSE and len(axes.matrix):
+                typical = max(own * coherence, _MIN_CURVATURE)
                 whiten(axes, metric.moments.second_moments, typical, precision, metric.work)
             for i in range(inputs):
                 weight, length = at + o * inputs + i, 1.0
@@ -140,4 +169,5 @@ def set_weights_mass(
                 mass = precision[weight] * length + own * coherence * along
                 metric.root[weight] = 1 / math.sqrt(mass)
                 stiffness[members[weight]] += own * square / precision[weight]
-        passed_down = total * metric.activity[index, 1] / precision[at]
+        if not reads_inputs:
+            passed_down = total * metric.activity[index, 1] / precision[at]

@@ -1,6 +1,6 @@
 """Inputs that nearly always have one value, as rare levels do. Only the exceptions take work.
 
-Here a vector runs over a layer's units, where in `layers` it runs over rows.
+Here a vector runs over a layer's units, where in `products` it runs over rows.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,14 @@ import numpy as np
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import BLOCK, LANES, element, filled_like, fma, load, store
 
-_MAX_EXCEPTIONS = 0.15  # of a column's rows
-_MIN_COLUMNS = 48  # that repay turning each block round
+_MAX_EXCEPTIONS = 0.15  # the share of a column's rows above which dense products are faster
+_MIN_COLUMNS = 48  # fewer sparse columns do not repay transposing each block
+_SAMPLED_ROWS = 100  # enough that their median is a sparse column's usual value
 
 
 class Exceptions(NamedTuple):
+    """The cells of the sparse columns that differ from their column's usual value."""
+
     usual: np.ndarray  # each column's value
     starts: np.ndarray  # where each block's exceptions begin, in the next three
     rows: np.ndarray  # within the block
@@ -34,7 +37,7 @@ class SparseLayer(NamedTuple):
 
 
 def _usual(x: np.ndarray) -> np.ndarray:
-    return np.quantile(x[:: 1 + len(x) // 100], 0.5, axis=0, method="lower")
+    return np.quantile(x[:: 1 + len(x) // _SAMPLED_ROWS], 0.5, axis=0, method="lower")
 
 
 def is_sparse(x: np.ndarray) -> np.ndarray:

@@ -15,14 +15,26 @@ from pbnn._numba.jit import compiled, pasted
 from pbnn._numba.metric import to_velocity
 
 POSITION, MOMENTUM, FORCE = range(3)
-DIVERGENT_ERROR = 1000.0
+TRAJECTORIES = ("fixed length", "no-U-turn")
+FIXED_LENGTH, NO_U_TURN = range(len(TRAJECTORIES))
+DIVERGENT_ERROR = 1000.0  # the energy error at which a trajectory is given up, as in Pyro and Stan
 
 
-class Path(NamedTuple):
+class TrajectorySettings(NamedTuple):
+    """Which kind of trajectory to follow, and how far."""
+
+    kind: int
     step: float
-    steps: int  # HMC's; zero for NUTS
-    max_depth: int
-    allowance: float  # the unit of HMC's energy error. Above one, the move is approximate
+    steps: int  # the most leapfrog steps; a fixed length takes them all
+    max_depth: int  # of the no-U-turn tree
+    allowance: float  # divides a fixed length's energy error. Above one, the move is approximate
+
+
+def build_settings(name: str, steps: int, allowance: float) -> TrajectorySettings:
+    """The step size is left to be filled in."""
+    kind = TRAJECTORIES.index(name)
+    max_depth = steps.bit_length() if kind == NO_U_TURN else 0
+    return TrajectorySettings(kind, 0.0, steps, max_depth, allowance)
 
 
 class Workspace(NamedTuple):
@@ -34,11 +46,13 @@ class Workspace(NamedTuple):
     candidate: np.ndarray
     momentum_sums: np.ndarray  # of the whole tree, and of the subtree being built
     checkpoints: np.ndarray  # per open subtree: its first momentum, and the sum before it
-    uniforms: np.ndarray
-    stop: np.ndarray
+    uniforms: np.ndarray  # the trajectory's random numbers, drawn beforehand
+    stop: np.ndarray  # a flag that another thread sets on Ctrl-C
 
 
 class TransitionStats(NamedTuple):
+    """What a trajectory reports."""
+
     acceptance: float
     steps: int
     depth: int
@@ -88,35 +102,50 @@ def _launch(system: Hamiltonian, workspace: Workspace) -> float:
 
 
 @compiled
-def follow(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
-    """Not pasted: in an entry point, every step would count references to each array."""
-    return _hmc(system, workspace, path) if path.steps else _nuts(system, workspace, path)
+def follow(
+    system: Hamiltonian, workspace: Workspace, settings: TrajectorySettings
+) -> TransitionStats:
+    """Move `workspace.position` by one trajectory.
+
+    It is not pasted: in an entry point, every step would count references to each array.
+    """
+    if settings.kind == FIXED_LENGTH:
+        return _fixed_length(system, workspace, settings)
+    if settings.kind == NO_U_TURN:
+        return _no_u_turn(system, workspace, settings)
+    raise NotImplementedError("No compiled kernel for this trajectory.")
 
 
 @pasted
-def _hmc(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
-    """With minibatches, each step but the last takes the next one in turn."""
+def _fixed_length(
+    system: Hamiltonian, workspace: Workspace, settings: TrajectorySettings
+) -> TransitionStats:
+    """HMC. With minibatches, each step but the last takes the next one in turn."""
     start = end = _launch(system, workspace)
     batches = max(1, len(system.batch_gradients) - 1)
     first = int(workspace.uniforms[1] * batches)
-    for taken in range(1, path.steps + 1):
-        batch = (first + taken) % batches if taken < path.steps else EVERY_ROW
-        end = _leapfrog(system, workspace.ends[0], workspace.velocity, path.step, batch)
+    for taken in range(1, settings.steps + 1):
+        batch = (first + taken) % batches if taken < settings.steps else EVERY_ROW
+        end = _leapfrog(system, workspace.ends[0], workspace.velocity, settings.step, batch)
         is_known = batches == 1 or batch == EVERY_ROW
-        if (is_known and not end - start < DIVERGENT_ERROR * path.allowance) or workspace.stop[0]:
+        if (is_known and not end - start < DIVERGENT_ERROR * settings.allowance) or workspace.stop[
+            0
+        ]:
             return TransitionStats(0.0, taken, 0, True, start)  # NaN diverges too
-    acceptance = math.exp(min(0.0, (start - end) / path.allowance))
+    acceptance = math.exp(min(0.0, (start - end) / settings.allowance))
     is_accepted = workspace.uniforms[0] < acceptance
     if is_accepted:
         copy(workspace.ends[0, POSITION], workspace.position)
-    return TransitionStats(acceptance, path.steps, 0, False, end if is_accepted else start)
+    return TransitionStats(acceptance, settings.steps, 0, False, end if is_accepted else start)
 
 
 @pasted
-def _nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionStats:
+def _no_u_turn(
+    system: Hamiltonian, workspace: Workspace, settings: TrajectorySettings
+) -> TransitionStats:
     """Multinomial NUTS without recursion."""
     start = chosen = _launch(system, workspace)
-    uniforms, max_depth = workspace.uniforms, path.max_depth
+    uniforms, max_depth = workspace.uniforms, settings.max_depth
     tree_sum, subtree_sum = workspace.momentum_sums[0], workspace.momentum_sums[1]
     copy(workspace.ends[0, MOMENTUM], tree_sum)
     tree_weight, accepted, steps, depth = 0.0, 0.0, 0, 0
@@ -126,7 +155,7 @@ def _nuts(system: Hamiltonian, workspace: Workspace, path: Path) -> TransitionSt
         point, weight, candidate_energy = workspace.ends[side], -math.inf, start
         subtree_sum[:] = 0.0
         for leaf in range(1 << depth):
-            step = path.step if side else -path.step
+            step = settings.step if side else -settings.step
             current = _leapfrog(system, point, workspace.velocity, step, np.int64(EVERY_ROW))
             steps += 1
             has_diverged = not current - start < DIVERGENT_ERROR or workspace.stop[0] > 0

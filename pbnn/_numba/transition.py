@@ -7,19 +7,22 @@ import numpy as np
 
 from pbnn._numba import gibbs
 from pbnn._numba.density import forward, likelihood_cost, likelihood_normaliser, take_weights
-from pbnn._numba.hamiltonian import Hamiltonian, release, tether
+from pbnn._numba.hamiltonian import Hamiltonian, from_position, to_position
 from pbnn._numba.jit import compiled, entry_point
 from pbnn._numba.metric import follow_noise
-from pbnn._numba.trajectories import MOMENTUM, Path, Workspace, copy, follow
+from pbnn._numba.trajectories import MOMENTUM, TrajectorySettings, Workspace, copy, follow
 
-_FRESH_TETHERS = 0.1
+# The chance that a reference scale is drawn afresh. Reflections alone would not reach every offset.
+_REDRAW_RATE = 0.1
 
 
 class State(NamedTuple):
+    """Where a chain stands. A transition changes it in place."""
+
     weights: np.ndarray
-    prior: gibbs.Scales
-    noise: gibbs.Scales
-    offsets: np.ndarray  # of each log scale from its tether, in slacks
+    prior: gibbs.GammaPrecisions
+    noise: gibbs.GammaPrecisions
+    offsets: np.ndarray  # of each log scale from its reference scale, in window widths
 
 
 @entry_point
@@ -28,7 +31,7 @@ def transition(
     workspace: Workspace,
     state: State,
     rng: np.random.Generator,
-    path: Path,
+    settings: TrajectorySettings,
     draws_scales: bool,
 ) -> tuple[tuple[float, int, int, bool, float], float]:
     """Returns the `TransitionStats`, and the negative log-likelihood less a constant."""
@@ -41,19 +44,19 @@ def transition(
     follow_noise(system.metric, state.noise.value)
     momentum, offsets = workspace.ends[0, MOMENTUM], state.offsets
     for group in range(len(alpha)):
-        # Moved across its scale, a tether draws it on in the direction that it last took.
+        # Reflect the auxiliary variable, so that the scale keeps its direction.
         offsets[group] = -offsets[group]
-        if rng.random() < _FRESH_TETHERS:
+        if rng.random() < _REDRAW_RATE:  # from exp(−offset⁴), under which offset⁴ is Gamma(¼)
             offsets[group] = math.copysign(rng.standard_gamma(0.25) ** 0.25, rng.random() - 0.5)
-    tether(system, state.weights, alpha, offsets, workspace.position, not draws_scales)
+    to_position(system, state.weights, alpha, offsets, workspace.position, not draws_scales)
     for index in range(len(momentum)):
-        is_free = index < size or system.slack[index - size] > 0
+        is_free = index < size or system.window_width[index - size] > 0
         momentum[index] = rng.standard_normal() if is_free else 0.0
     for index in range(len(workspace.uniforms)):
         workspace.uniforms[index] = rng.random()
 
-    stats = follow(system, workspace, path)
-    release(system, workspace.position, state.weights, alpha, offsets)
+    stats = follow(system, workspace, settings)
+    from_position(system, workspace.position, state.weights, alpha, offsets)
     _run_network(system, state.weights)
     energy = stats.energy + likelihood_normaliser(density)
     found = stats.acceptance, stats.steps, stats.depth, stats.diverged, energy

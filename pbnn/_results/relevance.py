@@ -7,7 +7,7 @@ import torch
 from pbnn._data.outline import Outline
 from pbnn._errors import InputError
 from pbnn._results.approximation import Approximation
-from pbnn.models.mlp import MLPNetwork
+from pbnn.models.layers import LinearPath
 
 _MAX_ROWS = 2_000  # at which the linear effects are measured
 _RIDGE = 0.01  # of a row's worth; it shares an effect between collinear columns
@@ -24,11 +24,11 @@ def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
         )
     spreads = [np.linalg.norm(outline.feature_spreads[span]) for span in inputs.spans]
     found = alpha[groups].rsqrt().numpy() * spreads
-    if isinstance(network, MLPNetwork) and network.skip:
-        # A column with a straight effect needs no hidden unit. So the scales only share out what
+    if any(isinstance(layer, LinearPath) for layer in network.layers):
+        # A column with a linear effect needs no hidden unit. So the scales only share out what
         # a linear function leaves over, and each column's own slope is added.
-        straight, curved = _effects(approximation, outline.donors)
-        found = np.hypot(straight, curved * found / np.linalg.norm(found))
+        linear, nonlinear = _effects(approximation, outline.donors)
+        found = np.hypot(linear, nonlinear * found / np.linalg.norm(found))
     series = pd.Series(found, [one.name for one in inputs.used], name="relevance")
     return series.reindex([one.name for one in inputs.columns], fill_value=0.0)
 
@@ -40,5 +40,5 @@ def _effects(approximation: Approximation, features: np.ndarray) -> tuple[np.nda
     f, x = approximation.model.likelihood.outputs.identified(outputs).numpy(), x - x.mean(0)
     slopes = np.linalg.solve(x.T @ x / len(x) + _RIDGE * np.eye(x.shape[1]), x.T @ f / len(x))
     spans = approximation.model.inputs.spans
-    straight = np.sqrt([(x[:, span] @ slopes[span]).var(0).sum() for span in spans])
-    return straight, float((f - x @ slopes).var(0).sum() ** 0.5)
+    linear = np.sqrt([(x[:, span] @ slopes[span]).var(0).sum() for span in spans])
+    return linear, float((f - x @ slopes).var(0).sum() ** 0.5)

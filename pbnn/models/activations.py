@@ -11,6 +11,8 @@ from pbnn.models import expectations
 
 
 class Activation(NamedTuple):
+    """An activation function, with what Laplace and the GP limit need of it."""
+
     value: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor, Tensor], Tensor]  # from the argument and the value
     # E[g(u) g(v)] from the covariance and the two variances, which the GP limit needs.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pbnn._numba.density import Density
 
 _MAX_WEIGHTS = 50_000  # above this, torch's matrix products are faster
+_FLOAT32_STEP = 1e-7  # about the relative change that flips a float32's last bit
 JIT_DISABLED = "NUMBA_DISABLE_JIT is set"
 
 
@@ -37,10 +38,13 @@ def obstacle(model: BoundModel) -> str | None:
         return "the device is not the CPU"
     if model.likelihood.kernel() is None:
         return f"{model.likelihood!r} has no compiled kernel"
-    from pbnn._numba import activations, jit
+    from pbnn._numba import activations, jit, layers
 
     if model.network.activation not in activations.ACTIVATIONS:
         return f"the activation {model.network.activation!r} has no compiled kernel"
+    for layer in model.network.layers:
+        if layer.kind not in layers.LAYER_KINDS:
+            return f"a layer of the kind {layer.kind!r} has no compiled kernel"
     return JIT_DISABLED if jit.IS_DISABLED else None
 
 
@@ -61,13 +65,15 @@ class Layout(NamedTuple):
         """Given the rows, it sets apart the columns that nearly always have one value."""
         from pbnn._numba.sparse import is_sparse
 
+        assert isinstance(network, MLPNetwork)
         places = [layer.index.numpy().copy() for layer in network.layers]
         columns: np.ndarray | slice = slice(None)
         sparse = np.zeros(0, bool) if x is None else is_sparse(x.numpy())
         if sparse.any():
             columns = np.argsort(~sparse, kind="stable")
-            for place in (places[0], *places[len(network.stack) :]):
-                place[:, : len(sparse)] = place[:, columns]
+            for layer, place in zip(network.layers, places, strict=True):
+                if layer.reads_inputs:
+                    place[:, : len(sparse)] = place[:, columns]
         return cls(columns, np.concatenate(places, axis=None), int(sparse.sum()))
 
 
@@ -88,14 +94,25 @@ def density_of(model: BoundModel, data: Rows, layout: Layout) -> "Density":
 
 def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
     from pbnn._numba.density import build_density
+    from pbnn._numba.layers import LayerSpec
     from pbnn._numba.likelihoods import build_kernel
 
     network, kernel = model.network, model.likelihood.kernel()
     assert isinstance(network, MLPNetwork) and kernel is not None
     y, sizes = torch.cat(planes, dim=1).numpy(), (planes[0].shape[1], len(planes))
     likelihood = build_kernel(*kernel, len(model.likelihood.parameters), *sizes)
-    shape = network.widths, bool(network.skip), network.activation
-    return build_density(*shape, likelihood, x.numpy()[:, layout.columns], y, layout.sparse_columns)
+    specs = [
+        LayerSpec(
+            one.kind,
+            one.weight.fan_in + bool(one.bias),
+            one.weight.shape[0],
+            one.source,
+            one.target,
+        )
+        for one in network.layers
+    ]
+    inputs = x.numpy()[:, layout.columns]
+    return build_density(specs, network.activation, likelihood, inputs, y, layout.sparse_columns)
 
 
 def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:
@@ -134,5 +151,5 @@ class CompiledObjective:
 
     def rounding(self, weights: Tensor) -> float:
         """About how far float32 moves the value here: its scatter under nudges of a few bits."""
-        values = [self(weights * (1 + bits * 1e-7))[0] for bits in (-2, 0, 2, 4)]
+        values = [self(weights * (1 + bits * _FLOAT32_STEP))[0] for bits in (-2, 0, 2, 4)]
         return float(np.abs(np.diff(values, n=2)).max()) if np.isfinite(values).all() else np.inf

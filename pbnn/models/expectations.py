@@ -10,12 +10,13 @@ from torch import Tensor
 # nodes a and weights integrate it to 1.1e-5 for every z, so no variance is too large for them.
 _TANH_NODES = (0.4532285815, 0.6696699987, 0.9840053742, 1.4412190793)
 _TANH_WEIGHTS = (0.0598781130, 0.3698388822, 0.4605261856, 0.1097568192)
+_MAX_SINE = 1 - 1e-15  # the arcsine's slope is infinite at one
 
 
 def erf(cov: Tensor, left: Tensor, right: Tensor, a: float = 1.0, b: float = 1.0) -> Tensor:
     """E[erf(a u) erf(b v)]: the arcsine kernel (Williams 1998)."""
     ratio = cov * (left + 0.5 / a**2).rsqrt() * (right + 0.5 / b**2).rsqrt()
-    return 2 / math.pi * ratio.clamp(-1 + 1e-15, 1 - 1e-15).asin()
+    return 2 / math.pi * ratio.clamp(-_MAX_SINE, _MAX_SINE).asin()
 
 
 def tanh(cov: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,16 +10,29 @@ from torch import Tensor
 from pbnn._errors import InputError
 from pbnn.models.activations import ACTIVATIONS
 from pbnn.models.bound import BoundModel
+from pbnn.models.layers import MLPLayer, add_to_level
 from pbnn.models.mlp import MLPNetwork
+
+# A band of the Gram matrix has about this many cells, so that its intermediate results stay in the
+# cache, but enough rows to repay the calls.
+_CELLS_PER_BAND, _MIN_BAND_ROWS = 100_000, 8
+
+
+class _LayerPrior(NamedTuple):
+    """A layer, and the prior variances of the weights into one of its units."""
+
+    layer: MLPLayer
+    weights: Tensor  # one an input; for hidden units, which are all alike, their total
+    bias: Tensor | float
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
+    """The prior covariance of one output at two rows. Layers into a level add their covariances."""
+
     expectation: Callable[[Tensor, Tensor, Tensor], Tensor]
-    input_variances: Tensor  # of the first layer's weights, one a feature
-    weight_variances: list[Tensor]  # of each later layer's weights, times their fan-in
-    bias_variances: list[Tensor]
-    skip_variance: Tensor | None
+    priors: list[_LayerPrior]
+    output_level: int
 
     @classmethod
     def of(cls, model: BoundModel, alpha: Tensor) -> Self:
@@ -37,34 +50,40 @@ class Kernel:
         def variance(position: int | slice) -> Tensor:
             return 1 / (alpha[prior.group[position]] * prior.multiplier[position])
 
-        weights, biases = [layer.weight for layer in network.stack], network.sites[1::2]
-        later = [variance(site.start) * site.fan_in for site in weights[1:]]
-        first = variance(slice(0, weights[0].fan_in))
-        skip = variance(network.skip.weight.start) if network.skip else None
-        return cls(expectation, first, later, [variance(site.start) for site in biases], skip)
+        def prior_of(layer: MLPLayer) -> _LayerPrior:
+            start, fan_in = layer.weight.start, layer.weight.fan_in
+            bias = variance(layer.bias.start) if layer.bias else 0.0
+            if layer.reads_inputs:
+                return _LayerPrior(layer, variance(slice(start, start + fan_in)), bias)
+            return _LayerPrior(layer, variance(start) * fan_in, bias)
 
-    def _next_layer(self, layer: int, cov: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        expectation = self.expectation(cov, left, right)
-        return self.bias_variances[layer + 1] + self.weight_variances[layer] * expectation
+        return cls(expectation, list(map(prior_of, network.layers)), network.output_level)
 
-    def _variances(self, x: Tensor) -> list[Tensor]:
-        variances = [self.bias_variances[0] + x.square() @ self.input_variances]
-        for layer in range(len(self.weight_variances)):
-            variances.append(self._next_layer(layer, *[variances[-1]] * 3))
-        return variances
+    def _variances(self, x: Tensor) -> dict[int, Tensor]:
+        """Of each level's sums, at each row."""
+        found: dict[int, Tensor] = {}
+        for layer, weights, bias in self.priors:
+            if layer.reads_inputs:
+                term = x.square() @ weights
+            else:
+                term = weights * self.expectation(*[found[layer.source]] * 3)
+            add_to_level(found, layer.target, bias + term)
+        return found
 
     def diagonal(self, x: Tensor) -> Tensor:
-        variance, skip = self._variances(x)[-1], self.skip_variance
-        return variance if skip is None else variance + skip * x.square().sum(-1)
+        return self._variances(x)[self.output_level]
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
-        cov = self.bias_variances[0] + (left * self.input_variances) @ right.mT
-        pairs = zip(self._variances(left)[:-1], self._variances(right)[:-1], strict=True)
-        for layer, (left_variance, right_variance) in enumerate(pairs):
-            cov = self._next_layer(
-                layer, cov, left_variance[..., None], right_variance[..., None, :]
-            )
-        return cov if self.skip_variance is None else cov + self.skip_variance * (left @ right.mT)
+        at_left, at_right = self._variances(left), self._variances(right)
+        found: dict[int, Tensor] = {}
+        for layer, weights, bias in self.priors:
+            if layer.reads_inputs:
+                term = (left * weights) @ right.mT
+            else:
+                variances = at_left[layer.source][..., None], at_right[layer.source][..., None, :]
+                term = weights * self.expectation(found.pop(layer.source), *variances)
+            add_to_level(found, layer.target, bias + term)
+        return found[self.output_level]
 
     def gram(self, x: Tensor) -> Tensor:
         """The kernel between all pairs of rows, from its lower triangle, without gradients."""
@@ -77,6 +96,6 @@ class Kernel:
 
 
 def triangle_blocks(rows: int) -> list[slice]:
-    """Bands of rows small enough that a band's intermediate results stay in the cache."""
-    size = max(8, 100_000 // rows)
+    """The bands of rows in which a Gram matrix is computed."""
+    size = max(_MIN_BAND_ROWS, _CELLS_PER_BAND // rows)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]

@@ -18,10 +18,14 @@ SITE = "_linearisation"
 
 
 class Tangent(Protocol):
-    @property
-    def weights(self) -> Tensor: ...
+    """A network linearised at one point, such as a mode of Laplace's."""
 
-    def linearise(self, model: BoundModel, x: Tensor) -> Linearisation: ...
+    @property
+    def weights(self) -> Tensor:
+        """The point of linearisation."""
+
+    def linearise(self, model: BoundModel, x: Tensor) -> Linearisation:
+        """At these rows, with any cap on the outputs' variance applied."""
 
 
 _TANGENTS: WeakValueDictionary[int, Tangent] = WeakValueDictionary()

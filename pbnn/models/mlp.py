@@ -13,7 +13,12 @@ from pbnn import _checks
 from pbnn._errors import InputError
 from pbnn._settings import Settings
 from pbnn.models.activations import ACTIVATIONS
-from pbnn.models.network import Layer, Linearisation, Network, lay_out
+from pbnn.models.layers import Dense, LinearPath, MLPLayer, add_to_level
+from pbnn.models.network import Layer, Linearisation, Network, Site
+
+# Starting weights have the standard deviation 1/√fan-in, and biases this one.
+_STARTING_BIAS = 0.5
+_OUTPUT_GAIN = 0.3  # on both, in layers that feed the outputs, to start near the targets' mean
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,68 +56,74 @@ class MLP(Settings):
 
 
 class MLPNetwork(Network):
-    """An `MLP` with its input and output widths known."""
+    """An `MLP` with its input and output widths known, as a list of layers.
+
+    A layer comes after all those that add to the level that it reads.
+    """
 
     default_groups = "ard"
     is_batched = True
+    layers: Sequence[MLPLayer]
 
     def __init__(self, mlp: MLP, inputs: int, width: int) -> None:
-        self.activation = mlp.activation
-        self.widths = (inputs, *mlp.hidden, width)
-        shapes: dict[str, Sequence[int]] = {}
-        for number, (fan_in, units) in enumerate(pairwise(self.widths), 1):
-            shapes |= {f"weight_{number}": (units, fan_in), f"bias_{number}": (units,)}
+        self.activation, self.sites = mlp.activation, []
+        self.output_level = len(mlp.hidden) + 1
+        layers: list[MLPLayer] = []
+        for level, (fan_in, units) in enumerate(pairwise((inputs, *mlp.hidden, width)), 1):
+            weight = self._add_site(f"weight_{level}", units, fan_in)
+            layers.append(Dense(weight, self._add_site(f"bias_{level}", units), level - 1, level))
         if mlp.skip and mlp.hidden:  # without hidden layers, that path is the whole network
-            shapes["weight_skip"] = (width, inputs)
-        self.sites = lay_out(shapes)
-        stack = [Layer(*pair) for pair in zip(self.sites[::2], self.sites[1::2], strict=False)]
-        self.skip = Layer(self.sites[-1], None) if "weight_skip" in shapes else None
-        self.layers = stack + ([self.skip] if self.skip else [])
+            weight = self._add_site("weight_skip", width, inputs)
+            layers.append(LinearPath(weight, None, 0, self.output_level))
+        self.layers, self.input_site = layers, layers[0].weight
         self.width, self.is_linear = width, not mlp.hidden
-        self.input_site = self.sites[0]
-        self.values_per_row = 2 * sum(self.widths[1:])
+        self.values_per_row = 2 * (sum(mlp.hidden) + width)
+
+    def _add_site(self, name: str, *shape: int) -> Site:
+        self.sites.append(Site(name, shape, self.size if self.sites else 0))
+        return self.sites[-1]
 
     @property
-    def stack(self) -> list[Layer]:
-        return self.layers[:-1] if self.skip else self.layers
+    def readout(self) -> Layer | None:
+        return next((one for one in reversed(self.layers) if not one.reads_inputs), None)
 
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        activate = ACTIVATIONS[self.activation].value
-        parts = list(self.unflatten(weights).values())
-        linear = (x * masks[-1] if masks else x) @ parts.pop().mT if self.skip else None
-        for index, (weight, bias) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
-            x = activate(x) if index else x
-            x = x * masks[index] if masks else x
-            if weight.ndim == 2:
-                x = torch.nn.functional.linear(x, weight, bias)
-            elif weight.ndim == 3:
-                x = torch.baddbmm(bias[:, None], x.expand(len(weight), -1, -1), weight.mT)
-            else:
-                x = x @ weight.mT + bias[..., None, :]
-        return x if linear is None else x + linear
+        activate, sites = ACTIVATIONS[self.activation].value, self.unflatten(weights)
+        sums: dict[int, Tensor] = {}
+        for index, layer in enumerate(self.layers):
+            inputs = x if layer.reads_inputs else activate(sums.pop(layer.source))
+            inputs = inputs * masks[index] if masks else inputs
+            add_to_level(sums, layer.target, layer(sites, inputs))
+        return sums[self.output_level]
 
     def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
         weights = torch.randn(self.size, generator=generator, dtype=torch.float64)
         for layer in self.layers:
-            # A small last layer starts the fit near the targets' mean.
-            gain = 0.3 if layer in (self.stack[-1], self.skip) else 1.0
-            weights[layer.index] *= 0.5 * gain
-            weights[layer.weight.span] *= 2 / math.sqrt(layer.weight.fan_in)
+            gain = _OUTPUT_GAIN if layer.target == self.output_level else 1.0
+            weights[layer.index] *= _STARTING_BIAS * gain
+            weights[layer.weight.span] *= 1 / _STARTING_BIAS / math.sqrt(layer.weight.fan_in)
         return weights
 
     def linearise(self, weights: Tensor, x: Tensor) -> Linearisation:
-        activation = ACTIVATIONS[self.activation]
-        parts = list(self.unflatten(weights).values())
-        inputs, derivatives, linear = [x], [], x @ parts.pop().T if self.skip else 0.0
-        for weight, bias in zip(parts[:-2:2], parts[1:-2:2], strict=True):
-            argument = torch.nn.functional.linear(inputs[-1], weight, bias)
-            inputs.append(activation.value(argument))
-            derivatives.append(activation.slope(argument, inputs[-1]))
-        outputs = torch.nn.functional.linear(inputs[-1], *parts[-2:]) + linear
-        slopes = [torch.eye(self.width, dtype=x.dtype, device=x.device).expand(len(x), -1, -1)]
-        for weight, derivative in zip(parts[:1:-1][1::2], reversed(derivatives), strict=True):
-            slopes.insert(0, (slopes[0] @ weight) * derivative[:, None, :])
-        if self.skip:
-            inputs, slopes = [*inputs, x], [*slopes, slopes[-1]]
-        padded = [layer.padded(values) for layer, values in zip(self.layers, inputs, strict=True)]
-        return Linearisation(self, outputs, padded, slopes, x.new_zeros(len(x), self.width, 0))
+        activation, sites = ACTIVATIONS[self.activation], self.unflatten(weights)
+        values = {0: x}
+        sums: dict[int, Tensor] = {}
+        for layer in self.layers:
+            if layer.source not in values:
+                values[layer.source] = activation.value(sums[layer.source])
+            add_to_level(sums, layer.target, layer(sites, values[layer.source]))
+        # Backpropagate the slope of the outputs in each level's sums.
+        identity = torch.eye(self.width, dtype=x.dtype, device=x.device)
+        slopes = {self.output_level: identity.expand(len(x), -1, -1)}
+        for layer in reversed(self.layers):
+            if not layer.reads_inputs:
+                derivative = activation.slope(sums[layer.source], values[layer.source])
+                passed_down = slopes[layer.target] @ sites[layer.weight.name]
+                add_to_level(slopes, layer.source, passed_down * derivative[:, None, :])
+        return Linearisation(
+            self,
+            sums[self.output_level],
+            [layer.padded(values[layer.source]) for layer in self.layers],
+            [slopes[layer.target] for layer in self.layers],
+            x.new_zeros(len(x), self.width, 0),
+        )

@@ -54,6 +54,7 @@ class Layer:
         return torch.cat([block.view(self.weight.shape[0], -1) for block in blocks], dim=1)
 
     def padded(self, inputs: Tensor) -> Tensor:
+        """With a column of ones for the bias, if there is one."""
         return torch.nn.functional.pad(inputs, (0, 1), value=1.0) if self.bias else inputs
 
 
@@ -66,13 +67,13 @@ def lay_out(shapes: Mapping[str, Sequence[int]]) -> list[Site]:
 
 
 class Network(ABC):
-    """Outputs are (..., rows, width), for weights (..., size)."""
+    """A function of the inputs and of one flat vector of weights, which `sites` divide up."""
 
     sites: list[Site]
-    layers: list[Layer]
+    layers: Sequence[Layer]
     width: int  # the number of outputs
     input_site: Site | None  # the weights that read the inputs directly
-    default_groups: str
+    default_groups: str  # what `Prior(groups="auto")` means for it
     is_batched: bool  # whether many weight vectors at once are faster than one at a time
     values_per_row: int  # of one forward pass, to size chunks by
     is_linear = False  # known to be, in its weights
@@ -83,9 +84,9 @@ class Network(ABC):
         return self.sites[-1].span.stop
 
     @property
-    def stack(self) -> list[Layer]:
-        """The layers, less any linear path past them."""
-        return self.layers
+    def readout(self) -> Layer | None:
+        """The layer that turns the last hidden units into outputs, if there are hidden units."""
+        return self.layers[-1] if len(self.layers) > 1 else None
 
     @property
     def other_sites(self) -> list[Site]:
@@ -141,14 +142,18 @@ class Network(ABC):
 
     @abstractmethod
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        """`masks`, one (..., rows, inputs) a layer, multiply the layers' inputs."""
+        """The outputs, (..., rows, width), for weights (..., size).
+
+        `masks`, one (..., rows, inputs) for each site in `masked`, multiply those weights' inputs.
+        """
 
     @abstractmethod
     def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
         """Starting weights, on the CPU, for the chain or mode numbered `run`."""
 
     @abstractmethod
-    def linearise(self, weights: Tensor, x: Tensor) -> "Linearisation": ...
+    def linearise(self, weights: Tensor, x: Tensor) -> "Linearisation":
+        """The outputs and their Jacobian, at one vector of weights."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from pbnn.models.network import Network
 from pbnn.models.priors import Learned, Prior, Scale
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
+_MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +73,8 @@ class Precisions:
 
     def draws(self, count: int, rng: np.random.Generator) -> Tensor:
         values = rng.gamma(self.shape.numpy(), 1 / self.rate.numpy(), (count, len(self)))
-        # A vague Gamma underflows to zero now and then.
-        return torch.where(self.learned, torch.from_numpy(values).clamp(min=1e-30), self.value)
+        drawn = torch.from_numpy(values).clamp(min=_MIN_PRECISION)
+        return torch.where(self.learned, drawn, self.value)
 
     def log_prob(self, precision: Tensor) -> Tensor:
         if not self.any_learned:

@@ -5,8 +5,8 @@ import torch
 from pyro import poutine
 
 import pbnn
-from pbnn._numba.density import OUTPUTS, UNITS_AT
 from pbnn._numba.dropout import descend
+from pbnn._numba.layers import INPUTS, READER, SOURCE_AT
 from pbnn._numba.simd import BLOCK
 from pbnn.inference import AutoDropout, weight_decay
 from pbnn.inference.descent import diagnose_losses
@@ -85,13 +85,12 @@ def compiled_step(net, observations, rate, rows, start):
         table = blocks.reshape(len(blocks), -1, BLOCK)[:, first : first + units]
         return table.transpose(0, 2, 1).reshape(-1, units)[:rows]
 
-    masks = [unblocked(density.x, 0, observations.x.shape[1]) != 0]
-    masks += [
-        unblocked(density.masks, layer[UNITS_AT] // BLOCK, layer[OUTPUTS])
-        for layer in density.layers[: density.depth - 1]
-    ]
-    if len(density.skip_x):
-        masks.append(unblocked(density.skip_x, 0, observations.x.shape[1]) != 0)
+    def mask_of(layer):
+        if layer[READER] >= 0:
+            return unblocked(density.x[:, layer[READER]], 0, observations.x.shape[1]) != 0
+        return unblocked(density.masks, layer[SOURCE_AT] // BLOCK, layer[INPUTS] - 1)
+
+    masks = [mask_of(layer) for layer in density.layers]
     return trainer, torch.from_numpy(np.hstack(masks)).double(), losses[0]
 
 

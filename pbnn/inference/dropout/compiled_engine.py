@@ -18,6 +18,8 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import Layout, compiled_scales, density_of, target_table
 from pbnn.models.rows import Rows
 
+_MAX_STEPS_PER_CALL = 2_000  # compiled code sees no Ctrl-C, and shows no progress, until it returns
+
 
 def build(
     model: BoundModel, data: Rows, candidate: Candidate, rows: int, start: torch.Tensor
@@ -75,9 +77,11 @@ def _train_one(
     density, trainer = build(model, data, candidate, rows, start)
     batches, masks = np.random.default_rng(seed).spawn(2)
     rates, losses = schedule.learning_rates(), np.empty(schedule.steps)
-    stretch = max(1, min(2_000, tuning.WORK_PER_CALL // (max(rows, BLOCK) * len(order))))
-    for first in range(0, schedule.steps, stretch):
-        steps = slice(first, first + stretch)
+    per_call = max(
+        1, min(_MAX_STEPS_PER_CALL, tuning.WORK_PER_CALL // (max(rows, BLOCK) * len(order)))
+    )
+    for first in range(0, schedule.steps, per_call):
+        steps = slice(first, first + per_call)
         descend(density, trainer, batches, masks, first, rates[steps], losses[steps])
         monitor.advance(share_of_progress * len(rates[steps]))
     found = torch.from_numpy(trainer.parameters)

@@ -10,11 +10,11 @@ import torch
 
 from pbnn import _checks
 from pbnn.inference.mcmc import tuning
+from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
 
 POSITION = ("weights", "alpha", "beta")
-SMOOTH = len(tuning.STARTING_SCALES) - 1
 
 
 def check_storable(model: BoundModel, chains: int, draws: int) -> None:
@@ -52,14 +52,14 @@ class ChainState:
         network, prior = model.network, model.prior
         weights = network.initial(torch.Generator().manual_seed(seed), index)
         alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0)
-        if start == SMOOTH and len(network.stack) > 1:
-            output = prior.group[network.stack[-1].weight.start]
+        if start == tuning.SMOOTH_START and network.readout:
+            output = prior.group[network.readout.weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]
         beta = model.likelihood.start(data, tuning.STARTING_NOISE)
         return cls(weights.numpy(), alpha.cpu().numpy(), beta.cpu().numpy(), seed, length, start)
 
     def reseed(self, rng: np.random.Generator, ahead: int) -> None:
-        """Each iteration has random numbers of its own. Numba takes a new generator slowly."""
+        """Give an iteration its own random numbers, in place: Numba is slow to take a new `rng`."""
         rng.bit_generator.state = np.random.PCG64((self.seed, self.iteration + ahead)).state
 
 
@@ -74,13 +74,12 @@ class Chain:
     end: ChainState
 
     @classmethod
-    def empty(cls, state: ChainState, draws: int, has_trees: bool) -> Self:
-        kinds: dict[str, type] = {"diverging": bool, "n_steps": np.int64, "tree_depth": np.int64}
-        kinds |= dict.fromkeys(("energy", "lp", "step_size", "acceptance_rate"), float)
-        if not has_trees:
-            del kinds["tree_depth"]
+    def empty(cls, state: ChainState, draws: int, trajectory: Trajectory) -> Self:
         weights, alpha, beta = (np.empty((draws, len(getattr(state, name)))) for name in POSITION)
-        return cls(weights, alpha, beta, {n: np.zeros(draws, k) for n, k in kinds.items()}, state)
+        stats: dict[str, np.ndarray] = {
+            name: np.zeros(draws, kind) for name, kind in trajectory.statistics.items()
+        }
+        return cls(weights, alpha, beta, stats, state)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -8,25 +8,26 @@ import numpy as np
 import torch
 
 from pbnn._numba.density import Density, on_first_blocks
-from pbnn._numba.gibbs import Groups, Scales
+from pbnn._numba.gibbs import GammaPrecisions, Groups
 from pbnn._numba.hamiltonian import Hamiltonian
 from pbnn._numba.jit import announced
 from pbnn._numba.metric import Moments, build_metric, input_moments
 from pbnn._numba.simd import BLOCK
-from pbnn._numba.trajectories import Path, build_workspace
+from pbnn._numba.trajectories import build_settings, build_workspace
 from pbnn._numba.transition import State, transition
 from pbnn._progress import Monitor
+from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
 from pbnn.models.compiled import Layout, compiled_scales, density_of
 from pbnn.models.rows import Rows
 from pbnn.models.scales import Precisions
 
-_TRACKED_BLOCKS = 64  # of rows, enough to show the likelihood's typical curvature
-
 
 @dataclass(frozen=True, eq=False)
 class CompiledEngine(GibbsEngine):
+    """Runs an `MLP` with a built-in likelihood in Numba, on the CPU."""
+
     adapts = ("information", "offsets")
     is_compiled = True
 
@@ -41,7 +42,7 @@ class CompiledEngine(GibbsEngine):
     @cached_property
     def moments(self) -> Moments:
         x = self.data.x.numpy()[:, self.layout.columns]
-        return input_moments(x, len(self.density.skip_x) > 0)
+        return input_moments(x, self.density.layers)
 
     @cached_property
     def noise_terms(self) -> np.ndarray:
@@ -49,10 +50,10 @@ class CompiledEngine(GibbsEngine):
 
     @cached_property
     def tracked_rows(self) -> Rows:
-        return self.data[self.order[: _TRACKED_BLOCKS * BLOCK]]
+        return self.data[self.order[: tuning.TRACKED_BLOCKS * BLOCK]]
 
     def batches(self, rows: int) -> int:
-        """None is smaller than a block."""
+        """No batch is smaller than a block."""
         return min(super().batches(rows), -(-rows // BLOCK))
 
     def prepare(self, monitor: Monitor) -> None:
@@ -76,13 +77,15 @@ class CompiledEngine(GibbsEngine):
             chain.stats["energy"] -= shared
 
 
-def _scales(prior: Precisions, start: np.ndarray) -> Scales:
-    return Scales(
+def _scales(prior: Precisions, start: np.ndarray) -> GammaPrecisions:
+    return GammaPrecisions(
         start.copy(), *(one.numpy().copy() for one in (prior.learned, prior.shape, prior.rate))
     )
 
 
 class CompiledStepper:
+    """One chain in the kernels' arrays, with the weights in the kernels' order."""
+
     def __init__(
         self, engine: CompiledEngine, state: ChainState, blocks: int, stop: np.ndarray
     ) -> None:
@@ -96,14 +99,14 @@ class CompiledStepper:
             density=density,
             metric=metric,
             groups=Groups(members, prior.multiplier.numpy()[order], np.bincount(members)),
-            tethers=_scales(prior.precisions, state.alpha),
-            slack=np.zeros(count),
-            stretch=np.ones(count),
+            reference_scale=_scales(prior.precisions, state.alpha),
+            window_width=np.zeros(count),
+            scale_ratio=np.ones(count),
             batch_gradients=np.zeros((batches + 1 if batches > 1 else 0, len(order))),
         )
-        depth = state.length.bit_length() if engine.has_trees else 0
-        self.path = Path(0.0, 0 if depth else state.length, depth, engine.allowance(density.rows))
-        self.workspace = build_workspace(len(order) + count, depth, stop)
+        allowance = engine.allowance(density.rows)
+        self.settings = build_settings(engine.trajectory.value, state.length, allowance)
+        self.workspace = build_workspace(len(order) + count, self.settings.max_depth, stop)
         scales = (
             _scales(prior.precisions, state.alpha),
             _scales(compiled_scales(engine.model), state.beta),
@@ -113,8 +116,10 @@ class CompiledStepper:
         )
 
     def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition:
-        path = self.path._replace(step=size)
-        stats, cost = transition(self.system, self.workspace, self.state, rng, path, draws_scales)
+        settings = self.settings._replace(step=size)
+        stats, cost = transition(
+            self.system, self.workspace, self.state, rng, settings, draws_scales
+        )
         return Transition._make((*stats, -cost))
 
     def position(self) -> tuple[np.ndarray, ...]:
@@ -128,13 +133,14 @@ class CompiledStepper:
     def adapt(self, rng: np.random.Generator, memory: float) -> None:
         if not len(self.engine.noise_terms):
             tracked = self.system.metric.information
-            tracked[:] = tracked**memory * np.maximum(self._information(), 1e-8) ** (1 - memory)
+            found = np.maximum(self._information(), tuning.MIN_INFORMATION)
+            tracked[:] = tracked**memory * found ** (1 - memory)
 
     def _information(self) -> np.ndarray:
         """The likelihood's mean curvature in each output, where no noise precision gives it."""
         model, density = self.engine.model, self.system.density
         beta, width = torch.from_numpy(self.state.noise.value), model.network.width
-        f = density.f[:_TRACKED_BLOCKS].reshape(-1, width, BLOCK).transpose(0, 2, 1)
+        f = density.f[: tuning.TRACKED_BLOCKS].reshape(-1, width, BLOCK).transpose(0, 2, 1)
         outputs = torch.from_numpy(f.reshape(-1, width)[: density.rows].astype(float))
         rows = self.engine.tracked_rows[: len(outputs)]
         information = model.likelihood.fisher(outputs, beta, rows).diagonal()

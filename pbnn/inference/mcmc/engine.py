@@ -13,15 +13,18 @@ import torch
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import Chain, ChainState
+from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Engine(ABC):
+    """One way to run the iterations of a chain, for a model and its rows."""
+
     model: BoundModel
     data: Rows
-    has_trees: bool  # NUTS, as against trajectories of a fixed length
+    trajectory: Trajectory
     target_accept: float
     batch_size: int | None = None  # SGHMC's
 
@@ -35,11 +38,16 @@ class Engine(ABC):
         """Work that the chains share, done in the main thread, where Ctrl-C can reach it."""
 
     @abstractmethod
-    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
-        """The first part of warm-up."""
+    def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+        """Take a new chain through the initial phase of warm-up, whose draws nothing reads."""
 
     @abstractmethod
-    def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain: ...
+    def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:
+        """Go on from `state`, on every row, and advance the monitor once an iteration.
+
+        If `tunes`, the step size and the mass may adapt. Otherwise two runs in turn must give the
+        very draws of one longer run.
+        """
 
     def complete(self, chains: Sequence[Chain]) -> None:  # noqa: B027
         """Add to `lp` and `energy` whatever `run` leaves out."""
@@ -49,8 +57,8 @@ class Engine(ABC):
         return max(1, rows // self.batch_size) if self.batch_size else 1
 
     def cost(self, steps: float) -> float:
-        """Of an iteration, in gradients over every row."""
-        return steps / self.batches(len(self.data)) + tuning.PASSES_AN_ITERATION
+        """The cost of an iteration with this many steps, in gradients over every row."""
+        return steps / self.batches(len(self.data)) + tuning.PASSES_PER_ITERATION
 
     @property
     def budget(self) -> float:
@@ -62,21 +70,18 @@ class Engine(ABC):
         return min(budget, tuning.SGHMC_WORK / work) if self.batch_size else budget
 
     @property
-    def opening_share(self) -> float:
-        """The mean share of the rows that `open` uses."""
+    def initial_row_share(self) -> float:
+        """The mean share of the rows that `start_warmup` uses."""
         return float(np.mean(0.5 ** np.arange(1, self.doublings + 1))) if self.doublings else 1.0
 
     @cached_property
     def doublings(self) -> int:
-        """How often the sample of rows that `open` starts on must double to become the table."""
+        """How often the first sample of rows in warm-up must double to become the table."""
         return 0
-
-    def jitter(self, rng: np.random.Generator) -> float:
-        return 1.0 if self.has_trees else rng.uniform(*tuning.STEP_JITTER)
 
 
 class Transition(NamedTuple):
-    """Under ArviZ's names."""
+    """The statistics of one iteration, under ArviZ's names."""
 
     acceptance_rate: float
     n_steps: int
@@ -89,10 +94,17 @@ class Transition(NamedTuple):
 class Stepper(Protocol):
     """One chain in its engine's own arrays."""
 
-    def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition: ...
-    def position(self) -> Sequence[np.ndarray]: ...
-    def adapt(self, rng: np.random.Generator, memory: float) -> None: ...
-    def adapted(self) -> Mapping[str, np.ndarray]: ...
+    def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition:
+        """One iteration with this step size. Unless `draws_scales`, only the weights move."""
+
+    def position(self) -> Sequence[np.ndarray]:
+        """The weights, alpha and beta, in the model's order. The next step may overwrite them."""
+
+    def adapt(self, rng: np.random.Generator, memory: float) -> None:
+        """Move the mass towards the curvature here, keeping the share `memory` of the old one."""
+
+    def adapted(self) -> Mapping[str, np.ndarray]:
+        """What another stepper needs to go on alike, under the keys in `Engine.adapts`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +113,7 @@ class GibbsEngine(Engine):
 
     @abstractmethod
     def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> Stepper:
-        """On about the first `rows` of `self.order`."""
+        """A chain at `state` that sees about the first `rows` of `self.order`."""
 
     @cached_property
     def order(self) -> torch.Tensor:
@@ -110,21 +122,21 @@ class GibbsEngine(Engine):
 
     @cached_property
     def doublings(self) -> int:
-        x, fewest = self.data.x, max(tuning.MIN_ROWS, self.model.network.size)
-        if (most := math.floor(math.log2(len(x) / fewest))) < 1:
+        x, min_rows = self.data.x, max(tuning.MIN_ROWS, self.model.network.size)
+        if (max_doublings := math.floor(math.log2(len(x) / min_rows))) < 1:
             return 0
         needed = tuning.MIN_VARIANCE * x.var(0, correction=0)
-        for count in range(most, 0, -1):
+        for count in range(max_doublings, 0, -1):
             if (x[self.order[: len(x) >> count]].var(0) >= needed).all():
                 return count
         return 0
 
     def allowance(self, rows: int) -> float:
-        """The energy error that counts as one in the choice to accept a trajectory."""
-        noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_HEAT)
+        """A trajectory is accepted with the probability exp(−energy error / allowance)."""
+        noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_ALLOWANCE)
         return max(1.0, tuning.ENERGY_ERROR_PER_WEIGHT * noisiness * self.model.network.size)
 
-    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+    def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)
         ends = np.linspace(held, iterations, max(1, self.doublings) + 1).astype(int)
         for stage, count in enumerate(np.diff(ends, prepend=0).tolist()):
@@ -150,11 +162,11 @@ class GibbsEngine(Engine):
         monitor: Monitor,
     ) -> Chain:
         """If the mass adapts at all, so does the step size: by Robbins-Monro steps on its log."""
-        chain, rng = Chain.empty(state, iterations, self.has_trees), np.random.default_rng(0)
+        chain, rng = Chain.empty(state, iterations, self.trajectory), np.random.default_rng(0)
         steps = [state.step or tuning.STARTING_STEP]
         for draw in range(iterations):
             state.reseed(rng, draw)
-            size = steps[-1] * self.jitter(rng)
+            size = steps[-1] * self.trajectory.jitter(rng)
             found = stepper.step(rng, size, draws_scales and state.iteration + draw > 0)
             monitor.advance()
             chain.record(draw, stepper.position(), step_size=size, **found._asdict())
@@ -162,7 +174,8 @@ class GibbsEngine(Engine):
                 stepper.adapt(rng, tuning.MASS_MEMORY if state.adapted or draw else 0.0)
             if adapting:
                 excess = found.acceptance_rate * (not found.diverging) - self.target_accept
-                gain = tuning.STEP_GAIN / math.sqrt(state.iteration + draw + 4)
+                gain = tuning.STEP_GAIN / math.sqrt(state.iteration + draw + tuning.STEP_DELAY)
                 steps.append(steps[-1] * math.exp(gain * excess))
+        # The final step size averages those tried, less the first third, which are still far off.
         step = math.exp(np.log(steps[len(steps) // 3 :]).mean()) if adapting else steps[0]
         return chain.finished(step, stepper.adapted())

@@ -19,7 +19,7 @@ from pbnn.inference.mcmc.schedule import Request
 
 
 def _states(result: Result, engine: Engine, length: int) -> list[ChainState]:
-    """Without this engine's stored state, a chain has only its last draw."""
+    """Where each chain ended. If another engine ran it, only its last draw is known."""
     ends = zip(
         *(getattr(result.approximation, n)[:, -1].cpu().numpy() for n in POSITION), strict=True
     )
@@ -73,7 +73,8 @@ def resume(
     states, had = _states(earlier, engine, request.first_length), earlier.stats["lp"].shape[1]
     total = states[0].iteration or had + tuning.WARMUP
     repeated = int(tuning.UPDATE_SHARE * total)
-    retuning = max(tuning.MIN_RETUNING, repeated // 6) if states[0].adapted else tuning.RETUNING
+    retuning = max(tuning.MIN_RETUNING, repeated // tuning.ITERATIONS_PER_RETUNING)
+    retuning = retuning if states[0].adapted else tuning.RETUNING
     draws = max(tuning.MIN_DRAWS, repeated - retuning) if request.draws == "auto" else had
     draws = min(draws, had) if request.max_draws != "auto" else draws
     check_storable(engine.model, len(states), draws)

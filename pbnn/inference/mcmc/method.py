@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from pbnn import _checks
 from pbnn._progress import Monitor
@@ -16,6 +16,7 @@ from pbnn.inference.mcmc.engine import Engine
 from pbnn.inference.mcmc.pyro_engine import PyroEngine
 from pbnn.inference.mcmc.schedule import Count, Request, Schedule
 from pbnn.inference.mcmc.torch_engine import TorchEngine
+from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
@@ -28,9 +29,12 @@ def _compiled_engine() -> type[Engine]:
 
 
 class Sampler(BuiltInMethod):
+    """A method that runs Markov chains. A subclass chooses their engine and their settings."""
+
     draws: Count
     warmup: Count
     chains: Count
+    _trajectory: ClassVar[Trajectory]
 
     def __post_init__(self) -> None:
         self._check("draws", _checks.whole_or_auto)
@@ -38,17 +42,19 @@ class Sampler(BuiltInMethod):
         self._check("chains", _checks.whole_or_auto)
 
     @abstractmethod
-    def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine: ...
+    def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine:
+        """The engine that these settings choose for this model."""
 
     @abstractmethod
-    def _request(self, engine: Engine) -> Request: ...
+    def _request(self, engine: Engine) -> Request:
+        """These settings as the schedule reads them."""
 
     def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         engine = self._engine(model, data, monitor)
         schedule = Schedule(self._request(engine), engine, seed, monitor)
         arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
         engine.prepare(monitor)
-        forecast.announce(schedule.run, schedule.most_work, schedule.is_open_ended)
+        forecast.announce(schedule.run, schedule.max_work, schedule.is_open_ended)
         monitor.begin(type(self).__name__, schedule.chains * (schedule.warmup + schedule.draws))
         with schedule.run.interruptible():
             schedule.follow()
@@ -82,6 +88,8 @@ def sampler_of(settings: Mapping[str, Any], result: Result) -> Sampler | None:
 
 
 class _ExactSampler(Sampler):
+    """What NUTS and HMC share: every step sees every row, in Numba or in Pyro."""
+
     target_accept: float
     tolerance: float
     max_draws: Count
@@ -99,7 +107,7 @@ class _ExactSampler(Sampler):
         if not is_compiled and self.engine == "auto":
             monitor.say(f"Sampling with Pyro's slower engine, since {compiled.obstacle(model)}.")
         kind = _compiled_engine() if is_compiled else PyroEngine
-        return kind(model, data, isinstance(self, NUTS), self.target_accept)
+        return kind(model, data, self._trajectory, self.target_accept)
 
     def _with_length(self, length: Count, usual: int) -> Request:
         counts = self.draws, self.warmup, self.chains
@@ -136,6 +144,7 @@ class NUTS(_ExactSampler):
     """
 
     _name = "nuts"
+    _trajectory = Trajectory.NO_U_TURN
     draws: Count = "auto"
     warmup: Count = "auto"
     chains: Count = "auto"
@@ -171,6 +180,7 @@ class HMC(_ExactSampler):
     """
 
     _name = "hmc"
+    _trajectory = Trajectory.FIXED_LENGTH
     draws: Count = "auto"
     warmup: Count = "auto"
     chains: Count = "auto"
@@ -207,6 +217,7 @@ class SGHMC(Sampler):
     """
 
     _name = "sghmc"
+    _trajectory = Trajectory.FIXED_LENGTH
     draws: Count = "auto"
     warmup: Count = "auto"
     chains: Count = "auto"
@@ -225,7 +236,7 @@ class SGHMC(Sampler):
         )
         is_compiled = runs_compiled("auto", model, compiled.is_small_mlp(model.network))
         kind = _compiled_engine() if is_compiled else TorchEngine
-        return kind(model, data, False, tuning.SGHMC_ACCEPT, size)
+        return kind(model, data, self._trajectory, tuning.SGHMC_ACCEPT, size)
 
     def _request(self, engine: Engine) -> Request:
         usual = max(tuning.SGHMC_LENGTH, tuning.SGHMC_EPOCHS * engine.batches(len(engine.data)))

@@ -1,6 +1,7 @@
 """The Pyro engine: Pyro's own kernels on the program, for any network and device."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from pyro.ops.integrator import potential_grad
 
 from pbnn._isolation import isolated_pyro, seeded, unvalidated
 from pbnn._progress import Monitor
+from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import POSITION, Chain, ChainState
 from pbnn.inference.mcmc.engine import Engine
+from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.program import Program
 
 
@@ -45,19 +48,24 @@ class _Recording:
         return self._adapter.step_size * self.jitter
 
 
-class _NUTS(_Recording, pyro.infer.NUTS): ...
+class _NUTS(_Recording, pyro.infer.NUTS):
+    """Pyro's NUTS, with its statistics."""
 
 
 class _HMC(_Recording, pyro.infer.HMC):
+    """Pyro's HMC, with its statistics and a set number of steps."""
+
     # Pyro's `num_steps` argument fixes the trajectory's length instead; this shadows that.
     num_steps = property(lambda self: self.fixed_steps)
 
 
 @dataclass(frozen=True, eq=False)
 class PyroEngine(Engine):
+    """Moves all the latent sites together, in float64, with a diagonal mass."""
+
     adapts = ("inverse_mass",)
 
-    def open(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
+    def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         return self.run(state, iterations, True, monitor).end if iterations else state
 
     def _sites(self, position: Any) -> dict[str, torch.Tensor]:
@@ -69,15 +77,18 @@ class PyroEngine(Engine):
         """The mass adapts in a chain's first run of warm-up, and the step size in all of them."""
         shared = {
             "model": Program(self.model, self.data),
-            "step_size": state.step or 0.01,
+            "step_size": state.step or tuning.PYRO_STARTING_STEP,
             "adapt_step_size": warmup > 0 or not state.step,
             "adapt_mass_matrix": not state.adapted,
             "target_accept_prob": self.target_accept,
             "init_strategy": init_to_value(values=self._sites(getattr(state, n) for n in POSITION)),
             "max_plate_nesting": 1,
         }
-        depth = state.length.bit_length()
-        kernel = _NUTS(max_tree_depth=depth, **shared) if self.has_trees else _HMC(**shared)
+        kernels: dict[Trajectory, Any] = {
+            Trajectory.FIXED_LENGTH: _HMC,
+            Trajectory.NO_U_TURN: partial(_NUTS, max_tree_depth=state.length.bit_length()),
+        }
+        kernel = kernels[self.trajectory](**shared)
         kernel.monitor, kernel.fixed_steps = monitor, state.length
         kernel.setup(warmup)
         if state.adapted:
@@ -87,14 +98,14 @@ class PyroEngine(Engine):
         return kernel
 
     def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:
-        chain, rng = Chain.empty(state, iterations, self.has_trees), np.random.default_rng(0)
+        chain, rng = Chain.empty(state, iterations, self.trajectory), np.random.default_rng(0)
         # Validation would turn a divergence, which the kernel handles, into an exception.
         with isolated_pyro(state.seed, self.model.device), unvalidated(), torch.enable_grad():
             kernel = self._kernel(state, iterations * tunes, monitor)
             position = [getattr(state, name) for name in POSITION]
             for draw in range(iterations):
                 state.reseed(rng, draw)
-                kernel.jitter = self.jitter(rng)
+                kernel.jitter = self.trajectory.jitter(rng)
                 with seeded(int(rng.integers(2**63)), self.model.device):
                     position, stats = self._transition(kernel, position)
                 monitor.advance()

@@ -20,9 +20,9 @@ from pbnn.models.bound import BoundModel
 
 Output = TypeVar("Output")
 
-# The clock decides where the chains pause, which changes no draw.
+# Chains pause about this often, so that Ctrl-C loses little. Where they pause changes no draw.
 _ROUND_SECONDS, _FIRST_ROUND = 3.0, 4
-STORED = ("seed", "length", "start", "iteration", "step")
+STORED = ("seed", "length", "start", "iteration", "step")  # of a `ChainState`, in archives
 
 
 def as_draws(model: BoundModel, chains: Sequence[Chain]) -> Draws:
@@ -34,6 +34,8 @@ def as_draws(model: BoundModel, chains: Sequence[Chain]) -> Draws:
 
 
 class Run:
+    """A fit's chains: where they stand, their draws so far, and the work spent on them."""
+
     def __init__(self, engine: Engine, states: list[ChainState], monitor: Monitor) -> None:
         self.engine, self.states, self.monitor = engine, states, monitor
         self.rounds: list[list[Chain]] = []  # of kept draws
@@ -68,9 +70,9 @@ class Run:
         self._iterations += len(chains) * iterations
         return chains
 
-    def open(self, iterations: int) -> None:
-        self.states = self._each(self.engine.open, iterations)
-        cost = self.engine.cost(self.states[0].length) * self.engine.opening_share
+    def start_warmup(self, iterations: int) -> None:
+        self.states = self._each(self.engine.start_warmup, iterations)
+        cost = self.engine.cost(self.states[0].length) * self.engine.initial_row_share
         self._other_work += len(self.states) * iterations * cost
 
     def tune(self, iterations: int, length: int) -> list[Chain]:

@@ -12,18 +12,17 @@ from torch import Tensor
 
 from pbnn._isolation import unvalidated
 from pbnn._progress import Monitor
+from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import POSITION, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
+from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.rows import Rows
-
-_DIVERGENT_ERROR = 1000.0  # as in Pyro and the compiled kernels, which are slow to import
-_COHERENCE = 0.25  # the share of a tensor's weights that are assumed to pull in one direction
-_CURVATURE_PROBES = 4
-_SLICE_WIDTH = 4.0  # in the log precision
 
 
 @dataclass(frozen=True, eq=False)
 class TorchEngine(GibbsEngine):
+    """Follows trajectories of a fixed length, with gradients from torch's autograd."""
+
     adapts = ("curvature",)
 
     @cached_property
@@ -31,19 +30,27 @@ class TorchEngine(GibbsEngine):
         return self.data[self.order]
 
     def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> "TorchStepper":
+        if self.trajectory is not Trajectory.FIXED_LENGTH:
+            raise NotImplementedError(
+                f"The torch engine has no {self.trajectory.value} trajectory."
+            )
         return TorchStepper(self, state, self.shuffled[:rows], monitor)
 
 
 def _slice_draw(cost: Callable[[float], float], start: float, rng: np.random.Generator) -> float:
     """Neal (2003), shrinking from a fixed width."""
-    ceiling, low = cost(start) - math.log(rng.random()), start - _SLICE_WIDTH * rng.random()
-    high = low + _SLICE_WIDTH
-    while not cost(tried := rng.uniform(low, high)) < ceiling and high - low > 1e-12:
+    ceiling, low = cost(start) - math.log(rng.random()), start - tuning.SLICE_WIDTH * rng.random()
+    high = low + tuning.SLICE_WIDTH
+    while (
+        not cost(tried := rng.uniform(low, high)) < ceiling and high - low > tuning.MIN_SLICE_WIDTH
+    ):
         low, high = (tried, high) if tried < start else (low, tried)
     return tried
 
 
 class TorchStepper:
+    """One chain as tensors on the model's device."""
+
     def __init__(
         self, engine: TorchEngine, state: ChainState, data: Rows, monitor: Monitor
     ) -> None:
@@ -66,7 +73,7 @@ class TorchStepper:
     def _gradient(
         self, weights: Tensor, rows: Rows, signs: np.random.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The rows' negative log-likelihood and its gradient, each row's of a random sign if so."""
+        """The negative log-likelihood and its gradient. `signs` gives each row a random sign."""
         self.monitor.check()
         weights, network = weights.detach().requires_grad_(), self.model.network
         likelihood, total = self.model.likelihood, weights.new_zeros(())
@@ -84,20 +91,19 @@ class TorchStepper:
     def adapt(self, rng: np.random.Generator, memory: float) -> None:
         """Follow a row's mean squared gradient, averaged over each tensor's units."""
         rows = self.batches[rng.integers(len(self.batches))]
-        probes = [self._gradient(self.weights, rows, rng)[1] for _ in range(_CURVATURE_PROBES)]
+        probes = [
+            self._gradient(self.weights, rows, rng)[1] for _ in range(tuning.CURVATURE_PROBES)
+        ]
         found = torch.stack(probes).square().mean(0).nan_to_num(posinf=0.0) / len(rows)
         for site in self.model.network.sites:
             squares = site.take(found)
-            squares[...] = squares.mean(0) * max(1.0, _COHERENCE * site.size)
+            squares[...] = squares.mean(0) * max(1.0, tuning.COHERENCE * site.size)
         self.curvature = memory * self.curvature + (1 - memory) * found
 
     @torch.no_grad()
     def _draw_scales(self, rng: np.random.Generator) -> None:
-        prior, noise, network = (
-            self.model.prior,
-            self.model.likelihood.parameters,
-            self.model.network,
-        )
+        prior, network = self.model.prior, self.model.network
+        noise = self.model.likelihood.parameters
         shape = prior.precisions.shape + prior.summed(torch.ones_like(self.weights)) / 2
         rate = prior.precisions.rate + prior.summed(prior.multiplier * self.weights**2) / 2
         drawn = self.tensor(rng.standard_gamma(shape.cpu().numpy())) / rate
@@ -132,11 +138,8 @@ class TorchStepper:
         stride = size * (precision + len(self.data) * self.curvature).rsqrt()
         weights, momentum = self.weights, self.tensor(rng.standard_normal(len(self.weights)))
         potential, stored = self._whole(weights)
-        start, whole, first = (
-            potential + float(momentum @ momentum) / 2,
-            sum(stored),
-            rng.integers(count),
-        )
+        start = potential + float(momentum @ momentum) / 2
+        whole, first = sum(stored), rng.integers(count)
         momentum -= stride / 2 * (whole + precision * weights)
         for taken in range(1, self.length):
             weights, batch = weights + stride * momentum, (first + taken) % count
@@ -146,7 +149,7 @@ class TorchStepper:
         proposed, gradients = self._whole(weights)
         momentum -= stride / 2 * (sum(gradients) + precision * weights)
         end = proposed + float(momentum @ momentum) / 2
-        has_diverged = not end - start < _DIVERGENT_ERROR * self.allowance
+        has_diverged = not end - start < tuning.DIVERGENT_ERROR * self.allowance
         acceptance = 0.0 if has_diverged else math.exp(min(0.0, (start - end) / self.allowance))
         if rng.random() < acceptance:
             self.weights, potential, start = weights, proposed, end

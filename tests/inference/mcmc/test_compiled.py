@@ -9,10 +9,12 @@ from scipy import special, stats
 
 import pbnn
 from pbnn._numba import functions, real_costs, simd
+from pbnn._numba.layers import KIND, LayerSpec, tabulate
 from pbnn._numba.trajectories import FORCE
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc.compiled_engine import CompiledEngine
-from pbnn.models.compiled import CompiledObjective
+from pbnn.inference.mcmc.trajectory import Trajectory
+from pbnn.models.compiled import CompiledObjective, obstacle
 from tests.cases import (
     LIKELIHOODS,
     bound,
@@ -38,7 +40,7 @@ def pyro_log_joint(program, weights, alpha, beta):
 
 
 def compiled_energy(program, weights, alpha, beta):
-    """A step of length zero evaluates the density where the chain stands, tethers and all.
+    """A step of length zero evaluates the density where the chain stands.
 
     Returns the negative log-likelihood, and the gradient in the weights and in the log scales.
     """
@@ -51,17 +53,17 @@ def compiled_energy(program, weights, alpha, beta):
     np.testing.assert_allclose(sampler.position()[0], weights.detach(), atol=1e-10)
     root = system.metric.root
     gradient = sampler.workspace.ends[0, FORCE] / np.where(root > 0, root, 1)
-    for axes in (system.metric.first, system.metric.skip):
+    for axes in system.metric.axes:
         if inputs := len(axes.matrix) and len(axes.spreads):
             matrix = axes.matrix.reshape(len(axes.matrix), inputs, -1).swapaxes(0, 1)
             part = gradient[axes.at :][: axes.units * inputs].reshape(-1, inputs)
             part[:] = np.linalg.solve(
                 matrix.reshape(inputs, -1)[:, :inputs].astype(float), part.T
             ).T
-    in_weights = gradient[:size] / system.stretch[system.groups.members]
+    in_weights = gradient[:size] / system.scale_ratio[system.groups.members]
     with np.errstate(invalid="ignore"):
-        tether = 4 * np.log(system.stretch) ** 3 / system.slack**4
-    return cost, in_weights[np.argsort(sampler.order)], gradient[size:] - tether
+        from_window = 4 * np.log(system.scale_ratio) ** 3 / system.window_width**4
+    return cost, in_weights[np.argsort(sampler.order)], gradient[size:] - from_window
 
 
 def assert_same_density(program):
@@ -75,11 +77,11 @@ def assert_same_density(program):
     for _ in range(2):
         beta = drawn(noise)
         weights = net.network.initial(generator).requires_grad_()
-        log_stretch = torch.zeros_like(alpha).requires_grad_()
-        stretched = weights * log_stretch[net.prior.group].exp(), alpha * (-2 * log_stretch).exp()
-        log_joint = pyro_log_joint(program, *stretched, beta)
-        log_jacobian = log_stretch[net.prior.group].sum() - 2 * log_stretch.sum()
-        expected = torch.autograd.grad(-log_joint - log_jacobian, (weights, log_stretch))
+        log_ratio = torch.zeros_like(alpha).requires_grad_()
+        rescaled = weights * log_ratio[net.prior.group].exp(), alpha * (-2 * log_ratio).exp()
+        log_joint = pyro_log_joint(program, *rescaled, beta)
+        log_jacobian = log_ratio[net.prior.group].sum() - 2 * log_ratio.sum()
+        expected = torch.autograd.grad(-log_joint - log_jacobian, (weights, log_ratio))
         cost, *gradients = compiled_energy(program, weights, alpha, beta)
         for found, truth, kept in zip(
             gradients, expected, (..., prior.learned.numpy()), strict=True
@@ -202,6 +204,28 @@ def test_a_case_that_the_kernels_do_not_know_raises(part):
         objective(torch.zeros(25, dtype=torch.float64))
 
 
+def test_a_kind_of_layer_that_the_kernels_do_not_know_raises():
+    with pytest.raises(NotImplementedError, match="of the kind 'other'"):
+        tabulate([LayerSpec("other", 3, 1, 0, 1)], 0)
+    objective = CompiledObjective(*bound(model(), *data()), Monitor())
+    objective._density.layers[-1, KIND] = 99
+    with pytest.raises(NotImplementedError, match="for this layer"):
+        objective(torch.zeros(25, dtype=torch.float64))
+
+
+def test_a_layer_without_a_kernel_is_not_compiled(monkeypatch):
+    monkeypatch.setattr("pbnn.models.layers.LinearPath.kind", "other")
+    net, _ = bound(pbnn.BNN(pbnn.MLP([3], skip=True)), *data())
+    assert obstacle(net) == "a layer of the kind 'other' has no compiled kernel"
+
+
+def test_a_kind_of_trajectory_that_the_kernels_do_not_know_raises():
+    sampler = compiled_sampler(model().to_pyro(*data()), 1)
+    sampler.settings = sampler.settings._replace(kind=99)
+    with pytest.raises(NotImplementedError, match="for this trajectory"):
+        sampler.step(np.random.default_rng(0), 0.1, draws_scales=False)
+
+
 @pytest.mark.parametrize("method", ["nuts", "dropout"])
 @pytest.mark.parametrize("likelihood", ["gaussian", "two-targets", "categorical"])
 def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
@@ -222,8 +246,8 @@ def test_inputs_too_large_for_float32_are_predicted_in_float64(monkeypatch):
 
 def test_warm_up_starts_on_rows_that_show_a_rare_column():
     (X, y), found = data(rows=3200), []
-    order = CompiledEngine(*bound(model(), X, y), True, 0.8).order
+    order = CompiledEngine(*bound(model(), X, y), Trajectory.NO_U_TURN, 0.8).order
     for first in (0, 500, 3000):
         X[:, 1] = np.arange(3200) == int(order[first])
-        found.append(CompiledEngine(*bound(model(), X, y), True, 0.8).doublings)
+        found.append(CompiledEngine(*bound(model(), X, y), Trajectory.NO_U_TURN, 0.8).doublings)
     assert found == [3, 2, 0]

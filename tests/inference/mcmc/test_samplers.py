@@ -58,7 +58,7 @@ from tests.cases import data, model
 for engine in ("compiled", "pyro"):
     method = pbnn.NUTS(draws=8, warmup=8, max_depth=3, engine=engine)
     fits = (pbnn.fit(model(), *data(), method, seed=seed) for seed in (0, 0, 1))
-    a, b, c = (fit._belief.weights.numpy() for fit in fits)
+    a, b, c = (fit._approximation.weights.numpy() for fit in fits)
     assert np.array_equal(a, b) and not np.array_equal(a, c)
     assert len({chain.tobytes() for chain in a}) == 4
 """,

@@ -7,7 +7,7 @@ import torch
 import pbnn
 from pbnn._progress import Monitor
 from pbnn.inference.mcmc import tuning
-from pbnn.inference.mcmc.chain import SMOOTH, ChainState
+from pbnn.inference.mcmc.chain import ChainState
 from tests.cases import bound, data, model, quiet_fit, shared_file
 from tests.truths import (
     BIAS,
@@ -95,7 +95,7 @@ def test_clean_data_get_more_warm_up_and_chains_and_keep_long_trajectories(rugge
 
 
 def test_a_smooth_start_that_fits_far_worse_is_given_up(rugged):
-    assert set(rugged._fit.result.state["start"]) == set(range(SMOOTH))
+    assert set(rugged._fit.result.state["start"]) == set(range(tuning.SMOOTH_START))
 
 
 def test_noisy_data_get_short_trajectories_that_mix_the_scales():
@@ -112,7 +112,7 @@ def test_starts_differ_in_their_scales():
     states = [ChainState.first(*bound(model(), *data()), i, i, 1, i) for i in range(4)]
     first, output = np.transpose([state.alpha[[0, -2]] ** -0.5 for state in states])
     assert len(set(first)) == 4 and first.max() > 10 * first.min()
-    assert output[SMOOTH] > 5 * output[0]
+    assert output[tuning.SMOOTH_START] > 5 * output[0]
 
 
 def test_a_seed_repeats_however_the_clock_runs(monkeypatch):
@@ -154,7 +154,7 @@ def test_a_long_run_says_how_long_and_what_is_quicker(engine, monkeypatch):
 
 def test_a_warm_up_too_short_to_judge_it_has_no_smooth_start():
     posterior = quiet_fit(model(), *data(), pbnn.HMC(draws=8, warmup=10, steps=5))
-    assert SMOOTH not in posterior._fit.result.state["start"]
+    assert tuning.SMOOTH_START not in posterior._fit.result.state["start"]
 
 
 @pytest.mark.parametrize(("needed", "chains"), [(5.5, 6), (30, 4)])

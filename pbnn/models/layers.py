@@ -1,0 +1,66 @@
+"""The kinds of layer that an `MLP` is made of.
+
+The network's values lie in levels: 0 is the inputs, then come the hidden units, and the highest is
+the outputs. A layer reads one level and adds to a higher one. A hidden level is activated once all
+its layers have been added.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from pbnn.models.network import Layer, Site
+
+
+@dataclass(frozen=True)
+class MLPLayer(Layer, ABC):
+    """A layer with its place in an `MLP`. It is linear in its weights and in what it reads."""
+
+    source: int
+    target: int
+
+    kind: ClassVar[str]  # as `_numba/layers.py` lists it
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.source == 0
+
+    @abstractmethod
+    def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
+        """What it adds to its target, (..., rows, units), given the values of the sites."""
+
+
+@dataclass(frozen=True)
+class Dense(MLPLayer):
+    """Weights and biases from one level to the next."""
+
+    bias: Site
+
+    kind = "dense"
+
+    def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
+        weight, bias = sites[self.weight.name], sites[self.bias.name]
+        # The first two cases only fuse the sum with the product, which is faster.
+        if weight.ndim == 2:
+            return torch.nn.functional.linear(inputs, weight, bias)
+        if weight.ndim == 3:
+            return torch.baddbmm(bias[:, None], inputs.expand(len(weight), -1, -1), weight.mT)
+        return inputs @ weight.mT + bias[..., None, :]
+
+
+@dataclass(frozen=True)
+class LinearPath(MLPLayer):
+    """Weights from the inputs straight to the outputs, past the hidden units."""
+
+    kind = "linear path"
+
+    def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
+        return inputs @ sites[self.weight.name].mT
+
+
+def add_to_level(sums: dict[int, Tensor], level: int, term: Tensor) -> None:
+    sums[level] = sums[level] + term if level in sums else term
