@@ -8,30 +8,40 @@ import torch
 from scipy import special
 
 import pbnn
-from pbnn._numba.density import blocked
 from pbnn.models.compiled import target_table
 from tests.cases import LIKELIHOODS, compiled_sampler, data, program_for
-from tests.truths import MAX_Z, z_scores
+from tests.inference.mcmc.geweke import by_row, draw_targets, successive_draws
+from tests.truths import MAX_Z, assert_mean, z_scores
 
-SAMPLERS = {"nuts": (31, True), "hmc": (6, False)}
+SAMPLERS = {"nuts": (31, "no-U-turn"), "hmc": (6, "fixed length")}
 ROWS, SHAPE = 8, 4
-SMALL = pbnn.MLP([3])
+SMALL, WITH_PATH = pbnn.MLP([3]), pbnn.MLP([2], skip=True)
+# A finite limit censors the targets beyond ± it, and gives them known errors.
+CASES = [
+    ("nuts", "gaussian", SMALL, np.inf),
+    ("hmc", "gaussian", SMALL, np.inf),
+    ("nuts", "gaussian", pbnn.MLP([3, 2]), np.inf),
+    ("hmc", "student-t", SMALL, np.inf),
+    ("nuts", "categorical", SMALL, np.inf),
+    ("hmc", "poisson", SMALL, np.inf),
+    ("hmc", "heteroscedastic", SMALL, np.inf),
+    ("nuts", "negative-binomial", WITH_PATH, np.inf),
+    ("nuts", "ordinal", WITH_PATH, np.inf),
+    ("nuts", "gaussian", WITH_PATH, 0.8),
+    ("nuts", "student-t", WITH_PATH, 0.8),
+    ("nuts", "heteroscedastic", WITH_PATH, 0.8),
+]
 
 pytestmark = pytest.mark.slow
 
 
-def observed(likelihood, f, beta, rows, rng, limit):
-    """Fresh targets, with their known errors, and censored beyond ± limit if there is one."""
-    y = torch.from_numpy(likelihood.simulate(f, beta, rows, rng))
-    if limit is None:
-        return replace(rows, y=y)
-    return replace(rows, y=y.clamp(-limit, limit), censored=y.sign() * (y.abs() > limit))
-
-
-def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, iterations=24_000):
+def scale_for(likelihood):
     # Wider weights give counts in the thousands, or almost no noise, and the chain then crawls.
-    scale = 0.4 if likelihood in ("poisson", "negative-binomial", "heteroscedastic") else 0.8
-    learnt, rng = pbnn.Learned(scale, shape=SHAPE), np.random.default_rng(0)
+    return 0.4 if likelihood in ("poisson", "negative-binomial", "heteroscedastic") else 0.8
+
+
+def program_with_one_hyperprior(likelihood, network, limit):
+    learnt = pbnn.Learned(scale_for(likelihood), shape=SHAPE)
     own = {
         "gaussian": pbnn.Gaussian(learnt),
         "student-t": pbnn.StudentT(noise=learnt),
@@ -41,25 +51,17 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
     prior = pbnn.Prior(weight=learnt, bias=learnt)
     bnn = pbnn.BNN(network, own.get(likelihood, LIKELIHOODS[likelihood]), prior)
     X, y = data(likelihood, rows=ROWS)
-    inexact = {} if limit is None else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
-    program = program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
-    net, rows = program.model, program.rows
+    inexact = {} if limit == np.inf else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
+    return program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
+
+
+def geweke_z_scores(sampler, likelihood, network, limit, damage=None, iterations=24_000):
+    program = program_with_one_hyperprior(likelihood, network, limit)
     chain = compiled_sampler(program, *SAMPLERS[sampler])
-    state, density, groups = chain.state, chain.system.density, chain.system.groups
     if damage:
         damage(chain)
-    chain.step(rng, 0.1, draws_scales=False)
-    beta = torch.from_numpy(state.noise.value)  # a view, so it follows
-    weights, precisions = [], []
-    for _ in range(iterations):
-        f = torch.from_numpy(density.f.reshape(net.network.width, -1)[:, :ROWS].T.astype(float))
-        density.y[:] = blocked(
-            target_table(net, observed(net.likelihood, f, beta, rows, rng, limit))
-        )
-        chain.step(rng, rng.uniform(0.3, 0.9), draws_scales=True)
-        weights.append(state.weights.copy())
-        precisions.append(np.concatenate([state.prior.value, state.noise.value]))
-    precisions = np.array(precisions)
+    weights, precisions = successive_draws(chain, limit, iterations, np.random.default_rng(0))
+    groups, scale = chain.system.groups, scale_for(likelihood)
     z = weights * np.sqrt(precisions[:, groups.members] * groups.multiplier)
     records = np.column_stack([np.log(precisions), precisions, z, z**2, np.mean(z**2, axis=1)])
     rate, groups, size = SHAPE * scale**2, precisions.shape[1], z.shape[1]
@@ -67,36 +69,34 @@ def geweke_z_scores(likelihood, sampler, network, limit=None, damage=None, itera
     return np.abs(z_scores(records[500:], expected + [0] * size + [1] * (size + 1)))
 
 
-@pytest.mark.parametrize(
-    ("sampler", "likelihood", "network"),
-    [
-        ("nuts", "gaussian", SMALL),
-        ("hmc", "gaussian", SMALL),
-        ("nuts", "gaussian", pbnn.MLP([3, 2])),
-        ("hmc", "student-t", SMALL),
-        ("nuts", "categorical", SMALL),
-        ("hmc", "poisson", SMALL),
-        ("hmc", "heteroscedastic", SMALL),
-    ],
-    ids=str,
-)
-def test_the_joint_distribution_is_kept(sampler, likelihood, network):
-    assert geweke_z_scores(likelihood, sampler, network).max() < MAX_Z
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_joint_distribution_is_kept(case):
+    assert geweke_z_scores(*case).max() < MAX_Z
 
 
-@pytest.mark.parametrize(
-    ("likelihood", "limit"),
-    [
-        ("negative-binomial", None),
-        ("ordinal", None),
-        ("gaussian", 0.8),
-        ("student-t", 0.8),
-        ("heteroscedastic", 0.8),
-    ],
-)
-def test_with_a_linear_path_other_scales_known_errors_and_censoring(likelihood, limit):
-    network = pbnn.MLP([2], skip=True)
-    assert geweke_z_scores(likelihood, "nuts", network, limit).max() < MAX_Z
+@pytest.mark.parametrize(("likelihood", "limit"), sorted({case[1::2] for case in CASES}))
+def test_the_fresh_targets_are_those_that_the_likelihood_simulates(likelihood, limit):
+    program, rng = program_with_one_hyperprior(likelihood, SMALL, limit), np.random.default_rng(0)
+    net, density = program.model, compiled_sampler(program, 1).system.density
+    copies = 4_000
+    beta = rng.uniform(1, 4, len(net.likelihood.parameters))
+    outputs, targets = by_row(density.f, ROWS), by_row(density.y, ROWS)
+    outputs[:] = rng.normal(size=outputs.shape)
+    found = np.empty((copies, *targets.shape))
+    for copy in found:
+        draw_targets(density.likelihood, beta, outputs, targets, limit, rng)
+        copy[:] = targets
+
+    index = np.tile(np.arange(ROWS), copies)
+    f, rows = torch.from_numpy(outputs[index]).double(), program.rows[index]
+    y = torch.from_numpy(net.likelihood.simulate(f, torch.from_numpy(beta), rows, rng))
+    rows = replace(rows, y=y)
+    if limit < np.inf:
+        rows = replace(rows, y=y.clamp(-limit, limit), censored=y.sign() * (y.abs() > limit))
+    expected = target_table(net, rows).astype(np.float32).reshape(found.shape)
+    for statistic in (np.arcsinh, lambda cells: np.arcsinh(cells) ** 2):  # which tames heavy tails
+        differences = statistic(found) - statistic(expected.astype(float))
+        assert_mean(differences[:, differences.any(0)], 0)
 
 
 @pytest.mark.parametrize("move", ["the noise's draw", "the scales' trajectory"])
@@ -105,6 +105,6 @@ def test_a_slightly_wrong_move_is_noticed(move):
         if "noise" in move:
             chain.state.noise.shape[:] += 0.5
         else:
-            chain.system.tethers.shape[:] += 2
+            chain.system.reference_scale.shape[:] += 2
 
-    assert geweke_z_scores("gaussian", "hmc", SMALL, None, miscount, 8_000).max() > MAX_Z
+    assert geweke_z_scores("hmc", "gaussian", SMALL, np.inf, miscount, 8_000).max() > MAX_Z
