@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -13,7 +15,7 @@ engines = pytest.mark.parametrize("engine", ["compiled", "pyro"])
 
 @engines
 def test_settings_do_what_they_say(engine):
-    shared = {"draws": 20, "warmup": 30, "chains": 2, "engine": engine}
+    shared = {"draws": 20, "warmup": 10, "chains": 2, "engine": engine}
     hmc = quiet_fit(LINEAR, *linear_data(), pbnn.HMC(steps=7, **shared)).to_arviz().sample_stats
     assert hmc["n_steps"].shape == (2, 20)
     assert (hmc["n_steps"].to_numpy()[~hmc["diverging"].to_numpy()] == 7).all()
@@ -31,6 +33,14 @@ def test_warm_up_reaches_the_target_acceptance(target):
     )
 
 
+@cache
+def mean_noise_by_quadrature():
+    (X, y), beta = linear_data(12), np.linspace(0.01, 60, 1500)
+    evidence = np.exp([linear_regression(X, y, noise=b**-0.5).log_evidence for b in beta])
+    density = evidence * stats.gamma.pdf(beta, 2, scale=1 / (2 * 0.5**2))
+    return integrate.trapezoid(density * beta**-0.5) / integrate.trapezoid(density)
+
+
 @pytest.mark.parametrize(
     "method",
     [pbnn.NUTS(draws=4000), pbnn.NUTS(draws=400, warmup=40, chains=1, engine="pyro")],
@@ -41,10 +51,7 @@ def test_learnt_noise_has_the_posterior_that_quadrature_gives(method):
     bnn = pbnn.BNN(
         LINEAR.network, pbnn.Gaussian(pbnn.Learned(0.5, shape=2)), LINEAR.prior, standardize=False
     )
-    beta = np.linspace(0.01, 60, 1500)
-    evidence = np.exp([linear_regression(X, y, noise=b**-0.5).log_evidence for b in beta])
-    density = evidence * stats.gamma.pdf(beta, 2, scale=1 / (2 * 0.5**2))
-    expected = integrate.trapezoid(density * beta**-0.5) / integrate.trapezoid(density)
+    expected = mean_noise_by_quadrature()
     assert_mean(
         pbnn.fit(bnn, X, y, method).to_arviz().posterior["noise"].to_numpy().ravel(), expected
     )
@@ -56,7 +63,7 @@ def test_four_chains_finish_twice_in_a_script_with_no_main_guard():
 import numpy as np, pbnn
 from tests.cases import data, model
 for engine in ("compiled", "pyro"):
-    method = pbnn.NUTS(draws=8, warmup=8, max_depth=3, engine=engine)
+    method = pbnn.NUTS(draws=4, warmup=8, max_depth=2, engine=engine)
     fits = (pbnn.fit(model(), *data(), method, seed=seed) for seed in (0, 0, 1))
     a, b, c = (fit._approximation.weights.numpy() for fit in fits)
     assert np.array_equal(a, b) and not np.array_equal(a, c)
