@@ -144,4 +144,4 @@ class CompiledStepper:
         outputs = torch.from_numpy(f.reshape(-1, width)[: density.rows].astype(float))
         rows = self.engine.tracked_rows[: len(outputs)]
         information = model.likelihood.fisher(outputs, beta, rows).diagonal()
-        return (information * model.likelihood.by_output(rows.cell_weights)).mean(0).numpy()
+        return (information * model.likelihood.by_output(rows.cell_weights)).numpy().mean(0)
