@@ -18,14 +18,9 @@ def sampler_step(rows: int) -> float:
 
 def laplace_round(rows: int) -> float:
     program = pbnn.BNN().to_pyro(*table(rows))
-    search, start = (
-        ModeSearch(program.model, program.rows, "full", "auto", Monitor()),
-        program.model.network.initial(START),
-    )
-    alpha, beta = (
-        program.model.starting_prior(1.0, 1.0),
-        program.model.likelihood.start(program.rows, 0.5),
-    )
+    model, data = program.model, program.rows
+    search, start = ModeSearch(model, data, "full", "auto", Monitor()), model.network.initial(START)
+    alpha, beta = model.starting_prior(1.0, 1.0), model.likelihood.start(data, 0.5)
     return microseconds(
         lambda: search.improve(start, alpha, beta, search.curvature(start, beta)) and 1
     )

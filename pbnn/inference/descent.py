@@ -1,4 +1,4 @@
-"""What dropout and SVI share: the schedule of their gradient descent, and its diagnosis."""
+"""What dropout and SVI share: the plan of their gradient descent, and its diagnosis."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -15,34 +15,47 @@ from pbnn._errors import InputError
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._settings import Settings
 
-_STEADY = 0.6  # the share of the steps taken at the full learning rate
+_STEADY = 0.6  # the share of the steps taken at the full learning rate, before it falls to zero
+ADAM_DECAYS = (0.9, 0.99)  # the second is below Adam's usual 0.999, which is slow for a short run
+# "auto" passes over the table in this many batches, within these sizes. A smaller batch is noisy
+# and saves no time; a larger one costs more than its precision is worth.
+_AUTO_BATCHES, _MIN_AUTO_BATCH, _MAX_AUTO_BATCH = 8, 64, 512
+_MAX_STEPS = 10**8  # each has a stored learning rate and loss
+
 MIN_STEPS = 100  # in which a trend of the loss can be told from its noise
 _LEVEL_FALL, _FAILED_FALL = 0.02, 0.3  # nats a row, late in the run
-ADAM_DECAYS = (0.9, 0.99)
+_FALL_ERRORS = 2  # standard errors by which a fall must pass those, so that noise does not
+
 # In the names of the matrices by which Pyro's guides correlate the weights.
 _FACTORS = ("scale_tril", "cov_factor", ".prec_sqrts.", ".deps.", ".transform$$$")
 
 
 @dataclass(frozen=True)
-class Schedule:
+class DescentPlan:
+    """How a gradient descent runs: its steps, its batches and its learning rate."""
+
     steps: int
     batch_size: int | Literal["auto"]
     lr: float
 
     @staticmethod
     def check(method: Settings) -> None:
-        method._check("steps", _checks.whole, 1, 10**8)
+        """Validate the settings of a method that has these three fields."""
+        method._check("steps", _checks.whole, 1, _MAX_STEPS)
         method._check("lr", _checks.between, 0.0)
         method._check("batch_size", _checks.whole_or_auto)
 
     def rows(self, available: int) -> int:
-        size = min(512, max(64, available // 8)) if self.batch_size == "auto" else self.batch_size
-        return min(size, available)
+        """The size of a batch, from a table with this many rows."""
+        if self.batch_size != "auto":
+            return min(self.batch_size, available)
+        return min(_MAX_AUTO_BATCH, max(_MIN_AUTO_BATCH, available // _AUTO_BATCHES), available)
 
     def learning_rates(self) -> np.ndarray:
         return self.lr * np.minimum(1.0, (1 - np.arange(self.steps) / self.steps) / (1 - _STEADY))
 
     def batches(self, available: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """The positions of each step's rows, shuffled afresh for each pass."""
         size, waiting = self.rows(available), torch.zeros(0)
         for _ in range(self.steps):
             if len(waiting) < size:
@@ -62,7 +75,8 @@ class _JointAdam(pyro.optim.PyroOptim):
     def __call__(self, parameters: Iterable[Tensor], *_: Any) -> None:
         for parameter in set(parameters) - self._known:
             self._known.add(parameter)
-            # Adam moves every entry equally far, which adds up along a covariance factor's rows.
+            # Adam moves every entry equally far. Along a row of a covariance factor those moves
+            # add up, so it gets a smaller share of the learning rate.
             name = pyro.get_param_store().param_name(parameter)
             is_factor = parameter.ndim > 1 and any(word in name for word in _FACTORS)
             group = {
@@ -82,7 +96,7 @@ class _JointAdam(pyro.optim.PyroOptim):
 def run_svi(
     model: Callable[[], Any],
     guide: Callable[[], Any],
-    schedule: Schedule,
+    plan: DescentPlan,
     after: Callable[[int], None],
     particles: int = 1,
 ) -> Tensor:
@@ -91,7 +105,7 @@ def run_svi(
     elbo = pyro.infer.Trace_ELBO(particles, max_plate_nesting=1, vectorize_particles=particles > 1)
     svi = pyro.infer.SVI(model, guide, optimiser, elbo)
     with torch.enable_grad():
-        for step, rate in enumerate(schedule.learning_rates()):
+        for step, rate in enumerate(plan.learning_rates()):
             optimiser.rate = float(rate)
             with pyro.validation_enabled(step == 0):  # once is enough to catch a wrong guide
                 losses.append(svi.step())
@@ -107,7 +121,7 @@ def check_finite(*results: Tensor) -> None:
 
 
 def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
-    """Compare two stretches at the full learning rate: once it falls, any loss levels off."""
+    """Compare two windows at the full learning rate: once it falls, any loss levels off."""
     if len(losses) < MIN_STEPS:
         advice = (
             f"{len(losses)} steps are too few to tell whether the loss levelled off. Raise steps."
@@ -117,7 +131,7 @@ def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
     earlier, later = losses[end // 2 : end].chunk(2)
     fall = float(earlier.mean() - later.mean())
     error = float((earlier.diff().var() + later.diff().var()) / 2 / len(later)) ** 0.5
-    is_level = fall < _LEVEL_FALL + 2 * error
+    is_level = fall < _LEVEL_FALL + _FALL_ERRORS * error
     details = details | {"levelled_off": is_level, "late_fall_per_row": fall}
     if is_level:
         advice = (
@@ -127,5 +141,7 @@ def diagnose_losses(losses: Tensor, details: dict[str, Any]) -> Diagnostics:
         return Diagnostics("converged", advice, details=details)
     advice = f"The loss was still falling, by {fall:.2g} nats a row late in the run. Raise steps."
     return Diagnostics(
-        "usable" if fall < _FAILED_FALL + 2 * error else "failed", advice, details=details
+        "usable" if fall < _FAILED_FALL + _FALL_ERRORS * error else "failed",
+        advice,
+        details=details,
     )

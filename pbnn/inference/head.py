@@ -11,6 +11,7 @@ from pbnn.models.rows import Rows
 
 
 def on_head(model: BoundModel, data: Rows, infer: Callable[[BoundModel, Rows], Result]) -> Result:
+    """Run `infer` on the layers after the trunk, and give its result for the whole network."""
     network = model.network
     if network.head is network:
         return infer(model, data)

@@ -13,6 +13,7 @@ Output = TypeVar("Output")
 
 
 def spawn_seeds(seed: int, count: int) -> list[int]:
+    """Independent seeds of 63 bits, which both torch and NumPy take."""
     children = np.random.SeedSequence(seed).spawn(count)
     return [int(child.generate_state(1, np.uint64)[0] >> np.uint64(1)) for child in children]
 

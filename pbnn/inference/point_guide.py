@@ -13,7 +13,7 @@ from pbnn.models.program import Program
 
 
 class PointGuide(NetworkGuide):
-    """Has the weights `loc`, and one value of the prior's and the noise's precisions.
+    """Has the weights `loc`, and one value of the prior's `alpha` and the likelihood's `beta`.
 
     Pyro's optimisers can train them, or one of pbnn's can find them and `hold` them.
     """
@@ -28,9 +28,9 @@ class PointGuide(NetworkGuide):
         self.loc = PyroParam(weights)
         self._shapes = {"loc": weights.shape, "alpha": alpha.shape, "beta": beta.shape}
         trains_prior = trains_prior and self.bound.prior.precisions.any_learned
-        trains_noise = self.bound.likelihood.parameters.any_learned
+        trains_parameters = self.bound.likelihood.parameters.any_learned
         self.alpha = PyroParam(alpha, constraints.positive) if trains_prior else alpha
-        self.beta = PyroParam(beta, constraints.positive) if trains_noise else beta
+        self.beta = PyroParam(beta, constraints.positive) if trains_parameters else beta
 
     def __getattr__(self, name: str) -> Any:
         """Pyro takes a parameter from the store only during a call. Here every reading does."""
@@ -53,7 +53,7 @@ class PointGuide(NetworkGuide):
         self.loc, self.alpha, self.beta = weights, alpha, beta
 
     def precisions(self) -> tuple[Tensor, Tensor]:
-        prior, noise = self.bound.prior.precisions, self.bound.likelihood.parameters
-        return self.alpha.where(prior.learned, prior.value), self.beta.where(
-            noise.learned, noise.value
-        )
+        """`alpha` and `beta`, with each entry that is not learnt at its fixed value."""
+        prior, parameters = self.bound.prior.precisions, self.bound.likelihood.parameters
+        alpha = self.alpha.where(prior.learned, prior.value)
+        return alpha, self.beta.where(parameters.learned, parameters.value)

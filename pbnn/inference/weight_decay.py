@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pbnn._progress import Monitor
-from pbnn.inference.descent import ADAM_DECAYS, Schedule
+from pbnn.inference.descent import ADAM_DECAYS, DescentPlan
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
 
@@ -22,6 +22,8 @@ STARTING_NOISE = 0.5  # as a share of the targets' spread
 
 
 class Candidate(NamedTuple):
+    """A dropout rate and a prior scale to train under. The loss can learn neither."""
+
     rate: float
     scale: float  # of the learnt groups, so far as their hyperprior allows
 
@@ -29,7 +31,7 @@ class Candidate(NamedTuple):
         return model.prior.precisions.starting_at(self.scale)
 
     def weight_decay(self, model: BoundModel) -> Tensor:
-        """The precision that penalises each weight: p l² if it is masked, else l²."""
+        """The penalty on each weight: its prior precision, times 1 − rate if it is masked."""
         decay = model.prior.per_weight(self.alpha(model))
         for site in model.network.masked:
             decay[site.span] *= 1 - self.rate
@@ -37,6 +39,8 @@ class Candidate(NamedTuple):
 
 
 class Trained(NamedTuple):
+    """The end of one candidate's descent."""
+
     weights: Tensor
     beta: Tensor
     losses: Tensor  # per row, at each step
@@ -75,40 +79,37 @@ def train(
     model: BoundModel,
     data: Rows,
     tried: list[Candidate],
-    schedule: Schedule,
+    plan: DescentPlan,
     seed: int,
     monitor: Monitor,
 ) -> list[Trained]:
     """The candidates share batches and random numbers, so that their comparison is paired."""
-    generator, device, noise = (
-        torch.Generator().manual_seed(seed),
-        model.device,
-        model.likelihood.parameters,
-    )
+    generator, device = torch.Generator().manual_seed(seed), model.device
+    parameters = model.likelihood.parameters
     single = data.to(torch.float32)
     keep = 1 - torch.tensor([one.rate for one in tried], dtype=torch.float32, device=device)
     decay = torch.stack([one.weight_decay(model) for one in tried]).float()
     widths = model.network.mask_widths
-    start, rates = starting_point(model, data, generator), schedule.learning_rates()
-    parameters = start.float().repeat(len(tried), 1).requires_grad_()
-    optimiser = torch.optim.Adam([parameters], betas=ADAM_DECAYS, fused=True)
-    losses = torch.empty(schedule.steps, len(tried), dtype=torch.float32, device=device)
+    start, rates = starting_point(model, data, generator), plan.learning_rates()
+    variables = start.float().repeat(len(tried), 1).requires_grad_()
+    optimiser = torch.optim.Adam([variables], betas=ADAM_DECAYS, fused=True)
+    losses = torch.empty(plan.steps, len(tried), dtype=torch.float32, device=device)
 
     def unpack(values: Tensor) -> tuple[Tensor, Tensor]:
-        weights, log_beta = values.split([model.network.size, len(noise)], dim=-1)
-        return weights, torch.where(noise.learned, log_beta.exp(), noise.value.to(values.dtype))
+        weights, log_beta = values.split([model.network.size, len(parameters)], dim=-1)
+        return weights, log_beta.exp().where(parameters.learned, parameters.value.to(values.dtype))
 
     with torch.enable_grad():
-        for step, rows in enumerate(schedule.batches(len(data), generator)):
+        for step, rows in enumerate(plan.batches(len(data), generator)):
             uniforms = torch.rand(
                 len(rows), sum(widths), generator=generator, dtype=torch.float32, device="cpu"
             )
             masks = (uniforms.to(device) < keep[:, None, None]).float().split(widths, dim=-1)
-            values = loss(model, single[rows], len(data), *unpack(parameters), decay, masks)
-            (parameters.grad,) = torch.autograd.grad(values.sum(), parameters)
+            values = loss(model, single[rows], len(data), *unpack(variables), decay, masks)
+            (variables.grad,) = torch.autograd.grad(values.sum(), variables)
             optimiser.param_groups[0]["lr"] = float(rates[step])
             optimiser.step()
             losses[step] = values.detach()
             monitor.advance()
-    weights, beta = unpack(parameters.detach().double())
+    weights, beta = unpack(variables.detach().double())
     return [Trained(*one) for one in zip(weights, beta, losses.T.double().cpu(), strict=True)]

@@ -18,6 +18,8 @@ from pbnn.models.rows import Rows
 
 @dataclass(eq=False)
 class DropoutApproximation(WeightSamples):
+    """Each draw is the trained weights, `means`, under one of the stored masks."""
+
     kind = "dropout"
     model: BoundModel
     means: Tensor

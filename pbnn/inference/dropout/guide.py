@@ -36,7 +36,8 @@ class AutoDropout(PointGuide):
     """The guide of Gal and Ghahramani (2016) for the program of a `BNN`.
 
     Each linear layer has W = M diag(z), with z ~ Bernoulli(1 − rate). The negative ELBO is then
-    the usual loss of dropout with weight decay. SVI trains M, the biases and a learnt noise.
+    the usual loss of dropout with weight decay. SVI trains M, the biases, and whatever the
+    likelihood learns, such as its noise.
 
     That loss cannot learn the prior's scale, so a `Learned` one is held at 3, or as near as its
     hyperprior allows. `Dropout` chooses it, and the rate, on held-out rows.

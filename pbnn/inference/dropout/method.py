@@ -1,5 +1,6 @@
 """Dropout's settings, and the course of a fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,16 +11,19 @@ from pbnn._progress import Monitor
 from pbnn._results.result import Result
 from pbnn.inference import weight_decay
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows, runs_compiled
-from pbnn.inference.descent import Schedule, diagnose_losses
+from pbnn.inference.descent import DescentPlan, diagnose_losses
 from pbnn.inference.dropout import pyro_engine, tuning
 from pbnn.inference.dropout.approximation import DropoutApproximation
 from pbnn.inference.dropout.guide import check_has_layers
-from pbnn.inference.dropout.selection import choose, folds_for
+from pbnn.inference.dropout.selection import choose, plan_folds
 from pbnn.inference.jobs import spawn_seeds
 from pbnn.inference.weight_decay import Candidate, Trained
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import is_small_mlp
 from pbnn.models.rows import Rows
+
+# An engine: it trains each candidate on these rows, from this seed.
+_Train = Callable[[BoundModel, Rows, list[Candidate], DescentPlan, int, Monitor], list[Trained]]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -58,7 +62,7 @@ class Dropout(BuiltInMethod):
     def __post_init__(self) -> None:
         if self.rate != "auto":
             self._set("rate", _checks.between('rate (if not "auto")', self.rate, 0.0, 1.0))
-        Schedule.check(self)
+        DescentPlan.check(self)
         self._check("draws", _checks.whole)
         self._check("engine", _checks.one_of, ("auto", "compiled", "torch", "pyro"))
 
@@ -83,35 +87,38 @@ class Dropout(BuiltInMethod):
         check_has_layers(model.network)
         units = sum(model.network.mask_widths)
         _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
-        train = pyro_engine.train if self.engine == "pyro" else weight_decay.train
+        train: _Train = pyro_engine.train if self.engine == "pyro" else weight_decay.train
         if runs_compiled(self.engine, model, is_small_mlp(model.network)):
             from pbnn.inference.dropout import compiled_engine  # Numba is slow to import
 
             compiled_engine.prepare(model, data, monitor)
             train = compiled_engine.train
-        schedule = Schedule(self.steps, self.batch_size, self.lr)
-        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + tuning.MAX_FOLDS)
+        plan = DescentPlan(self.steps, self.batch_size, self.lr)
+        fit_seed, mask_seed, *trial_seeds = spawn_seeds(seed, 2 + tuning.HOLDOUT.max_folds)
         generator = torch.Generator().manual_seed(mask_seed)
 
         tried = weight_decay.candidates(model, tuning.RATES if self.rate == "auto" else [self.rate])
-        folds = folds_for(model, len(data)) if len(tried) > 1 else 0
-        monitor.begin("Dropout", self.steps * (1 + folds * (earlier is None)))
+        has_choice = len(tried) > 1 and tuning.HOLDOUT.can_split(len(data))
+        folds = plan_folds(model, len(data), generator) if has_choice and earlier is None else []
+        monitor.begin("Dropout", self.steps * (1 + len(folds)))
 
         def trial(rows: Rows, fold: int) -> list[Trained]:
-            return train(model, rows, tried, schedule, trial_seeds[fold], monitor)
+            return train(model, rows, tried, plan, trial_seeds[fold], monitor)
 
         rate = tuning.USUAL_RATE if self.rate == "auto" else self.rate
         chosen, beta = Candidate(rate, weight_decay.MIDDLE_SCALE), None
-        if folds and earlier is not None:
+        if has_choice and earlier is not None:
+            # The approximation stores alpha, so take the scale that gives the nearest one.
             scale = min(
                 (one.scale for one in tried),
                 key=lambda one: float(Candidate(0, one).alpha(model).cpu().dist(earlier.alpha)),
             )
             chosen, beta = Candidate(float(earlier.rate), scale), earlier.beta.to(model.device)
         elif folds:
-            _, chosen, beta = choose(model, data, tried, trial, folds, generator)
-        (trained,) = train(model, data, [chosen], schedule, fit_seed, monitor)
-        if beta is not None:  # any other parameter may trade off against these very weights
+            chosen, beta = choose(model, data, tried, trial, folds, generator)
+        (trained,) = train(model, data, [chosen], plan, fit_seed, monitor)
+        if beta is not None:
+            # Only the scales come from the folds. Other parameters must match the final weights.
             is_chosen = model.likelihood.parameters.learned_scales
             trained = trained._replace(beta=beta.where(is_chosen, trained.beta))
         approximation = DropoutApproximation.drawn(model, chosen, trained, self.draws, generator)

@@ -6,7 +6,7 @@ import torch
 
 from pbnn._isolation import isolated_pyro
 from pbnn._progress import Monitor
-from pbnn.inference.descent import Schedule, run_svi
+from pbnn.inference.descent import DescentPlan, run_svi
 from pbnn.inference.dropout import tuning
 from pbnn.inference.dropout.guide import AutoDropout
 from pbnn.inference.weight_decay import Candidate, Trained
@@ -19,12 +19,12 @@ def train(
     model: BoundModel,
     data: Rows,
     candidates: list[Candidate],
-    schedule: Schedule,
+    plan: DescentPlan,
     seed: int,
     monitor: Monitor,
 ) -> list[Trained]:
     program = Program(model, data)
-    batched = partial(program, batch_size=schedule.rows(len(data)))
+    batched = partial(program, batch_size=plan.rows(len(data)))
     particles = tuning.PYRO_PARTICLES if model.network.is_batched else 1
 
     def train_one(candidate: Candidate) -> Trained:
@@ -32,9 +32,7 @@ def train(
             guide = AutoDropout(program, candidate.rate)
             guide.alpha = candidate.alpha(model)
             advance = 1 / len(candidates)
-            losses = run_svi(
-                batched, guide, schedule, lambda _: monitor.advance(advance), particles
-            )
+            losses = run_svi(batched, guide, plan, lambda _: monitor.advance(advance), particles)
             with torch.no_grad():
                 return Trained(guide.loc.detach(), guide.precisions()[1], losses / len(data))
 

@@ -21,13 +21,15 @@ from pbnn.models.rows import Rows
 
 @dataclass(eq=False)
 class GPApproximation(Approximation):
+    """The posterior process: the kernel, conditioned on the training rows."""
+
     kind, holds_rows = "gp", True
     model: BoundModel
     x: Tensor  # the training rows
     alpha: Tensor
     beta: Tensor
     coefficients: Tensor  # the mean is K(x, training rows) @ coefficients
-    information: Tensor
+    information: Tensor  # the likelihood's curvature at each training row's outputs
 
     @cached_property
     def kernel(self) -> Kernel:

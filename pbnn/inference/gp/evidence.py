@@ -16,21 +16,26 @@ from pbnn.models.rows import Rows
 
 
 class Evidence:
+    """The log evidence of some rows, as a function of the kernel and the likelihood's beta."""
+
     def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         self.model, self.data, self.monitor = model, data, monitor
-        self.starting_noise = model.likelihood.start(data, tuning.STARTING_NOISE)
-        precision = model.likelihood.gaussian_precision(self.starting_noise)
+        self.starting_beta = model.likelihood.start(data, tuning.STARTING_NOISE)
+        precision = model.likelihood.gaussian_precision(self.starting_beta)
         self.is_exact = precision is not None and data.is_plain
-        self.coefficients = data.x.new_zeros(len(data), model.network.width)
+        self.coefficients = data.x.new_zeros(len(data), model.network.width)  # of the last mode
 
     def maximise(self, earlier: Tensor | None = None) -> tuple[Tensor, Tensor, float, bool]:
-        """The precisions, the gradient's norm there, and whether the search ended by itself."""
-        prior, noise = self.model.prior.precisions, self.model.likelihood.parameters
-        start = torch.cat([prior.starting_at(1.0), self.starting_noise]).log()
-        learned = torch.cat([prior.learned, noise.learned])
+        """The best alpha and beta, the gradient's norm there, and whether the search settled.
+
+        `earlier` is an alpha and a beta to start from, end to end.
+        """
+        prior, parameters = self.model.prior.precisions, self.model.likelihood.parameters
+        start = torch.cat([prior.starting_at(1.0), self.starting_beta]).log()
+        learned = torch.cat([prior.learned, parameters.learned])
 
         def precisions(free: Tensor) -> tuple[Tensor, ...]:
-            return start.masked_scatter(learned, free).exp().split([len(prior), len(noise)])
+            return start.masked_scatter(learned, free).exp().split([len(prior), len(parameters)])
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             free = start.new_tensor(point).requires_grad_()
@@ -40,7 +45,7 @@ class Evidence:
                 try:
                     value, by_gram, by_beta = self.at(gram, beta)
                 except torch.linalg.LinAlgError:  # a step too far: the line search backs off
-                    return 1e3 * len(x), np.zeros_like(point)
+                    return tuning.SINGULAR_COST * len(x), np.zeros_like(point)
             with torch.enable_grad():
                 alpha, beta = precisions(free)
                 hyperprior = self.model.log_hyperprior(alpha, beta)
@@ -59,19 +64,19 @@ class Evidence:
         if not len(first):
             alpha, beta = precisions(start[learned])
             return alpha, beta, 0.0, True
-        ranges = np.array([tuning.PRIOR_RANGE] * len(prior) + [tuning.NOISE_RANGE] * len(noise))
+        ranges = np.array(
+            [tuning.PRIOR_RANGE] * len(prior) + [tuning.PARAMETER_RANGE] * len(parameters)
+        )
         bounds = first[:, None] - 2 * np.log(ranges[learned.cpu().numpy(), ::-1])
         options = {
             "maxfun": tuning.EVALUATIONS,
-            "ftol": 1e-6,
-            "gtol": 1e-3 / rows_scale,
-            "maxcor": 30,
+            "ftol": tuning.TOLERANCE if earlier is None else tuning.UPDATE_TOLERANCE,
+            "gtol": tuning.GRADIENT_TOLERANCE / rows_scale,
+            "maxcor": tuning.HISTORY,
         }
         first = (
             (self._best_start() if earlier is None else earlier.to(x).log())[learned].cpu().numpy()
         )
-        if earlier is not None:
-            options["ftol"] = tuning.UPDATE_TOLERANCE
         from scipy import optimize  # slow to import, and predictions do without it
 
         with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
@@ -81,10 +86,11 @@ class Evidence:
         inside = (found.x > bounds[:, 0]) & (found.x < bounds[:, 1])
         gradient_norm = rows_scale * float(np.linalg.norm(found.jac * inside))
         alpha, beta = precisions(start.new_tensor(found.x))
-        return alpha, beta, gradient_norm, bool(found.success or gradient_norm < 0.1)
+        is_settled = bool(found.success or gradient_norm < tuning.SETTLED_GRADIENT)
+        return alpha, beta, gradient_norm, is_settled
 
     def _best_start(self) -> Tensor:
-        model, beta = self.model, self.starting_noise
+        model, beta = self.model, self.starting_beta
 
         def evidence(alpha: Tensor) -> float:
             return self.at(Kernel.of(model, alpha).gram(self.data.x), beta)[0]
@@ -93,7 +99,7 @@ class Evidence:
         return torch.cat([alpha, beta]).log()
 
     def at(self, gram: Tensor, beta: Tensor) -> tuple[float, Tensor, Tensor]:
-        """The log evidence, and its derivatives in the kernel matrix and the noise precisions."""
+        """The log evidence, and its derivatives in the kernel matrix and in beta."""
         if self.is_exact:
             return self._exact(gram, beta)
         f, data = gram @ self.mode(gram, beta)[0], self.data
@@ -130,11 +136,11 @@ class Evidence:
         likelihood, data = self.model.likelihood, self.data
         with torch.enable_grad():
             point = f.detach().requires_grad_()
-            height = likelihood.log_prob(point, beta, data).sum()
-            (slope,) = torch.autograd.grad(height, point, create_graph=beta.requires_grad)
+            fit = likelihood.log_prob(point, beta, data).sum()
+            (slope,) = torch.autograd.grad(fit, point, create_graph=beta.requires_grad)
         solver = solver_for(gram, likelihood.curvature(f, beta, data))
-        pull = solver.centred(solver.information * f) + slope
-        return pull - solver.solve(gram @ pull)
+        right_side = solver.centred(solver.information * f) + slope
+        return right_side - solver.solve(gram @ right_side)
 
     def mode(self, gram: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients at the mode of the latent function, and the information there."""
@@ -143,21 +149,21 @@ class Evidence:
             information = beta.expand_as(data.y).contiguous()
             return Solver(gram, information).solve(data.y), information
 
-        def height(coefficients: Tensor) -> float:
+        def log_joint(coefficients: Tensor) -> float:
             f = gram @ coefficients
             value = float(likelihood.log_prob(f, beta, data).sum() - 0.5 * (coefficients * f).sum())
             return value if math.isfinite(value) else -math.inf
 
-        current = max(self.coefficients, torch.zeros_like(self.coefficients), key=height)
-        for _ in range(100):
+        current = max(self.coefficients, torch.zeros_like(self.coefficients), key=log_joint)
+        for _ in range(tuning.NEWTON_STEPS):
             self.monitor.check()
-            step, before = self._newton(gram, gram @ current, beta) - current, height(current)
-            for _ in range(30):
-                if height(current + step) >= before - 1e-9:
+            step, before = self._newton(gram, gram @ current, beta) - current, log_joint(current)
+            for _ in range(tuning.STEP_HALVINGS):
+                if log_joint(current + step) >= before - tuning.NEWTON_TOLERANCE:
                     current = current + step
                     break
                 step = step / 2
-            if height(current) - before < 1e-9:
+            if log_joint(current) - before < tuning.NEWTON_TOLERANCE:
                 break
         self.coefficients = current
         return current, likelihood.curvature(gram @ current, beta, data).values

@@ -30,6 +30,7 @@ class Solver:
         return self._finished(self._whitened(columns))
 
     def solve(self, vectors: Tensor) -> Tensor:
+        """(K + Λ⁻¹)⁻¹ times each vector."""
         columns = vectors.reshape(-1, *vectors.shape[-2:]).permute(2, 1, 0)
         return self._solve(columns).permute(2, 1, 0).reshape(vectors.shape)
 
@@ -40,9 +41,9 @@ class Solver:
     def _explained(self, whitened: Tensor) -> Tensor:
         return torch.diag_embed(whitened.square().sum(1).T)
 
-    def centred(self, pulls: Tensor) -> Tensor:
-        """Less any part that the likelihood ignores."""
-        return pulls
+    def centred(self, vectors: Tensor) -> Tensor:
+        """Λ f, given information × f. A softmax takes off the part that all classes share."""
+        return vectors
 
     def log_det(self) -> Tensor:
         """ln det(I + K Λ)."""
@@ -66,9 +67,9 @@ class SoftmaxSolver(Solver):
         joint = joint.permute(2, 0, 1)
         return super()._explained(whitened) - joint @ joint.mT
 
-    def centred(self, pulls: Tensor) -> Tensor:
+    def centred(self, vectors: Tensor) -> Tensor:
         shares = self.information / self.information.sum(-1, keepdim=True)
-        return pulls - shares * pulls.sum(-1, keepdim=True)
+        return vectors - shares * vectors.sum(-1, keepdim=True)
 
     def log_det(self) -> Tensor:
         joint = self.joint_factor.diagonal().square() / self.information.sum(-1)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pbnn import _checks, _limits
 from pbnn._results.approximation import EVERY, Approximation, Sample, normal, under
-from pbnn.inference.laplace.bounds import Bounds
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
 from pbnn.inference.laplace.mode import Mode
+from pbnn.inference.laplace.variance_cap import VarianceCap
 from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.program import Program
@@ -22,6 +22,8 @@ from pbnn.models.rows import Rows
 
 @dataclass(eq=False)
 class LaplaceApproximation(Approximation):
+    """An equal mixture of the Gaussians at one or more modes."""
+
     kind = "laplace"
     model: BoundModel
     modes: list[Mode]  # best evidence first
@@ -84,8 +86,8 @@ class LaplaceApproximation(Approximation):
         }
         for index, mode in enumerate(self.modes):
             tensors |= {f"{index}/{key}": value for key, value in mode.covariance.tensors().items()}
-            if mode.bounds is not None:
-                tensors[f"bounds/{index}"] = torch.stack(mode.bounds)
+            if mode.cap is not None:
+                tensors[f"bounds/{index}"] = torch.stack(mode.cap)
         return tensors
 
     @classmethod
@@ -94,6 +96,6 @@ class LaplaceApproximation(Approximation):
         for index, weights in enumerate(tensors["weights"]):
             covariance = Covariance.restore(model.network, under(f"{index}/", tensors))
             scales = tensors["alpha"][index], tensors["beta"][index]
-            bounds = Bounds(*tensors[key]) if (key := f"bounds/{index}") in tensors else None
-            modes.append(Mode(weights, *scales, covariance, bounds))
+            cap = VarianceCap(*tensors[key]) if (key := f"bounds/{index}") in tensors else None
+            modes.append(Mode(weights, *scales, covariance, cap))
         return cls(model, modes)

@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from pbnn.inference.laplace import tuning
 from pbnn.models.network import Linearisation, Network
 
 # A block's `part` is a linear layer's position, or one of these.
@@ -23,6 +24,7 @@ ALL, OTHERS = -1, -2
 class Block(ABC):
     """A covariance Σ = C Cᵀ, with C one fixed root. Vectors are (..., *index.shape)."""
 
+    structure: ClassVar[str]  # its name in archives
     network: Network
     part: int
 
@@ -33,6 +35,7 @@ class Block(ABC):
 
     @staticmethod
     def index_of(network: Network, part: int) -> Tensor:
+        """The positions of this part's weights in the flat vector."""
         if part == ALL:
             return torch.arange(network.size, device="cpu")
         return network.other_index if part == OTHERS else network.layers[part].index
@@ -58,10 +61,12 @@ class Block(ABC):
         """Σ v."""
 
     @abstractmethod
-    def variances(self) -> Tensor: ...
+    def variances(self) -> Tensor:
+        """The diagonal of Σ, shaped like `index`."""
 
     @abstractmethod
-    def log_det_precision(self) -> Tensor: ...
+    def log_det_precision(self) -> Tensor:
+        """ln det Σ⁻¹."""
 
     @abstractmethod
     def output_covariance(self, linear: Linearisation) -> Tensor:
@@ -72,23 +77,26 @@ def _inverse_of_lower(matrix: Tensor) -> Tensor:
     """By bands of columns, which skips the zeros: torch has no triangular inverse."""
     size, inverse = len(matrix), torch.zeros_like(matrix)
     inverse.diagonal().fill_(1)
-    for start in range(0, size, band := max(96, size // 8)):
+    for start in range(0, size, band := max(tuning.MIN_BAND, size // tuning.BANDS)):
         part = inverse[start:, start : start + band]
         part[:] = solve_triangular(matrix[start:, start:], part, upper=False)
     return inverse
 
 
 @dataclass(eq=False)
-class Dense(Block):
-    cholesky: Tensor  # of the precision
+class DenseBlock(Block):
+    """A full matrix, held as the Cholesky factor of its inverse."""
 
-    def _against(self, v: Tensor, transposed: bool) -> Tensor:
+    structure = "dense"
+    cholesky: Tensor
+
+    def _triangular_solve(self, v: Tensor, transposed: bool) -> Tensor:
         rows = v.reshape(-1, v.shape[-1])
         factor = self.cholesky if transposed else self.cholesky.T
         return solve_triangular(factor, rows, upper=not transposed, left=False).reshape(v.shape)
 
     def colour(self, z: Tensor) -> Tensor:
-        return self._against(z, transposed=True)
+        return self._triangular_solve(z, transposed=True)
 
     def whiten(self, v: Tensor) -> Tensor:
         return v @ self.cholesky
@@ -97,7 +105,7 @@ class Dense(Block):
         return replace(self, cholesky=self.cholesky / factor**0.5)
 
     def solve(self, v: Tensor) -> Tensor:
-        return self.colour(self._against(v, transposed=False))
+        return self.colour(self._triangular_solve(v, transposed=False))
 
     def variances(self) -> Tensor:
         return _inverse_of_lower(self.cholesky).square_().sum(0)
@@ -106,7 +114,9 @@ class Dense(Block):
         return 2 * self.cholesky.diagonal().log().sum()
 
     def output_covariance(self, linear: Linearisation) -> Tensor:
-        root = self._against(linear.jacobian() if self.part == ALL else linear.others, False)
+        root = self._triangular_solve(
+            linear.jacobian() if self.part == ALL else linear.others, False
+        )
         return root @ root.mT
 
 
@@ -115,7 +125,10 @@ def _layer_covariance(slopes: Tensor, inputs: Tensor, precision: Tensor) -> Tens
 
 
 @dataclass(eq=False)
-class Diagonal(Block):
+class DiagonalBlock(Block):
+    """Independent weights."""
+
+    structure = "diagonal"
     precision: Tensor
 
     def colour(self, z: Tensor) -> Tensor:
@@ -143,9 +156,10 @@ class Diagonal(Block):
 
 
 @dataclass(eq=False)
-class Kronecker(Block):
+class KroneckerBlock(Block):
     """The inverse of G ⊗ S + I ⊗ diag(prior), exactly: it is diagonal along `left` and `right`."""
 
+    structure = "kronecker"
     left: Tensor
     right: Tensor  # orthonormal columns, divided row by row by the root of `prior`
     prior: Tensor
@@ -182,17 +196,21 @@ class Kronecker(Block):
         return _layer_covariance(slopes, inputs, self.precision)
 
 
-_STRUCTURES: dict[str, type[Block]] = {"dense": Dense, "diagonal": Diagonal, "kronecker": Kronecker}
+_STRUCTURES: dict[str, type[Block]] = {
+    kind.structure: kind for kind in (DenseBlock, DiagonalBlock, KroneckerBlock)
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
+    """Over all the weights. It has the methods of a `Block`, for vectors (..., weights)."""
+
     blocks: list[Block]
 
     @property
-    def dense(self) -> Dense | None:
+    def dense(self) -> DenseBlock | None:
         block = self.blocks[0]
-        return block if isinstance(block, Dense) and block.part == ALL else None
+        return block if isinstance(block, DenseBlock) and block.part == ALL else None
 
     @property
     def values_per_row(self) -> int:
@@ -230,7 +248,7 @@ class Covariance:
 
     def tensors(self) -> dict[str, Tensor]:
         return {
-            f"{block.part}/{type(block).__name__.lower()}/{field.name}": getattr(block, field.name)
+            f"{block.part}/{block.structure}/{field.name}": getattr(block, field.name)
             for block in self.blocks
             for field in fields(block)[2:]
         }

@@ -13,9 +13,9 @@ from pbnn.inference.laplace.covariance import (
     OTHERS,
     Block,
     Covariance,
-    Dense,
-    Diagonal,
-    Kronecker,
+    DenseBlock,
+    DiagonalBlock,
+    KroneckerBlock,
 )
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation, Network
@@ -61,25 +61,24 @@ class Curvature:
         for part, factors in self.parts.items():
             prior = prior_precision[Block.index_of(network, part)]
             if len(factors) == 2:
-                blocks.append(Kronecker.of(network, part, factors[0], factors[1], prior[0]))
+                blocks.append(KroneckerBlock.of(network, part, factors[0], factors[1], prior[0]))
             elif factors[0].shape == prior.shape:
-                blocks.append(Diagonal(network, part, factors[0] + prior))
+                blocks.append(DiagonalBlock(network, part, factors[0] + prior))
             else:
-                blocks.append(Dense(network, part, _cholesky(factors[0], prior)))
+                blocks.append(DenseBlock(network, part, _cholesky(factors[0], prior)))
         return Covariance(blocks)
 
 
 def _cholesky(matrix: Tensor, diagonal: Tensor) -> Tensor:
     total = matrix.clone()
-    # The relative term is below anything the data resolve, and above the Gram matrix's rounding.
-    total.diagonal().mul_(1 + 1e-14).add_(diagonal)
+    total.diagonal().mul_(1 + tuning.GRAM_JITTER).add_(diagonal)
     return torch.linalg.cholesky(total.mT, upper=True).mT  # the layout that needs no copy
 
 
 def _gram(rows: Tensor) -> Tensor:
     """rowsᵀ rows, from the bands of its lower triangle: torch has no symmetric product."""
     size = rows.shape[1]
-    result, band = rows.new_empty(size, size), max(96, size // 8)
+    result, band = rows.new_empty(size, size), max(tuning.MIN_BAND, size // tuning.BANDS)
     for start in range(0, size, band):
         stop = min(start + band, size)
         result[start:stop, :stop] = rows[:, start:stop].T @ rows[:, :stop]
@@ -127,13 +126,14 @@ def covariance_at(
     beta: Tensor,
     curvature: str,
 ) -> Covariance:
+    """From all the rows, with any curvature but "auto"."""
     prior = model.prior.per_weight(alpha)
     if curvature != "hessian":
         return gauss_newton(model, data, weights, beta, curvature).covariance(prior)
     hessian = weights.new_zeros(len(weights), len(weights))
-    for part in data.chunks(65 * model.network.values_per_row):
+    for part in data.chunks((tuning.HESSIAN_CHUNK + 1) * model.network.values_per_row):
         gradient = torch.func.grad(lambda w, part=part: -model.log_likelihood(part, w, beta))
-        hessian += torch.func.jacrev(gradient, chunk_size=64)(weights)
+        hessian += torch.func.jacrev(gradient, chunk_size=tuning.HESSIAN_CHUNK)(weights)
     try:
         return Curvature(model.network, {ALL: [hessian]}).covariance(prior)
     except torch.linalg.LinAlgError:

@@ -20,22 +20,26 @@ from pbnn.models.rows import Rows
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
 
-class Density(ABC):
+class JointDensity(ABC):
+    """p(weights, targets | scales) for some rows, in the model's units."""
+
     def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
         self.model, self.data, self.monitor = model, data, monitor
 
     @abstractmethod
-    def objective(self, alpha: Tensor, beta: Tensor) -> Objective: ...
+    def objective(self, alpha: Tensor, beta: Tensor) -> Objective:
+        """What the search minimises under these scales. It is infinite where it would be NaN."""
 
     @abstractmethod
-    def log_prob(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Tensor: ...
+    def log_prob(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+        """The log density with its constants, and without the hyperprior of the scales."""
 
     def log_evidence(self, mode: Mode) -> float:
         """ln p(D | w) + ln p(w) + (P/2) ln 2π − ½ ln det A, in the model's units."""
         return float(self.log_prob(mode.weights, mode.alpha, mode.beta)) + mode.log_volume()
 
 
-class TorchDensity(Density):
+class TorchDensity(JointDensity):
     """In plain torch, a chunk of rows at a time."""
 
     def log_prob(self, weights: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
@@ -44,10 +48,8 @@ class TorchDensity(Density):
 
     def objective(self, alpha: Tensor, beta: Tensor) -> Objective:
         network, likelihood = self.model.network, self.model.likelihood
-        precision, parts = (
-            self.model.prior.per_weight(alpha),
-            self.data.chunks(network.values_per_row),
-        )
+        precision = self.model.prior.per_weight(alpha)
+        parts = self.data.chunks(network.values_per_row)
 
         @torch.enable_grad()
         def evaluate(weights: Tensor) -> tuple[float, Tensor]:
@@ -62,7 +64,7 @@ class TorchDensity(Density):
         return evaluate
 
 
-class PyroDensity(Density):
+class PyroDensity(JointDensity):
     """From the Pyro program, replayed against the guide."""
 
     def __init__(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:

@@ -79,15 +79,14 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
         if self._steps % tuning.CURVATURE_EVERY == 0:
             with torch.no_grad():
                 mode = self._mode("full" if self.curvature == "hessian" else self.curvature)
-                gamma, shares = mode.gamma(model), mode.noise_shares(model, self.rows)
+                gamma, shares = mode.gamma(model), mode.parameter_shares(model, self.rows)
                 sizes = model.prior.summed(torch.ones_like(mode.weights))
                 slopes = -0.5 * torch.cat([sizes - gamma, gamma.sum() * shares])
                 self._tangent = mode.log_volume(), slopes, torch.cat([alpha, beta]).log()
         self._steps += 1
         (value, slopes, anchor), logs = self._tangent, torch.cat([alpha, beta]).log()
-        jacobian = model.prior.precisions.log_jacobian(
-            alpha
-        ) + model.likelihood.parameters.log_jacobian(beta)
+        prior, parameters = model.prior.precisions, model.likelihood.parameters
+        jacobian = prior.log_jacobian(alpha) + parameters.log_jacobian(beta)
         return value + slopes @ (logs - anchor) + jacobian
 
     @torch.no_grad()
@@ -166,6 +165,8 @@ class _Colouring(dist.transforms.Transform):
 
 
 class _GaussianMixture(dist.TorchDistribution):
+    """The modes' Gaussians with equal weights, whatever the structure of their covariances."""
+
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real_vector
 

@@ -1,7 +1,7 @@
 """Laplace's settings, and the course of a fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,20 +14,18 @@ from pbnn._progress import Monitor
 from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
-from pbnn.inference.laplace import post_hoc, tuning
+from pbnn.inference.laplace import post_hoc, procedure, tuning
 from pbnn.inference.laplace.approximation import LaplaceApproximation
-from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature, covariance_at
-from pbnn.inference.laplace.evidence import Point
-from pbnn.inference.laplace.guard import Width
-from pbnn.inference.laplace.guides import AutoNetworkLaplace
-from pbnn.inference.laplace.procedure import OUTCOMES, Tuned, retune, tune
+from pbnn.inference.laplace.curvature import CURVATURES, chosen_curvature
+from pbnn.inference.laplace.result import OUTCOMES, SearchResult
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.inference.laplace.verdict import Found, diagnose, diagnose_kept, measured
+from pbnn.inference.laplace.verdict import diagnose, diagnose_kept
 from pbnn.models.bound import BoundModel
 from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.modules.trained import check_trained
-from pbnn.models.program import Program
 from pbnn.models.rows import Rows
+
+Procedure = Callable[[ModeSearch], SearchResult]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -38,12 +36,13 @@ class Laplace(BuiltInMethod):
         modes: average this many approximations, each from its own starting weights.
         curvature: Gauss-Newton as "full", "kron" (Kronecker factors) or "diag"; the exact
             "hessian"; or "auto", which is "full" up to 2,500 weights and "kron" above.
-        guard: let held-out rows choose where the updates of the scales stop, and bound the
-            variance at unusual rows. Without it, this is the textbook procedure.
+        guard: stop the updates of the scales early, where held-out rows are predicted best, and
+            cap the variance at unusual rows. Without it, this is the textbook procedure.
         engine: "pyro" takes the density and its gradient from the Pyro program. "auto" takes
             the same density from faster code.
         refit: False keeps a trained module's weights as the mode, and tunes only the scales.
-            The guard then holds no rows out, since the module may have seen them all.
+            No rows are then held out, since the module may have seen them all. For classes and
+            counts, `guard` shrinks the covariance instead.
 
     Examples:
         >>> import pbnn
@@ -87,7 +86,11 @@ class Laplace(BuiltInMethod):
 
     def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         if self.refit:
-            return self._from([None] * self.modes, model, data, seed, monitor)
+            procedures = [
+                partial(procedure.search_afresh, index=index, seed=own, is_textbook=not self.guard)
+                for index, own in enumerate(spawn_seeds(seed, self.modes))
+            ]
+            return self._search(procedures, model, data, monitor)
         if not isinstance(model.network, ModuleNetwork):
             raise InputError(
                 "refit=False is for a trained torch module. An MLP has no weights yet."
@@ -98,29 +101,13 @@ class Laplace(BuiltInMethod):
     def _about(self, weights: Tensor, model: BoundModel, data: Rows, monitor: Monitor) -> Result:
         curvature = chosen_curvature(self.curvature, model.network)
         monitor.begin(f"Laplace ({curvature})", tuning.ROUNDS)
-        search = self._search(model, data, curvature, monitor)
-        mode, is_settled = post_hoc.tune_scales(search, weights.to(model.device))
-        if curvature == "hessian":
-            exact = covariance_at(model, data, mode.weights, mode.alpha, mode.beta, curvature)
-            mode = replace(mode, covariance=exact)
-        outcome = (
-            "still moving" if not is_settled else "settled" if model.learns_scales else "fixed"
-        )
-        found = measured(search, mode, outcome)
-        diagnostics = diagnose_kept(found, curvature)
-        if self.guard and model.targets.kind != "real":
-            mode = post_hoc.narrowed(search, mode)
+        search = ModeSearch(model, data, curvature, self.engine, monitor)
+        found = post_hoc.about(search, weights, may_shrink=self.guard)
         return Result(
-            LaplaceApproximation(model, [mode]),
+            LaplaceApproximation(model, [found.mode]),
             log_evidence=found.log_evidence,
-            diagnostics=downgraded_on_few_rows(diagnostics, model, len(data)),
+            diagnostics=downgraded_on_few_rows(diagnose_kept(found, curvature), model, len(data)),
         )
-
-    def _search(
-        self, model: BoundModel, data: Rows, curvature: str, monitor: Monitor
-    ) -> ModeSearch:
-        structure = "full" if curvature == "hessian" else curvature
-        return ModeSearch(model, data, structure, self.engine, monitor)
 
     def _resume(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
@@ -130,31 +117,31 @@ class Laplace(BuiltInMethod):
             return self._about(earlier.approximation.modes[0].weights, model, data, monitor)
         if "outcome" not in earlier.state:  # a version 1 archive
             return self._infer(model, data, seed, monitor)
-        starts = []
         states = zip(earlier.state["outcome"], earlier.state["width"].tolist(), strict=True)
-        for mode, (outcome, factors) in zip(earlier.approximation.modes, states, strict=True):
-            width = None if mode.bounds is None else Width(*factors)
-            beta = Width(1 / factors[0]).widened(model, mode.beta)
-            point = Point(*(part.to(model.device) for part in (mode.weights, mode.alpha, beta)))
-            starts.append(Tuned(point, OUTCOMES[outcome], width))
-        return self._from(starts, model, data, seed, monitor)
+        procedures = [
+            partial(
+                procedure.search_again,
+                position=mode.position,
+                outcome=OUTCOMES[outcome],
+                is_capped=mode.cap is not None,
+                noise_factor=noise_factor,
+                temperature=temperature,
+            )
+            for mode, (outcome, (noise_factor, temperature)) in zip(
+                earlier.approximation.modes, states, strict=True
+            )
+        ]
+        return self._search(procedures, model, data, monitor)
 
-    def _from(
-        self,
-        starts: Sequence[Tuned | None],
-        model: BoundModel,
-        data: Rows,
-        seed: int,
-        monitor: Monitor,
+    def _search(
+        self, procedures: Sequence[Procedure], model: BoundModel, data: Rows, monitor: Monitor
     ) -> Result:
+        """One job for each mode."""
         curvature = chosen_curvature(self.curvature, model.network, self.modes)
         rounds = 2 * tuning.ROUNDS + tuning.FINAL_ROUNDS
         monitor.begin(f"Laplace ({curvature})", self.modes * rounds)
         jobs = [
-            partial(
-                self._find_mode, model, data, curvature, starts[index], index, mode_seed, monitor
-            )
-            for index, mode_seed in enumerate(spawn_seeds(seed, self.modes))
+            partial(self._find_mode, one, model, data, curvature, monitor) for one in procedures
         ]
         found = sorted(run_jobs(jobs, monitor, threads=False), key=lambda one: -one.log_evidence)
         return Result(
@@ -163,34 +150,12 @@ class Laplace(BuiltInMethod):
             diagnostics=downgraded_on_few_rows(diagnose(found, curvature), model, len(data)),
             state={
                 "outcome": np.array([OUTCOMES.index(one.outcome) for one in found]),
-                "width": np.array([one.width for one in found]),
+                "width": np.array([(one.noise_factor, one.temperature) for one in found]),
             },
         )
 
     @torch.no_grad()
     def _find_mode(
-        self,
-        model: BoundModel,
-        data: Rows,
-        curvature: str,
-        earlier: Tuned | None,
-        index: int,
-        seed: int,
-        monitor: Monitor,
-    ) -> Found:
-        search_on = partial(self._search, model, curvature=curvature, monitor=monitor)
-        generator = torch.Generator().manual_seed(seed)
-        start = model.network.initial(generator, index).to(model.device)
-        search = search_on(data)
-        (weights, alpha, beta), outcome, width = (
-            retune(search, earlier)
-            if earlier
-            else tune(search, search_on, start, self.guard, generator)
-        )
-        guide = AutoNetworkLaplace(Program(model, data), curvature=curvature)
-        guide.hold(weights, alpha, beta)
-        (mode,) = guide.laplace_approximation().modes
-        found = measured(search, mode, outcome)
-        if width is None:
-            return found
-        return found._replace(mode=width.applied(model, data, mode), width=width)
+        self, find: Procedure, model: BoundModel, data: Rows, curvature: str, monitor: Monitor
+    ) -> SearchResult:
+        return find(ModeSearch(model, data, curvature, self.engine, monitor))

@@ -3,45 +3,66 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pbnn import _checks
-from pbnn.inference.laplace.bounds import Bounds
+from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.covariance import Covariance
+from pbnn.inference.laplace.variance_cap import VarianceCap
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import POINTS
-from pbnn.models.rows import Rows
+from pbnn.models.rows import Rows, weighted_variance
+
+
+class Position(NamedTuple):
+    """Where a search stands: the weights, and the scales that they are fitted under."""
+
+    weights: Tensor
+    alpha: Tensor  # the prior's precisions
+    beta: Tensor  # the likelihood's parameters
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
+    """A Gaussian over the weights, centred on `weights`, with the scales fixed.
+
+    It predicts through the network linearised at its centre, under `cap` if it has one.
+    """
+
     weights: Tensor
     alpha: Tensor
     beta: Tensor
     covariance: Covariance
-    bounds: Bounds | None = None
+    cap: VarianceCap | None = None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.weights, self.alpha, self.beta)
 
     def linearise(self, model: BoundModel, x: Tensor) -> Linearisation:
-        """The network's tangent, moved and tilted at each row so as to keep within the bounds."""
+        """The network's tangent, shifted and scaled at each row so that its draws obey the cap."""
         linear = model.network.linearise(self.weights, x)
-        if self.bounds is None:
+        if self.cap is None:
             return linear
         covariance = self.covariance.output_covariance(linear)
         outputs = OutputMixture(linear.outputs, covariance, self.beta)
-        linear = replace(linear, outputs=self.bounds.applied(model.likelihood, outputs).mean)
-        return linear.scaled(self.bounds.damping(covariance).mT)
+        linear = replace(linear, outputs=self.cap.applied(model.likelihood, outputs).mean)
+        return linear.scaled(self.cap.damping(covariance).mT)
 
     def outputs(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        """The Gaussian over each row's outputs, as a mixture of one component."""
         linear = model.network.linearise(self.weights, x)
         covariance = self.covariance.output_covariance(linear)
         outputs = OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
-        return outputs if self.bounds is None else self.bounds.applied(model.likelihood, outputs)
+        return outputs if self.cap is None else self.cap.applied(model.likelihood, outputs)
 
     def joint(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        """The Gaussian over all the outputs of each set of rows, for x of (sets, rows, ...)."""
         _checks.storable(
             f"The slopes of {x.shape[:2].numel():,} rows in {len(self.weights):,} weights",
             x.shape[:2].numel() * model.network.width * len(self.weights),
@@ -52,6 +73,14 @@ class Mode:
         covariance = jacobian @ self.covariance.solve(jacobian).mT
         mean = linear.outputs.reshape(1, len(x), -1)
         return OutputMixture(mean, covariance[None], self.beta[None, None])
+
+    def variance_cap(self, model: BoundModel, data: Rows) -> VarianceCap:
+        """From how its outputs vary over these rows, plus the variance of one observation."""
+        rows = data[:: 1 + len(data) // tuning.CAP_ROWS]
+        f, weights = model.network(self.weights, rows.x), rows.cell_weights.amax(1, keepdim=True)
+        information = model.likelihood.fisher(f, self.beta, rows.unobserved()).diagonal()
+        spread = weighted_variance(f, weights) + information.mean(0).clamp(min=1e-12).reciprocal()
+        return VarianceCap((weights * f).sum(0) / weights.sum(), spread, torch.ones_like(spread))
 
     def values_per_row(self, model: BoundModel) -> int:
         """The memory that predicting one row takes."""
@@ -68,12 +97,12 @@ class Mode:
         return self.covariance.variances()
 
     def gamma(self, model: BoundModel) -> Tensor:
-        """The number of well-determined weights in each group."""
+        """MacKay's γ: the number of well-determined weights in each group."""
         shares = 1 - model.prior.per_weight(self.alpha) * self._variances
         return model.prior.summed(shares).clamp(min=0)
 
-    def noise_shares(self, model: BoundModel, data: Rows) -> Tensor:
-        """The share of γ that each noise answers for: how the rows' leverage grows with it."""
+    def parameter_shares(self, model: BoundModel, data: Rows) -> Tensor:
+        """The share of γ due to each entry of beta: d ln(the rows' total leverage) / d ln beta."""
         likelihood, step = model.likelihood, model.likelihood.fisher_step
         is_proportional = likelihood.curvature_gain(self.beta, self.beta, data) is not None
         if not len(self.beta) or (is_proportional and len(self.beta) == 1):

@@ -1,83 +1,78 @@
-"""From starting weights to a mode and its scales, with the guard or without."""
+"""The two ways to a mode and its scales: from random weights, and from an earlier fit's."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from pbnn.inference import holdout
-from pbnn.inference.laplace import evidence, guard, tuning
-from pbnn.inference.laplace.evidence import Point, Tracker, Updates
-from pbnn.inference.laplace.guard import Width
+from pbnn.inference.laplace import early_stopping, evidence, tuning
+from pbnn.inference.laplace.evidence import Tracker
+from pbnn.inference.laplace.mode import Position
+from pbnn.inference.laplace.result import (
+    FIXED,
+    SETTLED,
+    STILL_MOVING,
+    STOPPED_EARLY,
+    STOPPED_SHORT,
+    SearchResult,
+)
 from pbnn.inference.laplace.search import ModeSearch
-from pbnn.models.rows import Rows
-
-GUARDED, HALTED = "stopped by the guard", "stopped by the guard, short of the mode"
-OUTCOMES = ("fixed", "settled", "still moving", GUARDED, HALTED)  # archives hold their positions
 
 
-class Tuned(NamedTuple):
-    point: Point
-    outcome: str
-    width: Width | None = None
-
-
-def tune(
-    search: ModeSearch,
-    search_on: Callable[[Rows], ModeSearch],
-    weights: Tensor,
-    is_guarded: bool,
-    generator: torch.Generator,
-) -> Tuned:
-    """`search` is on all the rows, and `search_on` makes a fresh one on any."""
+def search_afresh(search: ModeSearch, index: int, seed: int, is_textbook: bool) -> SearchResult:
+    """For the mode numbered `index`. The textbook has no early stopping and no variance cap."""
     model, data, prior = search.model, search.data, search.model.prior.precisions
-    final_rounds = min(tuning.FINAL_ROUNDS, max(6, tuning.FINAL_WORK // len(data)))
-
-    def converged(point: Point, rounds: int = final_rounds) -> Point:
-        return point._replace(weights=search.converge(*point, rounds))
-
+    generator = torch.Generator().manual_seed(seed)
+    weights = model.network.initial(generator, index).to(model.device)
     if not model.learns_scales:
-        return Tuned(
-            converged(Point(weights, prior.value, model.likelihood.parameters.value)), "fixed"
-        )
+        start = Position(weights, prior.value, model.likelihood.parameters.value)
+        return _converged(search, start, FIXED)
     starts = [
-        Point(weights, prior.starting_at(scale), model.likelihood.start(data, noise))
+        Position(weights, prior.starting_at(scale), model.likelihood.start(data, noise))
         for scale, noise in tuning.STARTS
     ]
-    rounds, enough = tuning.ROUNDS, max(tuning.ENOUGH_ROWS, 10 * model.network.size)
-    is_exact = (
-        model.network.is_linear and model.likelihood.gaussian_precision(starts[0].beta) is not None
-    )
-    if is_guarded and len(data) > 3 * enough:  # so long that it cannot be overfitted
-        sample = data[holdout.shuffled(len(data), generator)[:enough]]
-        starts = [evidence.maximise(partial(search_on, sample), starts, rounds // 2).point]
-        rounds //= 6
-    elif is_guarded and not is_exact and len(data) >= tuning.MIN_GUARDED_ROWS:
-        # All the rows now go the way that the folds went, so that what was judged is what is used.
-        choice = guard.choose(search, search_on, starts, generator)
-        updates = Updates([search], choice.start, is_guarded=True)
-        for _ in range(choice.rounds):
-            updates.step()
-        if not choice.converges:
-            return Tuned(updates.point, HALTED, choice.width)
-        return Tuned(converged(updates.point, tuning.GUARDED_FINAL_ROUNDS), GUARDED, choice.width)
-    updates = evidence.maximise(partial(search_on, data), starts, rounds)
-    width = Width() if is_guarded and not is_exact else None
-    return Tuned(
-        converged(updates.point), "settled" if updates.is_settled else "still moving", width
-    )
+    has_gaussian_noise = model.likelihood.gaussian_precision(starts[0].beta) is not None
+    is_exact = model.network.is_linear and has_gaussian_noise
+    rounds = tuning.ROUNDS
+    sample_rows = max(tuning.START_ROWS, tuning.START_ROWS_PER_WEIGHT * model.network.size)
+    if not is_textbook and len(data) > tuning.LONG_TABLE * sample_rows:
+        on_sample = partial(search.on, holdout.subsample(data, sample_rows, generator))
+        starts = [evidence.maximise(on_sample, starts, tuning.SAMPLE_ROUNDS).position]
+        rounds = tuning.LONG_ROUNDS
+    elif not (is_textbook or is_exact) and tuning.HOLDOUT.can_split(len(data)):
+        return early_stopping.run(search, starts, generator)
+    updates = evidence.maximise(partial(search.on, data), starts, rounds)
+    result = _converged(search, updates.position, SETTLED if updates.is_settled else STILL_MOVING)
+    return result if is_textbook or is_exact else result.capped(search)
 
 
-def retune(search: ModeSearch, earlier: Tuned) -> Tuned:
-    """After a few new rows. Whatever the guard chose stays, and other scales follow the rows."""
-    point, is_guarded = earlier.point, earlier.outcome in (GUARDED, HALTED)
-    if is_guarded:
-        mode = Tracker(search, point, is_guarded, is_near=True).step(*point[1:], effort=1)
-        point = point._replace(weights=mode.weights)
-    elif search.model.learns_scales:
-        point = evidence.maximise(lambda: search, [point], tuning.UPDATE_ROUNDS).point
-    if earlier.outcome != HALTED:
-        point = point._replace(weights=search.converge(*point, tuning.GUARDED_FINAL_ROUNDS))
-    return earlier._replace(point=point)
+def _converged(search: ModeSearch, start: Position, outcome: str) -> SearchResult:
+    affordable = max(tuning.MIN_FINAL_ROUNDS, tuning.FINAL_WORK // len(search.data))
+    position = search.converge(start, min(tuning.FINAL_ROUNDS, affordable))
+    return SearchResult.measured(search, search.gaussian(position), outcome)
+
+
+def search_again(
+    search: ModeSearch,
+    position: Position,
+    outcome: str,
+    is_capped: bool,
+    noise_factor: float,
+    temperature: float,
+) -> SearchResult:
+    """After a few new rows, from where a search ended with this outcome and recalibration.
+
+    Scales that early stopping chose stay as they are, and any others follow the rows.
+    """
+    model = search.model
+    position = position._replace(beta=model.likelihood.widened(position.beta, 1 / noise_factor))
+    position = Position(*(part.to(model.device) for part in position))
+    if outcome in (STOPPED_EARLY, STOPPED_SHORT):
+        tracker = Tracker(search, position, stops_early=True, is_near=True)
+        position = tracker.step(position.alpha, position.beta, effort=1).position
+    elif model.learns_scales:
+        position = evidence.maximise(lambda: search, [position], tuning.UPDATE_ROUNDS).position
+    if outcome != STOPPED_SHORT:
+        position = search.converge(position, tuning.SHORT_FINAL_ROUNDS)
+    result = SearchResult.measured(search, search.gaussian(position), outcome)
+    return result.capped(search, noise_factor, temperature) if is_capped else result

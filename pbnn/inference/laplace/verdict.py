@@ -1,41 +1,14 @@
-"""What a fit found at a mode, and the verdict on it."""
+"""The verdict on a fit's searches."""
 
-import math
 from dataclasses import replace
-from typing import NamedTuple
 
 from pbnn._results.diagnostics import Diagnostics
 from pbnn.inference.laplace import tuning
-from pbnn.inference.laplace.guard import Width
-from pbnn.inference.laplace.mode import Mode
-from pbnn.inference.laplace.procedure import HALTED
-from pbnn.inference.laplace.search import ModeSearch
+from pbnn.inference.laplace.result import STILL_MOVING, STOPPED_SHORT, SearchResult
 
 
-class Found(NamedTuple):
-    mode: Mode
-    log_evidence: float
-    gamma: float
-    gradient_norm: float
-    distance: float  # of a Newton step, in posterior standard deviations per weight
-    outcome: str
-    width: Width
-
-
-def measured(search: ModeSearch, mode: Mode, outcome: str) -> Found:
-    gradient = search.gradient(mode)
-    return Found(
-        mode,
-        search.density.log_evidence(mode),
-        float(mode.gamma(search.model).sum()),
-        float(gradient.norm()),
-        math.sqrt(float(gradient @ mode.covariance.solve(gradient)) / len(gradient)),
-        outcome,
-        Width(),
-    )
-
-
-def diagnose(found: list[Found], curvature: str) -> Diagnostics:
+def diagnose(found: list[SearchResult], curvature: str) -> Diagnostics:
+    """By the worst of the searches, which come best evidence first."""
     distance = max(one.distance for one in found)
     outcomes = sorted({one.outcome for one in found})
     details = {
@@ -52,14 +25,14 @@ def diagnose(found: list[Found], curvature: str) -> Diagnostics:
             "or a stronger prior, or sample with NUTS.",
             details=details,
         )
-    if HALTED in outcomes:
+    if STOPPED_SHORT in outcomes:
         return Diagnostics(
             "usable",
             "The search was stopped short of a mode, which predicted held-out rows worse. Use the "
             "predictions, but not the evidence; NUTS is likely to do better.",
             details=details,
         )
-    if distance > tuning.USABLE_DISTANCE or "still moving" in outcomes:
+    if distance > tuning.USABLE_DISTANCE or STILL_MOVING in outcomes:
         what = "weights" if distance > tuning.USABLE_DISTANCE else "scales"
         return Diagnostics(
             "usable",
@@ -75,8 +48,8 @@ def diagnose(found: list[Found], curvature: str) -> Diagnostics:
     )
 
 
-def diagnose_kept(found: Found, curvature: str) -> Diagnostics:
-    """No search was made, so none can have failed."""
+def diagnose_kept(found: SearchResult, curvature: str) -> Diagnostics:
+    """For a trained module's weights. No search was made, so none can have failed."""
     diagnostics = diagnose([found], curvature)
     if diagnostics.verdict == "converged":
         return diagnostics

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.covariance import ALL, Block, Covariance
 from pbnn.models.bound import BoundModel
 from pbnn.models.network import Linearisation
@@ -18,7 +19,7 @@ from pbnn.models.rows import Rows
 
 
 @dataclass(eq=False)
-class Woodbury(Block):
+class WoodburyBlock(Block):
     """Σ = D − D Jᵀ K⁻¹ J D."""
 
     jacobian: Tensor
@@ -31,8 +32,8 @@ class Woodbury(Block):
 
     def solve(self, v: Tensor) -> Tensor:
         rows = self._explained(v).reshape(-1, len(self.upper))
-        pull = solve_triangular(self.upper.T, rows, upper=False, left=False) @ self.jacobian
-        return self.prior * (v - pull.view(v.shape))
+        correction = solve_triangular(self.upper.T, rows, upper=False, left=False) @ self.jacobian
+        return self.prior * (v - correction.view(v.shape))
 
     def variances(self) -> Tensor:
         shares = solve_triangular(self.upper.T, self.jacobian, upper=False).square_().sum(0)
@@ -49,6 +50,8 @@ class Woodbury(Block):
 
 @dataclass(frozen=True, eq=False)
 class RowCurvature:
+    """The Gauss-Newton matrix `factor` JᵀJ, held as J. It serves in place of a `Curvature`."""
+
     linear: Linearisation
     jacobian: Tensor  # (rows × outputs, weights)
     factor: float = 1.0
@@ -69,10 +72,12 @@ class RowCurvature:
         kernel = (others * prior[network.other_index]) @ others.T
         # A layer's units share their prior, so its part of J D Jᵀ needs only the two factors.
         for layer, inputs, slopes in zip(network.layers, linear.inputs, linear.slopes, strict=True):
-            alike, slopes = (inputs * prior[layer.index[0]]) @ inputs.T, slopes.flatten(0, 1)
+            overlaps, slopes = (inputs * prior[layer.index[0]]) @ inputs.T, slopes.flatten(0, 1)
             by_row = (rows, width, rows, width)
-            kernel.view(by_row).addcmul_((slopes @ slopes.T).view(by_row), alike[:, None, :, None])
-        kernel.mul_(self.factor).diagonal().mul_(1 + 1e-13).add_(1)  # above the kernel's rounding
+            kernel.view(by_row).addcmul_(
+                (slopes @ slopes.T).view(by_row), overlaps[:, None, :, None]
+            )
+        kernel.mul_(self.factor).diagonal().mul_(1 + tuning.KERNEL_JITTER).add_(1)
         jacobian = self.jacobian if self.factor == 1 else self.jacobian * self.factor**0.5
         upper = torch.linalg.cholesky(kernel).mT
-        return Covariance([Woodbury(network, ALL, jacobian, prior, upper)])
+        return Covariance([WoodburyBlock(network, ALL, jacobian, prior, upper)])

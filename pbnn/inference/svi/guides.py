@@ -80,6 +80,7 @@ def started(make: Callable[..., Guide], program: Guide, start: dict[str, Tensor]
 
 
 def draw_sites(guide: Guide, sites: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """One draw of those of `sites` that the guide has, without working out any density."""
     nodes = poutine.trace(poutine.mask(guide, mask=False)).get_trace().nodes
     return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
 

@@ -19,7 +19,7 @@ from pbnn._results.draws import Draws
 from pbnn._results.result import Result
 from pbnn.inference import weight_decay
 from pbnn.inference.built_in import BuiltInMethod
-from pbnn.inference.descent import MIN_STEPS, Schedule, check_finite, diagnose_losses, run_svi
+from pbnn.inference.descent import MIN_STEPS, DescentPlan, check_finite, diagnose_losses, run_svi
 from pbnn.inference.point_guide import PointGuide
 from pbnn.inference.svi import guides, tuning
 from pbnn.inference.svi.tempering import KLTempering
@@ -51,7 +51,8 @@ class SVI(BuiltInMethod):
         batch_size: rows a step; "auto" grows with the table, from 64 to 512.
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.
         draws: taken from the guide to predict with.
-        guard: weigh the prior term down if the guide underfits. Without it, the plain ELBO.
+        guard: KL tempering, which weighs the prior term down if the guide underfits. Without it,
+            the plain ELBO.
 
     Examples:
         >>> from pyro.infer.autoguide import AutoMultivariateNormal
@@ -95,7 +96,7 @@ class SVI(BuiltInMethod):
                     f"{self._guide_name()} needs more than a model ({error}). Give a function: "
                     f"SVI(lambda model: {self._guide_name()}(model, ...))."
                 ) from None
-        Schedule.check(self)
+        DescentPlan.check(self)
         self._check("draws", _checks.whole)
         self._check("guard", _checks.flag)
 
@@ -105,18 +106,19 @@ class SVI(BuiltInMethod):
             f"{self.draws:,} draws of {size:,} weights", self.draws * size, "Take fewer draws."
         )
         if self.guide in _DENSE_GUIDES:
-            # The factor, its gradient, Adam's two moments and the copies made at each step.
             _checks.storable(
-                "Training a full covariance", 8 * size**2, "Use AutoLowRankMultivariateNormal."
+                "Training a full covariance",
+                tuning.DENSE_COPIES * size**2,
+                "Use AutoLowRankMultivariateNormal.",
             )
-        schedule = Schedule(self.steps, self.batch_size, self.lr)
-        warm_up = Schedule(max(1, self.steps // 2), self.batch_size, self.lr)
+        plan = DescentPlan(self.steps, self.batch_size, self.lr)
+        warm_up = replace(plan, steps=max(1, int(tuning.START_SHARE * self.steps)))
         monitor.begin("Starting SVI", warm_up.steps + self.guard * self.steps)
         tempering = KLTempering(model)
         if self.guard:
-            tempering.calibrate(data, schedule, seed, monitor)
+            tempering.calibrate(data, plan, seed, monitor)
         start = _point_estimate(model, data, tempering.start, warm_up, seed, monitor)
-        return self._train(model, data, start, schedule, tempering, seed, monitor)
+        return self._train(model, data, start, plan, tempering, seed, monitor)
 
     def _resume(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
@@ -128,22 +130,22 @@ class SVI(BuiltInMethod):
         start = model.site_values(*(part.to(model.device) for part in position))
         tempering.weight = earlier.diagnostics.details["kl_weight"]
         steps = min(self.steps, max(MIN_STEPS, int(tuning.UPDATE_SHARE * self.steps)))
-        schedule = Schedule(steps, self.batch_size, self.lr)
-        return self._train(model, data, start, schedule, tempering, seed, monitor)
+        plan = DescentPlan(steps, self.batch_size, self.lr)
+        return self._train(model, data, start, plan, tempering, seed, monitor)
 
     def _train(
         self,
         model: BoundModel,
         data: Rows,
         start: dict[str, Tensor],
-        schedule: Schedule,
+        plan: DescentPlan,
         tempering: KLTempering,
         seed: int,
         monitor: Monitor,
     ) -> Result:
-        monitor.begin("SVI", schedule.steps)
+        monitor.begin("SVI", plan.steps)
         whole = Program(model, data)
-        program = partial(whole, batch_size=schedule.rows(len(data)))
+        program = partial(whole, batch_size=plan.rows(len(data)))
         dtype = guides.dtype_context(self.guide)
         with isolated_pyro(seed, model.device) as store, dtype():
             guide = guides.started(self.guide, program, start)
@@ -155,9 +157,7 @@ class SVI(BuiltInMethod):
                 tempering.adjust(step, draw)
                 monitor.advance()
 
-            losses = (
-                run_svi(tempering(program), tempering(guide), schedule, after) / data.total_weight
-            )
+            losses = run_svi(tempering(program), tempering(guide), plan, after) / data.total_weight
             check_finite(losses)
             with torch.no_grad():
                 draws = [draw() for _ in range(self.draws)]
@@ -206,11 +206,12 @@ def _point_estimate(
     model: BoundModel,
     data: Rows,
     candidate: weight_decay.Candidate,
-    schedule: Schedule,
+    plan: DescentPlan,
     seed: int,
     monitor: Monitor,
 ) -> dict[str, Tensor]:
-    (trained,) = weight_decay.train(model, data, [candidate], schedule, seed, monitor)
+    """A value for each site: a network trained with weight decay, and scales that suit it."""
+    (trained,) = weight_decay.train(model, data, [candidate], plan, seed, monitor)
     check_finite(trained.losses, trained.weights)
     prior, weights = model.prior, trained.weights
     sizes, squares = (

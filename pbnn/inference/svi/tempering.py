@@ -15,45 +15,47 @@ from torch import Tensor
 
 from pbnn._progress import Monitor
 from pbnn.inference import holdout, weight_decay
-from pbnn.inference.descent import Schedule
+from pbnn.inference.descent import DescentPlan
 from pbnn.inference.svi import tuning
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows, weighted_variance
 
 
 class KLTempering(Messenger):
-    """A Pyro handler that scales the terms of every latent site by `weight`."""
+    """A Pyro handler that scales the terms of every latent site by `weight`.
+
+    The weight stays at one unless `calibrate` finds something in the data for a guide to lose.
+    """
 
     def __init__(self, model: BoundModel) -> None:
         super().__init__()
         self.weight, self.start = 1.0, weight_decay.Candidate(0.0, weight_decay.MIDDLE_SCALE)
         self._model, self.has_backed_off = model, False
-        self._most_error: float | None = None
+        self._max_error: float | None = None
 
-    def calibrate(self, data: Rows, schedule: Schedule, seed: int, monitor: Monitor) -> None:
+    def calibrate(self, data: Rows, plan: DescentPlan, seed: int, monitor: Monitor) -> None:
         """Find where to start and the error to stay under, by cross-validating a plain network."""
-        model, self._every = self._model, max(1, schedule.steps // tuning.CHECKS)
-        if len(model.network.sites) <= 2 or len(data) < 2 * tuning.FOLDS:
+        model, self._check_every = self._model, max(1, plan.steps // tuning.CHECKS)
+        if len(model.network.sites) <= 2 or not tuning.HOLDOUT.can_split(len(data)):
             return  # one layer has no hidden units to lose
-        order = holdout.shuffled(len(data), torch.Generator().manual_seed(seed))
-        size = min(len(data), tuning.MAX_HELD_OUT) // tuning.FOLDS
-        self._watched = data[order[: tuning.FOLDS * size]]
+        folds = tuning.HOLDOUT.plan(len(data), torch.Generator().manual_seed(seed))
+        self._checked_rows = data[holdout.all_held_out(folds)]
         candidates = weight_decay.candidates(model, [0.0])
-        short = replace(schedule, steps=max(1, schedule.steps // tuning.FOLDS))
+        short = replace(plan, steps=max(1, plan.steps // len(folds)))
         errors = torch.zeros(len(candidates))
-        for split in holdout.splits(order, tuning.FOLDS, size):
+        for fold in folds:
             trials = weight_decay.train(
-                model, data[split.training], candidates, short, seed, monitor
+                model, data[fold.training], candidates, short, seed, monitor
             )
             for index, one in enumerate(trials):
-                error = self._error(data[split.held_out], one.weights[None], one.beta[None])
-                errors[index] += error / tuning.FOLDS
+                error = self._error(data[fold.held_out], one.weights[None], one.beta[None])
+                errors[index] += error / len(folds)
         self.start, plain = candidates[int(errors.argmin())], float(errors.min())
-        cells = model.likelihood.typical_cells(self._watched)
-        constant = float(weighted_variance(self._targets(self._watched), cells).sum())
+        cells = model.likelihood.typical_cells(self._checked_rows)
+        constant = float(weighted_variance(self._targets(self._checked_rows), cells).sum())
         if plain < (1 - tuning.MIN_EXPLAINED) * constant:
             allowance = min(tuning.MAX_LOST * (constant - plain), tuning.MAX_ADDED * plain)
-            self.weight, self._most_error = tuning.MIN_KL_WEIGHT, plain + allowance
+            self.weight, self._max_error = tuning.MIN_KL_WEIGHT, plain + allowance
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         if not site["is_observed"] and self.weight < 1:
@@ -61,15 +63,18 @@ class KLTempering(Messenger):
 
     @torch.no_grad()
     def adjust(self, step: int, draw: Callable[[], tuple[Tensor, Tensor, Tensor]]) -> None:
-        if self._most_error is None or step % self._every:
+        """Every so many steps, raise the weight if the guide still fits, or else lower it."""
+        if self._max_error is None or step % self._check_every:
             return
         draws = [draw() for _ in range(tuning.CHECK_DRAWS)]
         weights, _, beta = map(torch.stack, zip(*draws, strict=True))
-        fits = self._error(self._watched, weights.double(), beta) <= self._most_error
-        least = tuning.MIN_KL_WEIGHT
-        self.has_backed_off |= not fits and self.weight > least
-        rise = least ** (-1 / tuning.RISING_CHECKS)
-        self.weight = min(1.0, self.weight * rise) if fits else max(least, self.weight / rise**2)
+        fits = self._error(self._checked_rows, weights.double(), beta) <= self._max_error
+        rise = tuning.MIN_KL_WEIGHT ** (-1 / tuning.RISING_CHECKS)
+        if fits:
+            self.weight = min(1.0, self.weight * rise)
+        else:
+            self.has_backed_off |= self.weight > tuning.MIN_KL_WEIGHT
+            self.weight = max(tuning.MIN_KL_WEIGHT, self.weight / rise**tuning.RISES_UNDONE)
 
     def _targets(self, data: Rows) -> Tensor:
         classes = len(self._model.targets.classes)
