@@ -24,7 +24,7 @@ ALL, OTHERS = -1, -2
 class Block(ABC):
     """A covariance Σ = C Cᵀ, with C one fixed root. Vectors are (..., *index.shape)."""
 
-    structure: ClassVar[str]  # its name in archives
+    structure: ClassVar[str]  # its name in the keys of `Covariance.tensors`, and so in archives
     network: Network
     part: int
 

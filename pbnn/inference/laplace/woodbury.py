@@ -22,6 +22,7 @@ from pbnn.models.rows import Rows
 class WoodburyBlock(Block):
     """Σ = D − D Jᵀ K⁻¹ J D."""
 
+    structure = "woodbury"
     jacobian: Tensor
     prior: Tensor  # the diagonal of D
     upper: Tensor  # K's Cholesky factor
