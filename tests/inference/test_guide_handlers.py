@@ -199,7 +199,7 @@ def test_an_intervention_is_honoured(name, parallel):
 
     f, bias = f_after()
     torch.testing.assert_close(f_after(weight_2=0 * ones(1, 6))[0], bias.expand(4, 3))
-    if name == "laplace":  # whose guard's bounds do not hold a network that was acted on
+    if name == "laplace":  # whose variance cap does not hold for a network that was acted on
         f, bias = f_after(bias_2=ones(1))[0], 1
     torch.testing.assert_close(f_after(bias_2=5 * ones(1))[0], f - bias + 5)
     bias = f_after()[1]

@@ -1,5 +1,7 @@
 """pbnn's guides in plain Pyro loops, and the Pyro program behind every `engine="pyro"`."""
 
+from functools import cache
+
 import numpy as np
 import pyro
 import pytest
@@ -61,22 +63,29 @@ def test_a_network_is_learnt_in_a_plain_loop(make):
     assert f.std(0).min() > 0
 
 
-@pytest.mark.parametrize("parallel", [False, True])
-@pytest.mark.parametrize("method", ["laplace", "dropout", "svi"])
-@pytest.mark.slow
-def test_pyros_predictive_agrees_with_predict_on_a_linear_model(method, parallel):
-    (X, y), X_new = data(), 3 + data(rows=4, seed=1)[0]  # far from the training rows' mean
+@cache
+def linear_fit(method):
     settings = {
         "laplace": pbnn.Laplace(),
         "dropout": pbnn.Dropout(rate=0.2, steps=200, draws=20_000),
         "svi": pbnn.SVI(steps=60, draws=1_500),
     }
-    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(())), X, y, settings[method])
+    return quiet_fit(pbnn.BNN(pbnn.MLP(())), *data(), settings[method])
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("method", ["laplace", "dropout", "svi"])
+@pytest.mark.slow
+def test_pyros_predictive_agrees_with_predict_on_a_linear_model(method, parallel):
+    X_new = 3 + data(rows=4, seed=1)[0]  # far from the training rows' mean
+    posterior = linear_fit(method)
     program, count = posterior.to_pyro(), 400
     draws = pyro.infer.Predictive(
         program, guide=posterior.guide, num_samples=count, parallel=parallel
     )(X_new)
-    simulated, predictive = program.restore(draws["y"]).reshape(count, 4), posterior.predict(X_new)
+    simulated = program.restore(draws["y"]).reshape(count, 4)
+    with pytest.warns(pbnn.InputWarning, match="outside what the fit saw"):
+        predictive = posterior.predict(X_new)
     assert_mean(simulated, predictive.mean)
     assert_mean((simulated.numpy() - predictive.mean) ** 2, predictive.std**2)
 
@@ -120,7 +129,7 @@ def test_fit_makes_its_gaussian_with_the_public_guide(monkeypatch):
 
 
 def test_laplaces_engines_find_the_same_fit():
-    X, y = data(rows=60)  # enough for the guard
+    X, y = data(rows=60)  # enough to hold rows out
     bnn = pbnn.BNN(pbnn.MLP(()))
     fast, plain = (pbnn.fit(bnn, X, y, pbnn.Laplace(engine=name)) for name in ("auto", "pyro"))
     assert plain.log_evidence == pytest.approx(fast.log_evidence, abs=1e-6)

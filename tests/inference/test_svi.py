@@ -50,21 +50,22 @@ def test_guides_learn_from_minibatches(guide):
     assert not pyro.get_param_store().keys()
 
 
-def test_guard_keeps_a_wide_network_from_underfitting_to_a_constant():
+def test_kl_tempering_keeps_a_wide_network_from_underfitting_to_a_constant():
     X, y = data(rows=60)
-    guarded, plain = (
+    tempered, plain = (
         quiet_fit(
             pbnn.BNN(pbnn.MLP([200])), X, y, pbnn.SVI(steps=600, lr=0.04, draws=200, guard=guard)
         )
         for guard in (True, False)
     )
-    assert guarded.predict(X).score(y)["rmse"] < 0.5 * y.std() < plain.predict(X).score(y)["rmse"]
+    assert tempered.predict(X).score(y)["rmse"] < 0.5 * y.std() < plain.predict(X).score(y)["rmse"]
     assert (
-        guarded.diagnostics().verdict == "usable" and guarded.diagnostics().details["kl_weight"] < 1
+        tempered.diagnostics().verdict == "usable"
+        and tempered.diagnostics().details["kl_weight"] < 1
     )
 
 
-def test_guard_leaves_the_elbo_alone_where_the_targets_are_noise():
+def test_kl_tempering_leaves_the_elbo_alone_where_the_targets_are_noise():
     X, y = data(rows=60)[0], np.random.default_rng(3).normal(size=60)
     assert (
         quiet_fit(pbnn.BNN(), X, y, pbnn.SVI(steps=300, draws=5))._diagnostics.details["kl_weight"]

@@ -40,9 +40,10 @@ def test_indefinite_hessian_is_a_clear_error():
 @pytest.mark.parametrize("curvature", ["full", "kron", "diag"])
 def test_fifty_units_on_sixteen_points_stopped_early(curvature, monkeypatch):
     monkeypatch.setattr("pbnn.inference.laplace.tuning.ROUNDS", 1)
-    monkeypatch.setattr("pbnn.inference.laplace.tuning.ROUNDS", 0)
+    monkeypatch.setattr("pbnn.inference.laplace.tuning.FINAL_ROUNDS", 0)
     posterior = quiet_fit(pbnn.BNN(), *datasets.toy(), pbnn.Laplace(curvature=curvature))
-    spread = posterior.predict(np.linspace(-1, 2, 50)).epistemic_std
+    with pytest.warns(pbnn.InputWarning, match="outside what the fit saw"):
+        spread = posterior.predict(np.linspace(-1, 2, 50)).epistemic_std
     assert np.isfinite(spread).all() and (spread > 0).all()
     assert posterior._diagnostics.verdict != "converged"
 
@@ -147,7 +148,8 @@ def test_auto_picks_by_size_and_says_so():
 
 
 @pytest.mark.slow
-def test_guard_stops_the_updates_from_overfitting_noise():
+@pytest.mark.filterwarnings("ignore:.* outside what the fit saw:pbnn.InputWarning")
+def test_early_stopping_keeps_the_updates_from_overfitting_noise():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2300, 8))
     y = X[:, 0] + np.sin(2 * X[:, 1]) * X[:, 2] + rng.standard_t(4, 2300)
@@ -164,7 +166,8 @@ def test_guard_stops_the_updates_from_overfitting_noise():
 def test_modes_form_an_equal_mixture():
     X, y = data()
     posterior = pbnn.fit(model(), X, y, pbnn.Laplace(modes=3))
-    predictive = posterior.predict(3 * X[:4])
+    with pytest.warns(pbnn.InputWarning, match="outside what the fit saw"):
+        predictive = posterior.predict(3 * X[:4])
     assert len({mode.weights.numpy().tobytes() for mode in posterior._approximation.modes}) == 3
     f = posterior.sample_functions(3 * X[:4], 20_000)
     assert_mean(f, predictive.mean)

@@ -11,7 +11,11 @@ import pbnn
 from tests.cases import quiet_fit
 from tests.truths import assert_mean
 
-pytestmark = pytest.mark.slow
+# Among so many new rows, a few always lie outside the training rows.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.* outside what the fit saw:pbnn.InputWarning"),
+]
 
 
 def laplace(network, likelihood, X, y, **settings):
@@ -84,7 +88,7 @@ def test_a_predicted_noise_does_not_collapse_onto_the_residuals():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_guard_leaves_the_doubt_in_a_gap(seed):
+def test_the_uncertainty_in_a_gap_stays(seed):
     rng = np.random.default_rng(seed)
     x = rng.choice([-1, 1], 80) * rng.uniform(1, 3, 80)
     y = np.sin(2 * x) + 0.3 * x + 0.15 * rng.standard_normal(80)

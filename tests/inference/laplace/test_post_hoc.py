@@ -96,7 +96,7 @@ def test_weights_that_were_never_trained_on_such_rows_are_refused(likelihood):
         pbnn.fit(bnn, *data(likelihood), pbnn.Laplace(refit=False))
 
 
-def test_the_guard_makes_draws_cost_what_the_curvature_says():
+def test_shrinkage_makes_draws_cost_what_the_curvature_says():
     module, x = trained(3), torch.tensor(data(rows=200)[0])
     module[2].weight.data *= 60
     module[2].bias.data -= module(x).detach().mean(0)
@@ -106,7 +106,7 @@ def test_the_guard_makes_draws_cost_what_the_curvature_says():
         pbnn.BNN(module, pbnn.Categorical()),
         probs.diag_embed() - probs[:, None] * probs[..., None],
     )
-    plain, guarded = (
+    plain, shrunk = (
         pbnn.fit(bnn, x, y, pbnn.Laplace(refit=False, guard=guard)) for guard in (False, True)
     )
 
@@ -117,11 +117,11 @@ def test_the_guard_makes_draws_cost_what_the_curvature_says():
 
     shifts = torch.tensor(plain.sample_functions(x, 2000)) - f
     quadratic = torch.einsum("dni,nij,dnj->d", shifts, information, shifts) / 2
-    # The guard's two figures each come from 16 draws.
-    error = (cost(guarded).var() + quadratic.var()).sqrt() / 4
+    # The shrinkage's two figures each come from 16 draws.
+    error = (cost(shrunk).var() + quadratic.var()).sqrt() / 4
     assert (
-        abs(cost(guarded).mean() - quadratic.mean())
+        abs(cost(shrunk).mean() - quadratic.mean())
         < 3 * error
         < cost(plain).mean() - quadratic.mean()
     )
-    assert guarded.log_evidence == plain.log_evidence
+    assert shrunk.log_evidence == plain.log_evidence

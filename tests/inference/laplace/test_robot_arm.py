@@ -5,7 +5,11 @@ import pbnn
 from pbnn import datasets
 from tests.cases import ROOT
 
-pytestmark = pytest.mark.slow
+# Among so many new rows, a few always lie outside the training rows.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.* outside what the fit saw:pbnn.InputWarning"),
+]
 
 
 @pytest.mark.parametrize(
