@@ -1,7 +1,7 @@
 """How a guide has the program run the linearised network, whose posterior Laplace's Gaussian is.
 
 Pyro passes only tensors from a guide to a model. So the guide adds one site, which holds the point
-of linearisation, the weights that it drew, and a key to the object that knows any bounds.
+of linearisation, the weights that it drew, and a key to the object that knows any variance cap.
 """
 
 from collections.abc import Sequence

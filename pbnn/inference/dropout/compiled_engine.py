@@ -10,7 +10,7 @@ from pbnn._numba.dropout import Trainer, descend
 from pbnn._numba.jit import announced
 from pbnn._numba.simd import BLOCK
 from pbnn._progress import Monitor
-from pbnn.inference.descent import ADAM_DECAYS, Schedule
+from pbnn.inference.descent import ADAM_DECAYS, DescentPlan
 from pbnn.inference.dropout import tuning
 from pbnn.inference.jobs import run_jobs
 from pbnn.inference.weight_decay import Candidate, Trained, starting_point
@@ -47,14 +47,14 @@ def prepare(model: BoundModel, data: Rows, monitor: Monitor) -> None:
     """Load or compile the engine once, in the main thread, where Ctrl-C can reach it."""
     if not descend.signatures:
         with announced(monitor.say, "dropout"):
-            train(model, data, [Candidate(0.1, 1.0)], Schedule(1, 1, 0.01), 0, Monitor())
+            train(model, data, [Candidate(0.1, 1.0)], DescentPlan(1, 1, 0.01), 0, Monitor())
 
 
 def train(
     model: BoundModel,
     data: Rows,
     candidates: list[Candidate],
-    schedule: Schedule,
+    schedule: DescentPlan,
     seed: int,
     monitor: Monitor,
 ) -> list[Trained]:
@@ -66,7 +66,7 @@ def train(
 def _train_one(
     model: BoundModel,
     data: Rows,
-    schedule: Schedule,
+    schedule: DescentPlan,
     seed: int,
     monitor: Monitor,
     share_of_progress: float,

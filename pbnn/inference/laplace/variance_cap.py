@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pbnn.models.likelihoods.bound import BoundLikelihood
-from pbnn.models.likelihoods.links import Log
+from pbnn.models.likelihoods.links import LogLink
 from pbnn.models.outputs import OutputMixture
 
 
@@ -35,7 +35,7 @@ class VarianceCap(NamedTuple):
         # skewed to the left, so half the variance comes off, which would otherwise raise E[exp f].
         mean = self.centre + (outputs.mean - self.centre) / (1 + outputs.variance / self.spread)
         is_log = torch.zeros_like(self.gain, dtype=torch.bool)
-        is_log[likelihood.outputs.linked_by(Log)] = True
+        is_log[likelihood.outputs.linked_by(LogLink)] = True
         return replace(capped, mean=torch.where(is_log, mean - capped.variance / 2, capped.mean))
 
     def damping(self, covariance: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.built_in import ClosedForms
-from pbnn.models.likelihoods.links import Identity, Predicted
+from pbnn.models.likelihoods.links import IdentityLink, Predicted
 from pbnn.models.likelihoods.parameters import Spread
 from pbnn.models.priors import NOISE_DEFAULT, Scale
 from pbnn.models.rows import Rows
@@ -31,7 +31,7 @@ class ConstantNoise(AdditiveNoise):
     """The outputs are the means, and beta is the precision of each target's noise, or of all."""
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
-        mean = Predicted("mean", Identity(), self.targets.names)
+        mean = Predicted("mean", IdentityLink(), self.targets.names)
         return [mean, Spread("noise", self._noises(sizes))]
 
     def _noises(self, sizes: TargetSizes) -> dict[str, Scale]:

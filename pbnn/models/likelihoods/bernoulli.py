@@ -15,7 +15,7 @@ from pbnn._errors import InputError, listing
 from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
-from pbnn.models.likelihoods.links import Logit, Predicted
+from pbnn.models.likelihoods.links import LogitLink, Predicted
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_mean_exp
 from pbnn.models.rows import Rows
@@ -58,7 +58,7 @@ class _BernoulliForms(ClosedForms):
                 f"Bernoulli() takes two classes, but the target {self.targets.names[0]!r} has "
                 f"{len(classes)}: {listing(classes, 5)}. Use Categorical()."
             )
-        return [Predicted("probability", Logit(), self.targets.names)]
+        return [Predicted("probability", LogitLink(), self.targets.names)]
 
     def kernel(self) -> KernelSpec:
         return KernelSpec("bernoulli")

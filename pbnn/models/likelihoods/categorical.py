@@ -11,7 +11,7 @@ from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.fisher import Fisher, SoftmaxFisher
-from pbnn.models.likelihoods.links import Predicted, Softmax
+from pbnn.models.likelihoods.links import Predicted, SoftmaxLink
 from pbnn.models.rows import Rows
 
 
@@ -54,7 +54,7 @@ class _CategoricalForms(ManyClasses):
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         labels = [str(label) for label in self.targets.classes]
-        return [Predicted("probabilities", Softmax(), labels)]
+        return [Predicted("probabilities", SoftmaxLink(), labels)]
 
     def class_log_probs(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         return f.log_softmax(-1)

@@ -14,7 +14,7 @@ from pbnn import _limits
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.built_in import ClosedForms
-from pbnn.models.likelihoods.links import Log, Predicted
+from pbnn.models.likelihoods.links import LogLink, Predicted
 from pbnn.models.likelihoods.marginals import average
 from pbnn.models.likelihoods.parameters import Spread
 from pbnn.models.rows import Rows
@@ -31,7 +31,7 @@ class LogRate(ClosedForms):
     _is_cellwise = _is_log_concave = True
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
-        self._link = Log(torch.tensor(self.targets.log_rate, dtype=torch.float64))
+        self._link = LogLink(torch.tensor(self.targets.log_rate, dtype=torch.float64))
         return [Predicted("rate", self._link, self.targets.names)]
 
     def _log_rate(self, f: Tensor, rows: Rows) -> Tensor:

@@ -15,7 +15,7 @@ from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.gaussian import Gaussian
-from pbnn.models.likelihoods.links import Identity, Predicted, Softplus
+from pbnn.models.likelihoods.links import IdentityLink, Predicted, SoftplusLink
 from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_expectation, log_mean_exp, normal_nodes
@@ -58,9 +58,9 @@ class _HeteroscedasticForms(AdditiveNoise):
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         # Without the rounding error, the density grows spikes at the commonest whole numbers.
-        self._link = Softplus(torch.from_numpy(np.maximum(_MIN_FLOOR, sizes.rounding)))
+        self._link = SoftplusLink(torch.from_numpy(np.maximum(_MIN_FLOOR, sizes.rounding)))
         names = self.targets.names
-        return [Predicted("mean", Identity(), names), Predicted("noise", self._link, names)]
+        return [Predicted("mean", IdentityLink(), names), Predicted("noise", self._link, names)]
 
     def _scale(self, s: Tensor, rows: Rows) -> Tensor:
         noise = self._link(s)

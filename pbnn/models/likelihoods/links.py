@@ -23,7 +23,7 @@ class Link:
         return f
 
 
-class Identity(Link):
+class IdentityLink(Link):
     """The outputs are in the model's units of the targets."""
 
     def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
@@ -31,7 +31,7 @@ class Identity(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Log(Link):
+class LogLink(Link):
     """A mean of exp(f + offset)."""
 
     offset: Tensor
@@ -44,7 +44,7 @@ class Log(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Softplus(Link):
+class SoftplusLink(Link):
     """A scale of softplus(f) + floor."""
 
     floor: Tensor
@@ -57,11 +57,11 @@ class Softplus(Link):
         return excess + torch.log(-torch.expm1(-excess))
 
 
-class Logit(Link):
+class LogitLink(Link):
     """A probability of sigmoid(f)."""
 
 
-class Softmax(Link):
+class SoftmaxLink(Link):
     """Probabilities of softmax(f)."""
 
     def identified(self, f: Tensor) -> Tensor:

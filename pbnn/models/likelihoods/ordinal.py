@@ -18,7 +18,7 @@ from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.categorical import ManyClasses
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
-from pbnn.models.likelihoods.links import Logit, Predicted
+from pbnn.models.likelihoods.links import LogitLink, Predicted
 from pbnn.models.likelihoods.parameters import Spread
 from pbnn.models.priors import Learned, Scale
 from pbnn.models.rows import Rows
@@ -85,7 +85,7 @@ class _OrdinalForms(ManyClasses):
                 f"have {len(levels)}."
             )
         return [
-            Predicted("position", Logit(), self.targets.names),
+            Predicted("position", LogitLink(), self.targets.names),
             Spread("gaps", dict(zip(levels, each, strict=True)), _STARTING_GAP, "level"),
         ]
 

@@ -9,7 +9,13 @@ from torch import Tensor
 from pbnn._errors import InputError
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods.bound import BoundLikelihood
-from pbnn.models.likelihoods.links import Identity, Log, Logit, Softmax, Softplus
+from pbnn.models.likelihoods.links import (
+    IdentityLink,
+    LogitLink,
+    LogLink,
+    SoftmaxLink,
+    SoftplusLink,
+)
 from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.modules.readings import SD_AS_S
 from pbnn.models.rows import Rows
@@ -28,14 +34,16 @@ def check_ranges(model: BoundModel, data: Rows, network: ModuleNetwork, x: Tenso
     outputs = likelihood.outputs
     draws = (torch.randn(network.size, generator=generator).to(x) for _ in range(_TRIES))
     wild = torch.stack([network(_WILD_SCALE * weights, x) for weights in draws]).cpu()
-    for link, what in [(Log, "log rates"), (Logit, "logits"), (Softmax, "logits")]:
-        _check_is_unsquashed(likelihood, wild[..., outputs.linked_by(link)], what, link is Softmax)
+    for link, what in [(LogLink, "log rates"), (LogitLink, "logits"), (SoftmaxLink, "logits")]:
+        _check_is_unsquashed(
+            likelihood, wild[..., outputs.linked_by(link)], what, link is SoftmaxLink
+        )
     own = network(network.initial(generator).to(x), x)
-    for output in outputs.linked_by(Softplus):
+    for output in outputs.linked_by(SoftplusLink):
         # Where the noise is large, a second softplus does no harm.
         if own[:, output].min() < _UNBENT:
             _check_noise_can_vanish(likelihood, output, wild[..., output])
-    for output in outputs.linked_by(Identity):
+    for output in outputs.linked_by(IdentityLink):
         for side in (1, -1):
             _check_reaches(model, data, output, side, _floor(side * wild[..., output]))
 

@@ -14,7 +14,13 @@ from pbnn import _limits
 from pbnn._data import InputEncoder
 from pbnn._errors import listing
 from pbnn.models.bound import BoundModel
-from pbnn.models.likelihoods.links import Identity, Log, Logit, Softmax, Softplus
+from pbnn.models.likelihoods.links import (
+    IdentityLink,
+    LogitLink,
+    LogLink,
+    SoftmaxLink,
+    SoftplusLink,
+)
 from pbnn.models.rows import Rows, weighted_variance
 
 SD_AS_S = "s = sd + torch.log(-torch.expm1(-sd))"  # softplus, inverted without overflow
@@ -59,13 +65,15 @@ def trained_outputs(model: BoundModel, x: Tensor) -> Tensor:
 def other_readings(model: BoundModel, data: Rows, f: Tensor) -> Iterator[Interpretation]:
     yield from _unstandardised(model, data.x, f)
     outputs = model.likelihood.outputs
-    if model.targets.has_labels and (outputs.linked_by(Logit) or outputs.linked_by(Softmax)):
+    if model.targets.has_labels and (
+        outputs.linked_by(LogitLink) or outputs.linked_by(SoftmaxLink)
+    ):
         yield _reordered(model, data, f)
-    if outputs.linked_by(Log):
+    if outputs.linked_by(LogLink):
         yield from _rates(model, f)
-    if outputs.linked_by(Identity):
+    if outputs.linked_by(IdentityLink):
         yield from _other_units(model, data, f)
-    if outputs.linked_by(Softplus):
+    if outputs.linked_by(SoftplusLink):
         yield from _noises(model, f)
 
 
@@ -76,7 +84,7 @@ def without_floor(model: BoundModel, f: Tensor) -> Tensor:
 
 
 def _with_noise(model: BoundModel, means: Tensor, sd: Tensor) -> Tensor:
-    link = cast(Softplus, model.likelihood.outputs.links["noise"])
+    link = cast(SoftplusLink, model.likelihood.outputs.links["noise"])
     return torch.cat([means, link.inverse(sd, _TINY)], -1)
 
 
@@ -107,7 +115,7 @@ def _rates(model: BoundModel, f: Tensor) -> Iterator[Interpretation]:
 
 def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Interpretation:
     y = data.y.reshape(len(f), -1)
-    if model.likelihood.outputs.linked_by(Softmax):
+    if model.likelihood.outputs.linked_by(SoftmaxLink):
         probs = f.softmax(-1)
         members = one_hot(y[:, 0].long(), f.shape[1]).to(f)
         overlap = members.T @ (probs / probs.sum(0).clamp(min=_TINY))
@@ -128,7 +136,7 @@ def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Interpretation:
 
 
 def _rescaled(model: BoundModel, f: Tensor, means: Tensor, scale: Tensor) -> Tensor:
-    if not model.likelihood.outputs.linked_by(Softplus):
+    if not model.likelihood.outputs.linked_by(SoftplusLink):
         return means
     return _with_noise(model, means, scale * softplus(f.chunk(2, -1)[1]))
 
@@ -181,9 +189,9 @@ def _unscaled(inputs: InputEncoder, features: np.ndarray) -> np.ndarray:
 
 def _in_model_units(model: BoundModel, f: Tensor) -> Tensor:
     targets, outputs = model.targets, model.likelihood.outputs
-    if outputs.linked_by(Log):
+    if outputs.linked_by(LogLink):
         return f - f.new_tensor(targets.log_rate)
-    if not outputs.linked_by(Identity):
+    if not outputs.linked_by(IdentityLink):
         return f
     means = f[:, : len(targets.names)].cpu().numpy()
     with np.errstate(all="ignore"):  # outside a transform's support

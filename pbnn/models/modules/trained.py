@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pbnn._errors import InputError
 from pbnn.models.bound import BoundModel
-from pbnn.models.likelihoods.links import Softplus
+from pbnn.models.likelihoods.links import SoftplusLink
 from pbnn.models.modules.readings import (
     SD_AS_S,
     Interpretation,
@@ -44,7 +44,7 @@ def check_trained(model: BoundModel, data: Rows) -> None:
     data = data[:: 1 + len(data) // _MAX_ROWS]
     rows, f = _Fits(model, data), trained_outputs(model, data.x)
     own = rows.fit(f)
-    if has_noise := model.likelihood.outputs.linked_by(Softplus):
+    if has_noise := model.likelihood.outputs.linked_by(SoftplusLink):
         own = max(own, rows.fit(without_floor(model, f)), key=lambda fit: float(fit.sum()))
     readings = list(other_readings(model, data, f))
     # Label smoothing or class weights can leave true logits worse than a constant.
