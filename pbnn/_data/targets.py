@@ -1,6 +1,6 @@
 """The saved encoder from a user's targets to the likelihood's values, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,8 @@ from pbnn._data.target_values import (
 from pbnn._data.transforms import Log, Power, Transform, library
 from pbnn._errors import InputError, counted, listing
 
+_STORED_AS = {"binary_labels": "answers", "offsets": "log_rate"}  # in archives
+
 
 class TargetSettings(NamedTuple):
     """How a model wants its targets."""
@@ -35,6 +37,9 @@ class TargetSettings(NamedTuple):
     order: Sequence[Any] | None = None
     is_cellwise: bool = True  # a row can count with only some of its targets
     takes_binaries: bool = False
+    # If given, targets keep their units, and standardising shifts the outputs instead: by this
+    # function of a target's values and weights.
+    offset: Callable[[np.ndarray, np.ndarray], float] | None = None
 
     def for_columns(self, count: int) -> "TargetSettings":
         is_binary = self.takes_binaries and count > 1
@@ -54,7 +59,7 @@ class TargetEncoder:
     classes: tuple[Any, ...] = ()
     shift: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
-    log_rate: tuple[float, ...] = (0.0,)  # the offset of counts: the log of the mean count
+    offsets: tuple[float, ...] = (0.0,)  # of the outputs, as `TargetSettings.offset` gives them
     transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
     is_ordered: bool = False
     binary_labels: tuple[
@@ -78,18 +83,17 @@ class TargetEncoder:
         transforms, scalings = [], []
         for index, (_, raw) in enumerate(frame.items()):
             column, own = _measured(raw, None if weights is None else weights[:, index])
-            values, shift, scale, log_rate = column.to_numpy(), 0.0, 1.0, 0.0
+            values, shift, scale, offset = column.to_numpy(), 0.0, 1.0, 0.0
             if settings.transform:
                 transforms.append(_transform(column, settings.transform, own))
                 values = transforms[-1].forward(values)
-            if settings.standardize and kind == "real":
+            if settings.standardize and settings.offset:
+                offset = settings.offset(values, np.ones_like(values) if own is None else own)
+            elif settings.standardize:
                 shift, scale = _shift_and_scale(values, own, settings.has_outliers)
-            if settings.standardize and kind == "count":
-                own = np.ones_like(values) if own is None else own
-                log_rate = float(np.log((own @ values + 0.5) / own.sum()))
-            scalings.append((shift, scale, log_rate))
-        shifts, scales, log_rates = zip(*scalings, strict=True)
-        encoder = cls(kind, names, flat, (), shifts, scales, log_rates, tuple(transforms))
+            scalings.append((shift, scale, offset))
+        shifts, scales, offsets = zip(*scalings, strict=True)
+        encoder = cls(kind, names, flat, (), shifts, scales, offsets, tuple(transforms))
         units = tuple(unit_of(column) for _, column in frame.items())
         return replace(encoder, units=units) if any(units) else encoder
 
@@ -192,18 +196,19 @@ class TargetEncoder:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        stored = vars(self) | {"transforms": [vars(one) for one in self.transforms]}
-        stored["answers"] = stored.pop("binary_labels")
-        return stored
+        fields = vars(self) | {"transforms": [vars(one) for one in self.transforms]}
+        return {_STORED_AS.get(name, name): value for name, value in fields.items()}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
-        }
+        names = {key: name for name, key in _STORED_AS.items()}
+        fields = {names.get(key, key): _as_tuples(value) for key, value in stored.items()}
         transforms = tuple(Power(**one) if one else Log() for one in stored.get("transforms", ()))
-        binary_labels = tuple(map(tuple, fields.pop("answers", ())))
-        return replace(cls(**fields), transforms=transforms, binary_labels=binary_labels)
+        return replace(cls(**fields), transforms=transforms)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def _positions(column: pd.Series, classes: tuple[Any, ...]) -> np.ndarray:

@@ -36,6 +36,12 @@ from pbnn.models.program import Program, PyroNetwork
 from pbnn.models.rows import Rows
 from pbnn.models.scales import WeightPrior
 
+# Of the program's sites and of ArviZ's variables and dimensions, which no parameter can have.
+_RESERVED_NAMES = (
+    "f", "y", "rows", "prior_precision", "noise_precision", "prior_scale", "prior_group", "weights",
+    "chain", "draw", "row", "output", "target", "class", "column",
+)  # fmt: skip
+
 
 @dataclass(frozen=True, repr=False)
 class BNN(Settings):
@@ -171,10 +177,8 @@ class BNN(Settings):
     ) -> BoundModel:
         network = _bind_network(self.network, inputs, x, len(likelihood.outputs))
         prior = WeightPrior.of(self.prior, network, inputs, x.device)
-        taken = {"f", "y", "rows", prior.precisions.site, *prior.precisions.names}
-        for name in taken.union(site.name for site in network.sites) & set(
-            self.likelihood.parameters
-        ):
+        taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
+        for name in taken.intersection(self.likelihood.parameters):
             raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")
         return BoundModel(network, likelihood, prior, inputs, likelihood.targets, x.device)
 

@@ -103,16 +103,18 @@ class Mode:
 
     def parameter_shares(self, model: BoundModel, data: Rows) -> Tensor:
         """The share of γ due to each entry of beta: d ln(the rows' total leverage) / d ln beta."""
-        likelihood, step = model.likelihood, model.likelihood.fisher_step
+        likelihood, (back, ahead) = model.likelihood, model.likelihood.fisher_steps
         is_proportional = likelihood.curvature_gain(self.beta, self.beta, data) is not None
         if not len(self.beta) or (is_proportional and len(self.beta) == 1):
             return torch.ones_like(self.beta)
-        nudged = self.beta * (step * torch.eye(len(self.beta)).to(self.beta)).exp()
-        leverages = self.beta.new_zeros(1 + len(self.beta))
+        axes = torch.eye(len(self.beta)).to(self.beta)
+        steps = torch.cat([0 * axes[:1], *(step * axes for step in (ahead, back) if step)])
+        leverages = self.beta.new_zeros(len(steps))
         for part in data.chunks(self.values_per_row(model)):
             linear = model.network.linearise(self.weights, part.x)
             covariance = self.covariance.output_covariance(linear)
-            for index, beta in enumerate([self.beta, *nudged]):
+            for index, beta in enumerate(self.beta * steps.exp()):
                 root = likelihood.curvature_root(linear.outputs, beta, part)
                 leverages[index] += (root * (covariance @ root)).sum()
-        return (leverages[1:] / leverages[0].clamp(min=1e-300) - 1) / math.expm1(step)
+        ratios = (leverages[1:] / leverages[0].clamp(min=1e-300)).view(-1, len(self.beta))
+        return (ratios[0] - (ratios[1] if back else 1)) / (math.expm1(ahead) - math.expm1(back))

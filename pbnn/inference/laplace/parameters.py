@@ -16,15 +16,23 @@ def reestimated_beta(search: ModeSearch, mode: Mode, gamma: float) -> Tensor:
         return beta
     parts = data.chunks(model.network.values_per_row)
     f = torch.cat([model.network(mode.weights, part.x) for part in parts])
-    used, count = gamma * mode.parameter_shares(model, search.sample), data.cell_weights.sum(0)
+    shares, count = mode.parameter_shares(model, search.sample), data.cell_weights.sum(0)
     count = count if len(beta) == len(count) else count.sum(0, keepdim=True)
+    parameters, used, most = (
+        model.likelihood.parameters,
+        gamma * shares,
+        tuning.MAX_GAMMA_SHARE * count,
+    )
     if (squares := model.likelihood.noise_squares(f, beta, data)) is None:
-        return _maximised(search, f, beta, used.minimum(tuning.MAX_GAMMA_SHARE * count))
+        # Only for a precision is its part of γ a number of rows.
+        capped = used.minimum(most).where(
+            parameters.learned_scales, most.sum().clamp(max=gamma) * shares
+        )
+        return _maximised(search, f, beta, capped)
     squares = squares.sum(0, keepdim=True) if len(beta) == 1 else squares
     # Without rows to spare, the slower EM form of the same fixed point is stable.
-    has_spare_rows = used < tuning.MAX_GAMMA_SHARE * count
+    has_spare_rows = used < most
     squares = squares + ~has_spare_rows * used / beta
-    parameters = model.likelihood.parameters
     assert isinstance(parameters, Precisions)
     return parameters.reestimated(count - used * has_spare_rows, squares)
 

@@ -21,8 +21,9 @@ OWN_KIND = "your own"  # what an archive calls a likelihood that is the user's c
 
 
 def is_built_in(likelihood: Likelihood) -> TypeGuard[BuiltInLikelihood]:
-    """A subclass is, until it changes the distribution."""
-    return type(likelihood).distribution is BuiltInLikelihood.distribution
+    """A subclass is, until it changes the distribution or adds parameters."""
+    is_same = type(likelihood).distribution is BuiltInLikelihood.distribution
+    return is_same and not likelihood.parameters
 
 
 def bind(
@@ -60,19 +61,18 @@ def with_constant_noise(likelihood: Likelihood) -> Likelihood:
 
 def fixed(likelihood: Likelihood, values: Mapping[str, Any]) -> tuple[Likelihood, dict[str, Any]]:
     """With those of the values that name its parameters, and the values that are left."""
-    own = {name: value for name, value in values.items() if name in likelihood.parameters}
-    others = {name: value for name, value in values.items() if name not in own}
+    others, declared = dict(values), likelihood.parameters
+    own = {name: others.pop(name) for name in declared if name in others}
+    if isinstance(likelihood, BuiltInLikelihood):
+        scales = {name: others.pop(name) for name in likelihood._scales if name in others}
+        likelihood = replace(likelihood, **scales) if scales else likelihood
     for name in others:
         if any(name in kind._scales for kind in LIKELIHOODS.values()):
             raise InputError(f"{likelihood!r} has no {name} to fix.")
-    if not own:
-        return likelihood, others
-    is_inherited = type(likelihood).parameters is BuiltInLikelihood.parameters
-    if isinstance(likelihood, BuiltInLikelihood) and is_inherited:
-        return replace(likelihood, **own), others
-    changed = copy.copy(likelihood)
-    vars(changed)["parameters"] = {**likelihood.parameters, **own}
-    return changed, others
+    if declared:
+        likelihood = copy.copy(likelihood)
+        vars(likelihood)["parameters"] = {**declared, **own}
+    return likelihood, others
 
 
 def describe(likelihood: Likelihood) -> dict[str, Any]:

@@ -45,7 +45,8 @@ class BoundLikelihood(ABC):
 
     outputs: Outputs
     parameters: Parameters
-    fisher_step: ClassVar[float] = 1e-4  # in ln beta, for differences of the Fisher information
+    # In ln beta, between which a difference of the Fisher information gives its slope.
+    fisher_steps: ClassVar[tuple[float, float]] = (0.0, 1e-4)
 
     _is_cellwise: ClassVar[bool] = False  # several targets are independent given f
     _is_log_concave: ClassVar[bool] = False  # in f
@@ -96,10 +97,13 @@ class BoundLikelihood(ABC):
         f = rows.y.new_full((len(few), len(self.outputs)), numerical.ORDINARY_OUTPUT)
         try:
             self.curvature_root(f, self.parameters.value, few)
+            with torch.enable_grad():
+                beta = self.parameters.value.clone().requires_grad_(self.parameters.any_learned)
+                self.log_prob(f.requires_grad_(), beta, few).sum().backward()
         except RuntimeError as error:  # of which NotImplementedError is one
             raise InputError(
-                f"censored needs one target, and a cdf that torch can differentiate twice. "
-                f"{self!r} does not give that ({error!r})."
+                f"censored needs one target, and a cdf that torch can differentiate: twice in f, "
+                f"and once in any learnt parameter. {self!r} does not give that ({error!r})."
             ) from None
 
     def require_one_mode(self, method: str) -> None:

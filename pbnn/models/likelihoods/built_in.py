@@ -84,10 +84,6 @@ class BuiltInLikelihood(Settings, Likelihood):
             else:
                 self._check(name, checked_scale, default)
 
-    @property
-    def parameters(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return {name: getattr(self, name) for name in self._scales}
-
     def distribution(self, f: Tensor, **parameters: Any) -> Distribution:
         forms, beta, rows = self._context or self._outside_a_fit(f)
         return forms.distribution(f, beta, rows)

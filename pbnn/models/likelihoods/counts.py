@@ -6,14 +6,14 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
-import torch
 from scipy import special
 from torch import Tensor
 
 from pbnn import _limits
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
-from pbnn.models.likelihoods.built_in import ClosedForms
+from pbnn._data.targets import TargetSettings
+from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.links import LogLink, Predicted
 from pbnn.models.likelihoods.marginals import average
 from pbnn.models.likelihoods.parameters import Spread
@@ -25,13 +25,26 @@ _STRIDES = 200  # in which the CRPS sums over larger ones
 _NEGLIGIBLE = 1e-13
 
 
+class CountLikelihood(BuiltInLikelihood):
+    """When standardising, its outputs are relative to the log of the mean count."""
+
+    target_kind = "count"
+
+    def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
+        return super()._target_settings(standardize, transform)._replace(offset=_log_mean)
+
+
+def _log_mean(counts: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.log((weights @ counts + 0.5) / weights.sum()))
+
+
 class LogRate(ClosedForms):
     """Each target's mean is exp f, times its mean count when standardising."""
 
     _is_cellwise = _is_log_concave = True
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
-        self._link = LogLink(torch.tensor(self.targets.log_rate, dtype=torch.float64))
+        self._link = LogLink(self.targets.offsets)
         return [Predicted("rate", self._link, self.targets.names)]
 
     def _log_rate(self, f: Tensor, rows: Rows) -> Tensor:

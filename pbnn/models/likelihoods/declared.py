@@ -15,7 +15,7 @@ from pbnn._errors import InputError
 from pbnn._isolation import seeded, unvalidated
 from pbnn.models.likelihoods.parameters import Parameters, Variable
 
-_PRIOR_DRAWS = 1_000  # whose range holds the values that are plausible as a start
+_START_DECIMALS = 2  # so few that every processor finds the same start, which archives rely on
 
 
 class _Learnt:
@@ -32,11 +32,20 @@ class _Learnt:
         support = self.prior.support
         self._constrain = biject_to(support)
         self._is_unbounded = getattr(support, "base_constraint", None) is constraints.real
-        with seeded(0, device):
-            draws = self._constrain.inv(self.prior.sample([_PRIOR_DRAWS]))
-        # A vague prior's median can be absurd, so a value of 0 or 1 comes first if it is plausible.
-        is_plausible = (draws.amin(0) < 0) & (draws.amax(0) > 0)
-        self.origin = draws.median(0).values.where(~is_plausible, 0.0)
+        self.origin = self._mode(device)
+
+    def _mode(self, device: torch.device) -> Tensor:
+        """Of the unconstrained value. Unlike a median, it is sensible for a vague prior too."""
+        from scipy import optimize  # slow to import
+
+        def cost(point: np.ndarray) -> float:
+            value = self._constrain(free := torch.tensor(point, device=device))
+            height = self.prior.log_prob(value) + self._constrain.log_abs_det_jacobian(free, value)
+            return float(-height.asinh().nan_to_num(-1e3, 1e3, -1e3))  # which keeps far steps tame
+
+        start = np.zeros(self._constrain.inverse_shape(self.prior.event_shape))
+        found = optimize.minimize(cost, start, method="Powell", tol=1e-10).x
+        return torch.tensor(found.round(_START_DECIMALS), device=device)
 
     def _unconstrained(self, beta: Tensor) -> Tensor:
         return self.origin.to(beta) + (beta.log().sinh() if self._is_unbounded else beta.log())
@@ -55,58 +64,72 @@ class _Learnt:
 
 
 class DeclaredParameters(Parameters):
-    """Each learnt one is a site of its own name. A fixed one has no entry in beta."""
+    """Each learnt one is a site of its own name. A fixed one has no entry in beta.
 
-    def __init__(self, owner: str, declared: Any, device: torch.device) -> None:
+    Those that a subclass inherits from a built-in likelihood come first.
+    """
+
+    def __init__(self, owner: str, declared: Any, inherited: Parameters) -> None:
         if not (isinstance(declared, Mapping) and all(isinstance(key, str) for key in declared)):
             raise InputError(f"{owner}.parameters must map names to priors, not {declared!r}.")
+        for name in declared.keys() & inherited.values(inherited.value).keys():
+            raise InputError(
+                f"{owner} inherits the parameter {name!r}. Set it by the argument of that name, "
+                "or give yours another."
+            )
         self._each = {
-            name: _read(f"{owner}.parameters[{name!r}]", given, device)
+            name: _read(f"{owner}.parameters[{name!r}]", given, inherited.value.device)
             for name, given in declared.items()
         }
         self._learnt = {name: one for name, one in self._each.items() if isinstance(one, _Learnt)}
-        self._sizes = [len(one.origin) for one in self._learnt.values()]
-        self.value = torch.ones(sum(self._sizes), dtype=torch.float64, device=device)
-        self.learned = self.value > 0
+        self._inherited, self._sizes = inherited, [len(one.origin) for one in self._learnt.values()]
+        self._own = inherited.value.new_ones(sum(self._sizes))
+        self.value = torch.cat([inherited.value, self._own])
+        self.learned = torch.cat([inherited.learned, self._own > 0])
+
+    def inherited(self, beta: Tensor) -> Tensor:
+        return beta[..., : len(self._inherited)]
 
     def _split(self, beta: Tensor) -> list[tuple[str, _Learnt, Tensor]]:
-        parts = beta.split(self._sizes, -1) if self._sizes else ()
+        _, *parts = beta.split([len(self._inherited), *self._sizes], -1)
         return list(zip(self._learnt, self._learnt.values(), parts, strict=True))
 
     @property
     def learned_scales(self) -> Tensor:
-        return ~self.learned
+        return torch.cat([self._inherited.learned_scales, self._own < 0])
 
     def priors(self) -> dict[str, Distribution]:
-        return {name: one.prior for name, one in self._learnt.items()}
+        return self._inherited.priors() | {name: one.prior for name, one in self._learnt.items()}
 
     def sites(self, beta: Tensor) -> dict[str, Tensor]:
-        return {name: one.value(part) for name, one, part in self._split(beta)}
+        own = {name: one.value(part) for name, one, part in self._split(beta)}
+        return self._inherited.sites(self.inherited(beta)) | own
 
     def from_sites(self, sites: Mapping[str, Tensor]) -> Tensor:
-        parts = [self.value[:0], *(one.beta(sites[name]) for name, one in self._learnt.items())]
+        own = [one.beta(sites[name]) for name, one in self._learnt.items()]
+        parts = [self._inherited.from_sites(sites), *own]
         batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
         return torch.cat([part.expand(*batch, -1) for part in parts], -1)
 
     def log_prob(self, beta: Tensor) -> Tensor:
         terms = (one.prior.log_prob(one.value(part)) for _, one, part in self._split(beta))
-        return sum(terms, beta.new_zeros(beta.shape[:-1]))
+        return sum(terms, self._inherited.log_prob(self.inherited(beta)))
 
     def log_jacobian(self, beta: Tensor) -> Tensor:
         terms = (one.log_jacobian(part) for _, one, part in self._split(beta))
-        return sum(terms, beta.new_zeros(beta.shape[:-1]))
+        return sum(terms, self._inherited.log_jacobian(self.inherited(beta)))
 
     def draws(self, count: int, rng: np.random.Generator) -> Tensor:
-        sites = {}
-        for name, prior in self.priors().items():
+        parts = [self._inherited.draws(count, rng)]
+        for one in self._learnt.values():
             with seeded(int(rng.integers(2**63))):
-                sites[name] = prior.sample([count])
-        return self.from_sites(sites).expand(count, -1)
+                parts.append(one.beta(one.prior.sample([count])))
+        return torch.cat(parts, -1)
 
     def start(self, spreads: Tensor) -> Tensor:
-        return self.value.clone()
+        return torch.cat([self._inherited.start(spreads), self._own])
 
-    def values(self, beta: Tensor) -> dict[str, Tensor]:
+    def _values(self, beta: Tensor) -> dict[str, Tensor]:
         sites, found = self.sites(beta), {}
         for name, one in self._each.items():
             if isinstance(one, _Learnt):
@@ -115,11 +138,21 @@ class DeclaredParameters(Parameters):
                 found[name] = one.to(beta).expand((*beta.shape[:-1], *one.shape))
         return found
 
+    def values(self, beta: Tensor) -> dict[str, Tensor]:
+        return self._inherited.values(self.inherited(beta)) | self._values(beta)
+
+    def named(self, beta: Tensor) -> dict[str, Any]:
+        own = {n: tuple(v.tolist()) if v.ndim else v.item() for n, v in self._values(beta).items()}
+        return self._inherited.named(self.inherited(beta)) | own
+
     def exported(self, beta: Tensor, targets: TargetEncoder) -> dict[str, Variable]:
-        return {
+        return self._inherited.exported(self.inherited(beta), targets) | {
             name: ((f"{name}_dim_0",) * (values.ndim - 1), values.numpy())
-            for name, values in self.values(beta).items()
+            for name, values in self._values(beta).items()
         }
+
+    def coordinates(self) -> dict[str, list[str]]:
+        return self._inherited.coordinates()
 
 
 def _read(name: str, given: Any, device: torch.device) -> _Learnt | Tensor:
@@ -135,7 +168,7 @@ def _read(name: str, given: Any, device: torch.device) -> _Learnt | Tensor:
         pass
     raise InputError(
         f"{name} must be a prior from pyro.distributions, over one real number or a vector of "
-        f"them, or else a fixed value. It is {given!r}."
+        f"them, or else a fixed value. It is {given!r}, from {type(given).__module__}."
     )
 
 

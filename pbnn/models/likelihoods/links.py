@@ -31,16 +31,24 @@ class IdentityLink(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class LogLink(Link):
-    """A mean of exp(f + offset)."""
+class OffsetLink(Link):
+    """A link of f + offset, where the offset stands in for standardising the targets."""
 
-    offset: Tensor
+    offsets: Sequence[float] = (0.0,)
 
     def shifted(self, f: Tensor) -> Tensor:
-        return f + self.offset.to(f)
+        return f + f.new_tensor(self.offsets)
 
     def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
         return self.shifted(f)
+
+
+class LogLink(OffsetLink):
+    """A mean of exp(f + offset)."""
+
+
+class LogitLink(OffsetLink):
+    """A probability of sigmoid(f + offset)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +63,6 @@ class SoftplusLink(Link):
     def inverse(self, scale: Tensor, least: float) -> Tensor:
         excess = (scale - self.floor.to(scale)).clamp(min=least)
         return excess + torch.log(-torch.expm1(-excess))
-
-
-class LogitLink(Link):
-    """A probability of sigmoid(f)."""
 
 
 class SoftmaxLink(Link):

@@ -11,8 +11,8 @@ from torch.nn.functional import logsigmoid
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.bound import KernelSpec
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
-from pbnn.models.likelihoods.counts import MAX_LOG_RATE, CountMixture, LogRate
+from pbnn.models.likelihoods.built_in import ClosedForms
+from pbnn.models.likelihoods.counts import MAX_LOG_RATE, CountLikelihood, CountMixture, LogRate
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.links import Predicted
 from pbnn.models.likelihoods.marginals import Marginals
@@ -25,7 +25,7 @@ _STARTING_NOISE = 0.5
 
 
 @dataclass(frozen=True, repr=False)
-class NegativeBinomial(BuiltInLikelihood):
+class NegativeBinomial(CountLikelihood):
     """Counts of mean μ = exp f and variance μ + (noise × μ)².
 
     When standardising, f is relative to the mean count.
@@ -45,7 +45,6 @@ class NegativeBinomial(BuiltInLikelihood):
 
     _name = "negative-binomial"
     _scales = {"noise": NOISE_DEFAULT}
-    target_kind = "count"
 
     noise: Scale | Sequence[float] = Learned()
 
@@ -70,7 +69,7 @@ class _NegativeBinomialForms(LogRate):
         return dist.NegativeBinomial(beta, logits=logits, validate_args=False).to_event(1)
 
     def kernel(self) -> KernelSpec:
-        return KernelSpec("negative-binomial", self.targets.log_rate)
+        return KernelSpec("negative-binomial", self.targets.offsets)
 
     def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         # In float64, because the two log-gammas all but cancel.

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.declared import DeclaredParameters
 from pbnn.models.likelihoods.fisher import DenseFisher, DiagonalFisher, Fisher
 from pbnn.models.likelihoods.links import Link, Outputs, Predicted
+from pbnn.models.likelihoods.parameters import GammaParameters
 from pbnn.models.likelihoods.validation import check_distribution
 from pbnn.models.rows import Rows
 
@@ -27,7 +29,8 @@ from pbnn.models.rows import Rows
 class OwnLikelihood(BoundLikelihood):
     """It has the general forms alone. A subclass of a built-in one keeps that `parent`'s units."""
 
-    fisher_step = 0.1  # a simulated Fisher information is too rough for a smaller one
+    parameters: DeclaredParameters
+    fisher_steps = (-0.05, 0.05)  # a simulated Fisher information is too rough for smaller ones
 
     def __init__(
         self,
@@ -43,11 +46,9 @@ class OwnLikelihood(BoundLikelihood):
         self._units = parent if count == inherited else None
         labels = labels if self._units is None else self._units.outputs.labels
         self.outputs, self._parent = Outputs(Predicted("f", Link(), labels)), parent
-        if parent is not None and type(likelihood).parameters is BuiltInLikelihood.parameters:
-            self.parameters = parent.parameters
-        else:
-            self.parameters = DeclaredParameters(repr(self), likelihood.parameters, device)
-            self._parent = None  # its closed forms would misread this beta
+        scales = GammaParameters.of_spreads([], device) if parent is None else parent.parameters
+        self.parameters = DeclaredParameters(repr(self), likelihood.parameters, scales)
+        self._names = list(self.parameters.values(self.parameters.value))
 
     def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> Distribution:
         return self._call("distribution", f, beta, rows)
@@ -66,26 +67,27 @@ class OwnLikelihood(BoundLikelihood):
     def _call(self, member: str, f: Tensor, beta: Tensor, rows: Rows) -> Any:
         likelihood = self.likelihood
         if isinstance(likelihood, BuiltInLikelihood) and self._parent is not None:
-            likelihood = likelihood._within(self._parent, beta, rows)
+            likelihood = likelihood._within(self._parent, self.parameters.inherited(beta), rows)
         method, values = getattr(likelihood, member), {}
-        if names := [name for name in self.likelihood.parameters if _takes(method, name)]:
+        if names := [name for name in self._names if _takes(method, name)]:
             batch = torch.broadcast_shapes(f.shape[:-1], beta.shape[:-1])
             values = self.parameters.values(beta.expand(*batch, -1))
         return method(f, **{name: values[name] for name in names})
 
     def check_rows(self, rows: Rows, positions: np.ndarray) -> None:
-        if isinstance(self.parameters, DeclaredParameters):
-            for name in self.likelihood.parameters:
-                if not _takes(self.likelihood.distribution, name):
-                    raise InputError(
-                        f"{self!r} has the parameter {name!r}, so it needs "
-                        f"distribution(self, f, {', '.join(self.likelihood.parameters)})."
-                    )
-
-        def family(f: Tensor) -> Distribution:
-            return self.distribution(f, self.parameters.value, rows)
-
-        check_distribution(repr(self), family, len(self.outputs), self.targets, rows.y, positions)
+        likelihood, beta = self.likelihood, self.parameters.value
+        is_inherited = type(likelihood).distribution is BuiltInLikelihood.distribution
+        for name in likelihood.parameters:
+            if is_inherited or not _takes(likelihood.distribution, name):
+                raise InputError(
+                    f"{self!r} has the parameter {name!r}, so it needs "
+                    f"distribution(self, f, {', '.join(likelihood.parameters)})."
+                )
+        start = "".join(f" and {name}={one!r}" for name, one in self.parameters.named(beta).items())
+        family = partial(self.distribution, beta=beta, rows=rows)
+        check_distribution(
+            repr(self), family, len(self.outputs), self.targets, rows.y, positions, start
+        )
         super().check_rows(rows, positions)
 
     def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:

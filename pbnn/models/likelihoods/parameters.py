@@ -77,10 +77,9 @@ class Parameters(ABC):
     def values(self, beta: Tensor) -> dict[str, Tensor]:
         """Of each parameter, by name."""
 
+    @abstractmethod
     def named(self, beta: Tensor) -> dict[str, Any]:
-        """As `Posterior.hyperparameters` lists them: a number, or a tuple of several."""
-        found = {name: value.reshape(-1).tolist() for name, value in self.values(beta).items()}
-        return {name: tuple(one) if len(one) > 1 else one[0] for name, one in found.items() if one}
+        """As `Posterior.hyperparameters` lists them, and `BNN.fix` takes them."""
 
     @abstractmethod
     def exported(self, beta: Tensor, targets: TargetEncoder) -> dict[str, Variable]:
@@ -135,6 +134,10 @@ class GammaParameters(Precisions, Parameters):
     def values(self, beta: Tensor) -> dict[str, Tensor]:
         parts = beta.rsqrt().split([len(one.scales) for one in self.spreads] or 1, -1)
         return {one.name: part**one.power for one, part in zip(self.spreads, parts, strict=False)}
+
+    def named(self, beta: Tensor) -> dict[str, Any]:
+        found = {name: value.tolist() for name, value in self.values(beta).items()}
+        return {name: tuple(one) if len(one) > 1 else one[0] for name, one in found.items() if one}
 
     def exported(self, beta: Tensor, targets: TargetEncoder) -> dict[str, Variable]:
         found: dict[str, Variable] = {}

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn.models.likelihoods.bound import KernelSpec
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
-from pbnn.models.likelihoods.counts import CountMixture, LogRate
+from pbnn.models.likelihoods.built_in import ClosedForms
+from pbnn.models.likelihoods.counts import CountLikelihood, CountMixture, LogRate
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.outputs import OutputMixture
@@ -17,7 +17,7 @@ from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
-class Poisson(BuiltInLikelihood):
+class Poisson(CountLikelihood):
     """y ~ Poisson(exp f), for counts. When standardising, f is relative to the mean count.
 
     Examples:
@@ -30,7 +30,6 @@ class Poisson(BuiltInLikelihood):
     """
 
     _name = "poisson"
-    target_kind = "count"
 
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
         return _PoissonForms
@@ -43,7 +42,7 @@ class _PoissonForms(LogRate):
         return dist.Poisson(self._log_rate(f, rows).exp(), validate_args=False).to_event(1)
 
     def kernel(self) -> KernelSpec:
-        return KernelSpec("poisson", self.targets.log_rate)
+        return KernelSpec("poisson", self.targets.offsets)
 
     def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         log_rate = self._log_rate(f, rows)  # which stays finite where the rate underflows

@@ -13,9 +13,18 @@ from pbnn.models.likelihoods.numerical import ORDINARY_OUTPUT, Family, is_in_sup
 
 
 def check_distribution(
-    name: str, family: Family, outputs: int, targets: TargetEncoder, y: Tensor, rows: np.ndarray
+    name: str,
+    family: Family,
+    outputs: int,
+    targets: TargetEncoder,
+    y: Tensor,
+    rows: np.ndarray,
+    start: str,
 ) -> None:
-    """`rows` holds the position of each row of y in the user's table."""
+    """`rows` holds the position of each row of y in the user's table.
+
+    `start` names the parameters' values, for a message.
+    """
     with isolated_pyro(0, y.device), unvalidated():
         for batch in [(3,), (2, 3)]:
             f = y.new_full((*batch, outputs), ORDINARY_OUTPUT)
@@ -32,8 +41,8 @@ def check_distribution(
     value = ", ".join(map(repr, targets.restore(y[[row]].cpu().numpy()).reshape(-1).tolist()))
     raise InputError(
         f"y, row {rows[row]}: {value} {'has no density in' if is_supported else 'is outside'} the "
-        f"support of {name}'s {type(distribution).__name__} distribution at outputs near zero, "
-        "where every fit starts."
+        f"support of {name}'s {type(distribution).__name__} distribution at outputs near "
+        f"zero{start}, where every fit starts."
     )
 
 

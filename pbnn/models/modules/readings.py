@@ -106,7 +106,7 @@ def _noises(model: BoundModel, f: Tensor) -> Iterator[Interpretation]:
 def _rates(model: BoundModel, f: Tensor) -> Iterator[Interpretation]:
     for name, formula, link in _RATE_LINKS:
         yield Interpretation(
-            link(f).clamp(min=_MIN_RATE).log() - f.new_tensor(model.targets.log_rate),
+            link(f).clamp(min=_MIN_RATE).log() - f.new_tensor(model.targets.offsets),
             f"The rows suggest that the module's outputs o are {name}, but {model.likelihood!r} "
             "takes log rates. Wrap the module in one that returns "
             f"{formula}.clamp(min={_MIN_RATE}).log().",
@@ -189,8 +189,8 @@ def _unscaled(inputs: InputEncoder, features: np.ndarray) -> np.ndarray:
 
 def _in_model_units(model: BoundModel, f: Tensor) -> Tensor:
     targets, outputs = model.targets, model.likelihood.outputs
-    if outputs.linked_by(LogLink):
-        return f - f.new_tensor(targets.log_rate)
+    if any(targets.offsets):
+        return f - f.new_tensor(targets.offsets)
     if not outputs.linked_by(IdentityLink):
         return f
     means = f[:, : len(targets.names)].cpu().numpy()

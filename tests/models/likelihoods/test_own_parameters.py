@@ -121,11 +121,64 @@ def test_the_density_that_methods_use_is_the_programs(prior):
 def test_a_real_parameter_reaches_its_closed_form(prior, truth):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=40), rng.normal(truth, 5, 40)
-    shifted = own({"level": prior}, lambda f, level: dist.Normal(f[..., 0] + level, 5.0))
-    found = pbnn.fit(linear(shifted, 1e-3), x, y, pbnn.Laplace()).hyperparameters["level"]
+    shifted = own({"shift": prior}, lambda f, shift: dist.Normal(f[..., 0] + shift, 5.0))
+    found = pbnn.fit(linear(shifted, 1e-3), x, y, pbnn.Laplace()).hyperparameters["shift"]
     precision = 40 / 25 + prior.scale.item() ** -2
     expected = (y.sum() / 25 + prior.loc.item() / prior.scale.item() ** 2) / precision
     assert found == pytest.approx(expected, abs=0.25 * precision**-0.5)
+
+
+@pytest.mark.parametrize(
+    ("prior", "link"),
+    [
+        (dist.LogNormal(-4.0, 30.0), lambda s: s),
+        (dist.Normal(-2.0, 30.0), torch.exp),
+        (dist.Normal(5.0, 60.0), lambda s: (-s / 2).exp()),
+    ],
+    ids=["sd", "log sd", "log precision"],
+)
+def test_laplace_finds_the_evidences_maximum_however_a_scale_is_written(prior, link):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 20))
+    y = 0.01 * (X @ rng.normal(size=20) + rng.normal(size=30))
+    noises, gram = np.geomspace(0.003, 0.03, 400), 1e-4 * (X @ X.T + 1)
+    evidence = [stats.multivariate_normal.logpdf(y, cov=gram + s**2 * np.eye(30)) for s in noises]
+    likelihood = own({"s": prior}, lambda f, s: dist.Normal(f[..., 0], link(s)))
+    weights = pbnn.Prior(weight=0.01, bias=0.01, fan_in=False)
+    bnn = pbnn.BNN(pbnn.MLP(()), likelihood, weights, standardize=False)
+    found = link(torch.tensor(pbnn.fit(bnn, X, y, pbnn.Laplace()).hyperparameters["s"]))
+    assert float(found) == pytest.approx(noises[np.argmax(evidence)], rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("prior", "start"),
+    [
+        (dist.Gamma(1e-3, 1e-3), 1.0),
+        (dist.Gamma(1.0, 1e-6), 1e6),
+        (dist.HalfCauchy(5.0), 5.0),
+        (dist.Normal(1000.0, 0.1), 1000.0),
+        (dist.Normal(0.0, 1e4), 0.0),
+        (dist.Uniform(2.0, 30.0), 16.0),
+    ],
+    ids=str,
+)
+def test_a_search_starts_at_the_unconstrained_mode(prior, start):
+    likelihood = own({"p": prior}, lambda f, p: dist.Normal(f[..., 0] + p, 1.0))
+    parameters = linear(likelihood).to_pyro(*gamma_data()).model.likelihood.parameters
+    assert parameters.named(parameters.value)["p"] == pytest.approx(start, rel=0.01)
+
+
+def test_a_vector_of_one_stays_a_vector_when_it_is_fixed():
+    prior, (x, y) = dist.HalfNormal(torch.ones(1)), gamma_data()
+    bnn = linear(own({"s": prior}, lambda f, s: dist.Normal(f, s).to_event(1)))
+    values = pbnn.sample_prior(bnn, x, y, draws=5).hyperparameters
+    assert pbnn.sample_prior(bnn.fix(values), x, y, draws=5).hyperparameters == values
+
+
+def test_censoring_needs_the_cdfs_slope_in_a_learnt_parameter():
+    x, y = gamma_data()
+    with pytest.raises(pbnn.InputError, match="once in any learnt parameter"):
+        pbnn.fit(linear(Gamma()), x, y.clip(max=5), pbnn.SVI(), censored=1 * (y > 5))
 
 
 def test_a_vector_serves_several_targets():
@@ -182,9 +235,21 @@ def normal(f, p):
         (own({"p": torch.distributions.Gamma(1, 1)}, normal), "from pyro.distributions"),
         (own({"q": 1.0}, normal), r"needs distribution\(self, f, q\)"),
         (own({"p": 1.0}, lambda f, p: dist.Normal(f, p).to_event(1)), r"name\[..., None\]"),
+        (own({"p": 0}, normal), "near zero and p=0.0"),
+        (own({"row": 1.0}, lambda f, row: normal(f, row)), "already has a 'row'"),
         (own({"bias_1": 1.0}, lambda f, bias_1: normal(f, bias_1)), "already has a 'bias_1'"),
     ],
-    ids=["list", "text", "discrete", "torch", "argument", "broadcast", "name"],
+    ids=[
+        "list",
+        "text",
+        "discrete",
+        "torch",
+        "argument",
+        "broadcast",
+        "start",
+        "dimension",
+        "site",
+    ],
 )
 def test_mistakes_are_named_before_any_work(likelihood, message):
     with pytest.raises(pbnn.InputError, match=message):

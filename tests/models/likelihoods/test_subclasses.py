@@ -10,6 +10,8 @@ import pbnn
 from pbnn.models.likelihoods.bound import BoundLikelihood
 from tests.cases import BRIEF, LIKELIHOODS, data, quiet_fit
 
+WIDE = pbnn.Prior(weight=3.0, bias=3.0)
+
 
 def fit(likelihood, X, y, **options):
     return pbnn.fit(pbnn.BNN(pbnn.MLP(()), likelihood, **options), X, y, pbnn.Laplace())
@@ -69,9 +71,9 @@ def test_an_information_of_ones_own_is_laplaces_curvature(name):
         def information(self, f):
             return 4 * super().information(f)
 
-    (X, y), prior = data(name), pbnn.Prior(weight=3.0, bias=3.0)
+    X, y = data(name)
     firm, plain = (
-        fit(one, X, y, prior=prior).guide.get_posterior().precision_matrix.trace()
+        fit(one, X, y, prior=WIDE).guide.get_posterior().precision_matrix.trace()
         for one in (Firm(), LIKELIHOODS[name])
     )
     width = 3 if name == "categorical" else 1
@@ -105,6 +107,37 @@ def test_a_subclass_can_build_on_its_parents_distribution(name):
     )
     np.testing.assert_allclose(found.predict(X).log_prob(y), expected.predict(X).log_prob(y))
     np.testing.assert_allclose(found.sample_functions(X), expected.sample_functions(X))
+
+
+def test_a_subclass_adds_parameters_to_its_parents_and_keeps_its_units():
+    class Scaled(pbnn.NegativeBinomial):
+        parameters = {"gain": dist.LogNormal(0.0, 1e-3)}
+
+        def distribution(self, f, gain):
+            return super().distribution(f + gain[..., None].log())
+
+        def information(self, f):
+            return pbnn.NegativeBinomial(0.3).information(f + 1.5)
+
+    X, y = data("negative-binomial")
+    child, parent = (  # the guard shrinks only what it knows to be a log rate
+        pbnn.fit(pbnn.BNN(pbnn.MLP(()), one(), WIDE), X, y, pbnn.Laplace(guard=False))
+        for one in (Scaled, pbnn.NegativeBinomial)
+    )
+    assert child.hyperparameters == pytest.approx(parent.hyperparameters | {"gain": 1}, rel=0.1)
+    found, expected = (one.sample_functions(X, 500).mean(0) for one in (child, parent))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    fixed = child.model.fix({"gain": 2.0}).fix({"noise": 0.1})
+    found = pbnn.sample_prior(fixed, X, y, draws=3).hyperparameters
+    assert (found["gain"], found["noise"]) == pytest.approx((2.0, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("noise", "inherits the parameter 'noise'"), ("df", "needs distribution")]
+)
+def test_parameters_that_a_subclass_would_ignore_are_refused(name, message):
+    with pytest.raises(pbnn.InputError, match=message):
+        fit(type("Child", (pbnn.Gaussian,), {"parameters": {name: 3.0}})(), *data())
 
 
 def test_a_mean_under_the_log_depends_on_the_tails_and_not_on_the_parent():
