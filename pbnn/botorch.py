@@ -124,9 +124,8 @@ class BNNModel(Model):
         posterior_transform: Any = None,
     ) -> Posterior:
         """Observation noise is Gaussian, with the likelihood's variance or the one given."""
-        if hasattr(
-            self, "input_transform"
-        ):  # such as the perturbations to take an expectation over
+        # BoTorch sets one to add the perturbations that it takes an expectation over.
+        if hasattr(self, "input_transform"):
             X = self.input_transform.eval()(X)
         means, variances = (part[..., output_indices or slice(None)] for part in self._function(X))
         if isinstance(observation_noise, Tensor):

@@ -18,7 +18,6 @@ from pbnn import (
     NUTS,
     Categorical,
     Gaussian,
-    GPLimit,
     InputError,
     InputWarning,
     Likelihood,
@@ -28,13 +27,14 @@ from pbnn import (
 )
 from pbnn._data.frames import as_frame, is_labelled
 from pbnn._data.target_values import typed_targets
-from pbnn.models.bnn import check_model
-from pbnn.models.choice import choose
+from pbnn._workflow.choosing import chosen_model
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
 
 
 class _Estimator(BaseEstimator):
+    """What the regressor and the classifier share: their arguments, and the call of `fit`."""
+
     _default_likelihood: Likelihood
 
     def __init__(
@@ -66,23 +66,23 @@ class _Estimator(BaseEstimator):
         return validate_data(self, X, reset=reset, dtype=np.float64, **options)
 
     def _model(self, X: Any, y: Any, sample_weight: Any) -> BNN:
-        if isinstance(self.model, str):
-            if self.model != "auto":
-                raise InputError(f'model must be a BNN or "auto", not {self.model!r}.')
+        if isinstance(self.model, str) and self.model == "auto":
             # The estimator, not the target's type, decides between classes and numbers.
             if isinstance(self, BNNClassifier):
                 y = pd.Series(y).astype("category")
             else:
                 y = typed_targets(as_frame(y, "y"), "real")
-            model = BNN(**choose(X, y, sample_weight, isinstance(self.method, GPLimit)).settings)
+            model, _ = chosen_model(X, y, sample_weight, [self.method])
             assert isinstance(model.network, MLP)
             hidden = model.network.hidden if self.hidden is None else self.hidden
             return replace(model, network=replace(model.network, hidden=hidden))
         if self.model is None:
             return BNN(MLP() if self.hidden is None else MLP(self.hidden), self._default_likelihood)
+        if not isinstance(self.model, BNN):
+            raise InputError(f'model must be a BNN or "auto", not {repr(self.model)[:60]}.')
         if self.hidden is not None:
             raise InputError("Give model or hidden, not both.")
-        return check_model(self.model)
+        return self.model
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         model = self._model(X, y, sample_weight)
@@ -148,7 +148,8 @@ class BNNRegressor(RegressorMixin, _Estimator):
         predictive = self._predictive(X)
         if hasattr(predictive, "mean"):
             return (predictive.mean, predictive.std) if return_std else predictive.mean
-        table = predictive.to_frame()  # whose stand-ins come with a warning
+        # There is no mean, so the frame holds stand-ins and warns of it. A target has five columns.
+        table = predictive.to_frame()
         centre, spread = (
             table.iloc[:, at::5].to_numpy().reshape(predictive.median.shape) for at in (0, 1)
         )

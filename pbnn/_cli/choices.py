@@ -1,6 +1,7 @@
 """The model and the method that a command's options describe."""
 
 import csv
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pbnn import _checks
+import pbnn
+from pbnn import BNN, MLP, Likelihood, Method, Ordinal, _checks, read_method, read_model
 from pbnn._cli.output import note
 from pbnn._cli.tables import TrainingTable
 from pbnn._data.frames import is_plain_number
@@ -16,15 +18,22 @@ from pbnn._data.transforms import TRANSFORMS
 from pbnn._errors import InputError, listing, suggestion
 from pbnn._files import reading
 from pbnn._settings import parse_toml
-from pbnn.inference import GPLimit
-from pbnn.inference.built_in import METHODS, read_method
-from pbnn.inference.method import Method
-from pbnn.models import BNN, MLP, read_model
-from pbnn.models.choice import choose
-from pbnn.models.likelihoods import Likelihood, Ordinal
-from pbnn.models.likelihoods.built_in import LIKELIHOODS
+from pbnn._workflow.choosing import chosen_model
 
 _FEW_VALUES = 10  # a numeric target with no more than this may be class codes
+
+
+def _built_in(base: type) -> dict[str, Any]:
+    """pbnn's public subclasses of `base`, by names such as "nuts", "gp" and "student-t"."""
+    values = {name: getattr(pbnn, name) for name in pbnn.__all__}  # type: ignore[attr-defined]
+    return {
+        re.sub("(?<=[a-z])(?=[A-Z])", "-", name.removesuffix("Limit")).lower(): value
+        for name, value in values.items()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+
+
+METHODS, LIKELIHOODS = _built_in(Method), _built_in(Likelihood)
 
 
 def _method(name: str) -> Method:
@@ -51,6 +60,8 @@ def methods(names: Iterable[str], draws: int | None, chains: int | None) -> dict
 
 
 class ModelOptions(NamedTuple):
+    """The options that describe a model, as they were typed."""
+
     path: Path | None
     hidden: str | None
     likelihood: str | None
@@ -64,11 +75,8 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     is_automatic = options.path is options.likelihood is options.order is None and widths != []
     is_real = options.transform is not None or not {"y_std", "censored"}.isdisjoint(table.given)
     if is_automatic:
-        has_gp = any(isinstance(one, GPLimit) for one in methods)
-        settings, reasons = choose(
-            table.X, table.y, table.given.get("sample_weight"), has_gp, counts=not is_real
-        )
-        chosen = BNN(**settings)
+        weights = table.given.get("sample_weight")
+        chosen, reasons = chosen_model(table.X, table.y, weights, methods, counts=not is_real)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
         chosen = replace(chosen, likelihood=_likelihood(chosen, table, options))
@@ -109,8 +117,9 @@ def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Lik
         kind = "ordinal"
     elif _names_likelihood(options.path):
         kind = _kind(chosen)
-    else:
-        kind = _kind(BNN(**choose(table.X, table.y, simple_noise=True, counts=False).settings))
+    else:  # the rows decide only between classes and numbers
+        guess = BNN.for_data(table.X, table.y)
+        kind = _kind(guess if guess.likelihood.target_kind == "class" else BNN())
     likelihood = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
     if options.order is None:
         return likelihood

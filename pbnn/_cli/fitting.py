@@ -29,22 +29,22 @@ def _run_and_save(
     work: Callable[[], "pbnn.Posterior"], output: Path, force: bool, extended: Path | None = None
 ) -> None:
     """After Ctrl-C, whatever has been drawn is saved. It replaces no fit but the one it extends."""
-    from pbnn._results.result import Interrupted
-
     try:
         posterior = work()
-    except Interrupted as interruption:
+    except KeyboardInterrupt as interruption:
+        if (kept := getattr(interruption, "kept", None)) is None:  # nothing was drawn yet
+            raise
         if extended is None or resolved(extended) != resolved(output):
             output = destinations.unused_name(output)
-        interruption.kept.save(output, force=force)
-        result(f"{interruption.kept}\n\n{verdict(interruption.kept)}")
+        kept.save(output, force=force)
+        result(f"{kept}\n\n{verdict(kept)}")
         note(f"Interrupted. Saved the draws so far to {output}; `pbnn extend` goes on from there.")
         raise typer.Exit(130) from None
     _save(posterior, output, force)
 
 
-def _alone_with(output: Path) -> AbstractContextManager[None]:
-    """From reading a fit to replacing it, so that a second command starts from the first's."""
+def _lock(output: Path) -> AbstractContextManager[None]:
+    """A lock, held from reading a fit to replacing it, so that no command undoes another's work."""
     return locked(output, lambda: note(f"Waiting for another command that writes {output}."))
 
 
@@ -94,7 +94,7 @@ def fit(
     wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
     chosen = choices.model(rows, wanted, [method])
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
-    with _alone_with(output):
+    with _lock(output):
         _run_and_save(lambda: pbnn.fit(chosen, rows.X, rows.y, method, **given), output, force)
 
 
@@ -107,7 +107,7 @@ def extend(
     """Let the chains of a sampler's fit go on."""
     _checks.whole("--draws", draws)
     destinations.check_next_fit(fit, output, [], force)
-    with _alone_with(output or fit):
+    with _lock(output or fit):
         _run_and_save(lambda: pbnn.load(fit).extend(draws), output or fit, force, fit)
 
 
@@ -133,7 +133,7 @@ def update(
     from pbnn._workflow.schema import schema_of
 
     roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-    with _alone_with(output or fit):
+    with _lock(output or fit):
         posterior = pbnn.load(fit)
         rows = tables.added_table(schema_of(posterior, for_update=True), data, reading, roles)
         given: dict[str, Any] = rows.given | {"weight_kind": weight_kind, "force": force}

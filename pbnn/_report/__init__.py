@@ -16,7 +16,12 @@ from pandas.util import hash_pandas_object
 
 from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, plot
 
-_MAX_EFFECTS, _MAX_TARGETS, _MAX_TRAINING_ROWS = 6, 4, 5_000
+# So that the page stays short, and quick to make:
+_MAX_TARGETS = 4  # or classes, that get pictures
+_MAX_EFFECTS, _MAX_EFFECTS_OF_SEVERAL = 6, 3  # columns shown for a lone target, or for each of more
+_MAX_RANKED = 12  # columns in the picture of importance
+_MAX_TRAINING_ROWS = 5_000  # that are scored, if there are no test rows
+
 _SCORES = {
     "log_likelihood": ("Log-likelihood", "mean per row; higher is better"),
     "rmse": ("RMSE", "error of the mean; lower is better"),
@@ -34,6 +39,8 @@ Judge = Callable[[Posterior, Any, Any], tuple[pd.DataFrame, str | None]]
 
 @dataclass(frozen=True)
 class Picture:
+    """An image in the page: its alternative text, and the PNG in base 64."""
+
     description: str
     png: str
 
@@ -100,7 +107,7 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
     X, fitted_y = posterior.training_data
     fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MAX_TRAINING_ROWS)
     rows, y = test or (X[some], fitted_y[some])
-    # Of the training rows, the fit has given every warning.
+    # The fit has already warned of anything odd in the training rows.
     with warnings.catch_warnings(action=None if test else "ignore", category=InputWarning):
         predictive = posterior.predict(rows)
         scores, shortfall = judge(posterior, rows, y)
@@ -114,12 +121,11 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
 
     importance, effects = [], []
     if isinstance(X, pd.DataFrame):
-        importance = [_picture("Importance", partial(plot.importance, posterior, most=12))]
+        importance = [_picture("Importance", partial(plot.importance, posterior, most=_MAX_RANKED))]
         ranked = [name for name in posterior.importance().index if name in X]
+        most = _MAX_EFFECTS if len(targets) == 1 else _MAX_EFFECTS_OF_SEVERAL
         for target in targets:
-            effects += _effects(
-                posterior, ranked[: _MAX_EFFECTS if len(targets) == 1 else 3], target
-            )
+            effects += _effects(posterior, ranked[:most], target)
     traced = [] if diagnostics.max_rhat is None else [0, len(fitted_y) // 2, len(fitted_y) - 1]
     traces = [
         _picture("Trace of a prediction", partial(plot.traces, posterior, row=row))

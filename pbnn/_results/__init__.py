@@ -1,4 +1,4 @@
-"""What all methods share: the posterior, predictions, diagnostics, the export and archives."""
+"""What all methods share: their base class, the posterior, predictions, diagnostics, archives."""
 
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.posterior import Posterior

@@ -14,13 +14,18 @@ from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
-_MAX_LEVERAGE = 0.7
+_MIN_PROBES = 12  # rows of each kind, however many outputs a row has
+_MAX_LEVERAGE = 0.7  # the correction for leverage would grow without bound near one
+_CLASS_VARIANCE_FLOOR = (
+    0.01  # or a tiny difference at a row whose class is certain would look large
+)
+_SLOWEST = 0.1  # the quantile of the probes at which the chains' speed is read
 
 
 def probe_rows(network: Network, x: Tensor) -> Tensor:
     """Some training rows, and then as many points between and beyond them."""
     generator = torch.Generator().manual_seed(0)
-    count = min(len(x), max(12, _PROBE_VALUES // network.width))
+    count = min(len(x), max(_MIN_PROBES, _PROBE_VALUES // network.width))
     near = x[torch.randperm(len(x), generator=generator)[:count]]
     partners = x[torch.randint(len(x), (count,), generator=generator)]
     along = 2 * torch.rand(count, generator=generator, dtype=x.dtype).to(x.device) - 0.5
@@ -31,7 +36,10 @@ def probe_rows(network: Network, x: Tensor) -> Tensor:
 
 
 class Shares(NamedTuple):
-    """Of the predictive sd: a root mean square over the probes, for the worst target."""
+    """An error as a share of the predictive sd, near the data and away from it.
+
+    Each is a root mean square over the probes, for the worst target.
+    """
 
     near: float
     away: float
@@ -39,7 +47,7 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
-    """Arrays are (chains, draws, probes, outputs or targets)."""
+    """What each draw predicts at the probe rows: (chains, draws, probes, outputs or targets)."""
 
     f: np.ndarray
     mean: np.ndarray
@@ -72,7 +80,8 @@ class Agreement:
         # Classes share one distribution, so their terms pool; separate targets must each agree.
         squares, total = squares.sum(0), self._total
         if self.is_class:
-            squares, total = squares.sum(-1, keepdims=True), total.sum(-1, keepdims=True) + 0.01
+            squares = squares.sum(-1, keepdims=True)
+            total = total.sum(-1, keepdims=True) + _CLASS_VARIANCE_FLOOR
         parts = np.split(squares / total, 2)
         return Shares(*(float(np.sqrt(np.maximum(part.mean(0).max(), 0.0))) for part in parts))
 
@@ -82,7 +91,7 @@ class Agreement:
         return self._shares(self._halves.var((0, 1), ddof=1))
 
     @cached_property
-    def _passing_error(self) -> Shares:
+    def _within_chain_error(self) -> Shares:
         """The pooled prediction's error, if each chain's halves were independent."""
         return self._shares(self._halves.var(0, ddof=1).mean(0) / 2 / len(self.mean))
 
@@ -90,24 +99,24 @@ class Agreement:
     def error(self) -> Shares:
         """The pooled prediction's Monte Carlo error. Chains are independent however they mix."""
         if (chains := len(self.mean)) == 1:
-            return self._passing_error
+            return self._within_chain_error
         between = self._shares(self._halves.mean(0).var(0, ddof=1) / chains)
-        return Shares(*np.maximum(between, self._passing_error).tolist())
+        return Shares(*np.maximum(between, self._within_chain_error).tolist())
 
     @property
     def error_at_new_rows(self) -> float:
-        """A row's own target pins the fit there. Leaving it out would loosen it by its leverage."""
+        """The error at the data, raised by their leverage: a fit is tighter at its own rows."""
         near = slice(len(self._total) // 2)
         spread, noise = self.mean[:, :, near].var((0, 1)), self.variance[:, :, near].mean((0, 1))
         if self.is_class:
-            spread, noise = spread.sum(-1), noise.sum(-1) + 0.01
+            spread, noise = spread.sum(-1), noise.sum(-1) + _CLASS_VARIANCE_FLOOR
         leverage = np.minimum(spread / np.maximum(noise, 1e-300), _MAX_LEVERAGE).mean()
         return self.error.near * float(np.sqrt((1 + leverage) / (1 - leverage)))
 
     @property
     def lasting_share(self) -> float:
         """The part of the squared error that only more chains would remove."""
-        return 1 - (self._passing_error.near / max(self.error.near, 1e-300)) ** 2
+        return 1 - (self._within_chain_error.near / max(self.error.near, 1e-300)) ** 2
 
     @cached_property
     def drift(self) -> float:
@@ -120,7 +129,7 @@ class Agreement:
     def jump(self) -> float:
         """One minus the correlation of successive draws, at the probes where they are slowest."""
         jumps = np.square(np.diff(self.f, axis=1)).mean((0, 1)) / 2
-        return float(np.quantile(jumps / np.maximum(self.f.var((0, 1)), 1e-300), 0.1))
+        return float(np.quantile(jumps / np.maximum(self.f.var((0, 1)), 1e-300), _SLOWEST))
 
     def nested_rhat(self, starts: np.ndarray) -> float | None:
         """The median over the probes, between groups of chains that share a kind of start.

@@ -22,6 +22,8 @@ APPROXIMATIONS: dict[str, type["Approximation"]] = {}
 
 
 class Functions(Protocol):
+    """Functions drawn from an approximation, which can be evaluated at any rows."""
+
     def __call__(self, x: Tensor, draws: slice = EVERY) -> Tensor:
         """(draws, rows, outputs), jointly over the rows of one call."""
 
@@ -31,10 +33,10 @@ class Sample:
     """Draws from an approximation, chain after chain."""
 
     chains: int
-    alpha: Tensor  # (draws, groups)
-    beta: Tensor  # (draws, noises)
+    alpha: Tensor  # the precisions of the weights' prior, (draws, groups)
+    beta: Tensor  # the likelihood's parameters, (draws, parameters)
     functions: Functions
-    weights: Callable[[], Tensor] | None
+    weights: Callable[[], Tensor] | None  # a call, since they can be large; None for the GP limit
 
 
 class Approximation(ABC):
@@ -55,7 +57,7 @@ class Approximation(ABC):
 
     @abstractmethod
     def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
-        """At each row by itself. A set of networks uses only those draws."""
+        """The network's outputs at each row by itself. `draws` picks among stored draws, if any."""
 
     @abstractmethod
     def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
@@ -110,4 +112,5 @@ def normal(generator: torch.Generator, *shape: int) -> Tensor:
 
 
 def under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """The entries whose names begin with `prefix`, without it."""
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from pbnn._files import FilePath, reading, resolved
 from pbnn._results import probes
 from pbnn._results.approximation import Approximation, under
 from pbnn._results.diagnostics import Diagnostics
-from pbnn._results.result import Fit, Result
+from pbnn._results.result import Result
 from pbnn._settings import located
 from pbnn._storage import container, pair
 from pbnn._version import __version__
@@ -32,25 +32,37 @@ _TRAINING_ARRAYS = ("features", "observed", "rows")
 Arrays = dict[str, np.ndarray]
 
 
+class Contents(NamedTuple):
+    """The parts of a `Posterior` that its files hold. Of the method, that is only its settings."""
+
+    model: BNN
+    outline: Outline
+    settings: Mapping[str, Any]
+    result: Result
+    lineage: tuple[str, ...]
+
+
 def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
     return {f"{prefix}/{name}": np.asarray(value) for name, value in values.items()}
 
 
-def write(path: FilePath, fit: Fit, force: bool) -> None:
+def write(path: FilePath, fit: Contents, force: bool) -> None:
     outline, result, approximation = fit.outline, fit.result, fit.result.approximation
     arrays = _named("outline", outline.arrays()) | _named("stats", result.stats)
     arrays |= _named("state", result.state)
     arrays |= _named("probe", probes.record(approximation.model, torch.from_numpy(outline.blends)))
+    # "belief" is the format's word for the approximation.
     learnt = _named("belief", approximation.tensors())
     if isinstance(outline, StoredOutline):
         rows, key = None, outline.rows_key
     else:
-        rows = _rows(fit.training) | (learnt if approximation.holds_rows else {})
+        assert isinstance(outline, TrainingData)
+        rows = _rows(outline) | (learnt if approximation.holds_rows else {})
         key = pair.key_of(rows)
     header = {
         "written_by": __version__,
         "model": fit.model._to_dict(),
-        "method": fit.method,
+        "method": fit.settings,
         "inputs": outline.inputs.to_dict(),
         "targets": outline.targets.to_dict(),
         "sites": probes.sites(approximation.model),
@@ -75,7 +87,7 @@ def read(
     approximations: Mapping[str, type[Approximation]],
     network: nn.Module | None,
     likelihood: Likelihood | None,
-) -> Fit:
+) -> Contents:
     with reading(path), located(path):
         try:
             stored, arrays, checksum = container.unpacked(resolved(path), container.FIT)
@@ -86,12 +98,13 @@ def read(
             raise
         except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"the archive's contents do not fit together ({error!r}).") from error
+    # Versions 1 and 2 have no lineage, so the file's checksum names the fit.
     lineage = tuple(stored.get("lineage", [checksum[:32]]))
-    return Fit(model, outline, dict(stored["method"]), result, lineage=lineage)
+    return Contents(model, outline, dict(stored["method"]), result, lineage)
 
 
 def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Outline, Arrays]:
-    """With the rows if they are to be had; and the arrays of both files."""
+    """The outline, with its training rows if their file can be read, and both files' arrays."""
     inputs, targets = restored_encoder(stored["inputs"]), TargetEncoder.from_dict(stored["targets"])
     if "rows" not in stored:
         return _from_one_file(_training(inputs, targets, arrays)), arrays

@@ -1,10 +1,11 @@
 """The only file that talks to ArviZ, whose 0.23 and 1.x releases differ."""
 
+import os
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
@@ -12,14 +13,32 @@ Groups = Mapping[str, Mapping[str, tuple[tuple[str, ...], np.ndarray]]]
 
 
 class Mixing(NamedTuple):
+    """The rank-normalised R-hat and the effective sample sizes of each quantity."""
+
     rhat: np.ndarray
     bulk_ess: np.ndarray
     tail_ess: np.ndarray
 
 
 class LeaveOneOut(NamedTuple):
+    """Each row's log density if it were left out, and the Pareto k of that estimate."""
+
     log_prob: np.ndarray
     pareto_k: np.ndarray
+
+
+@contextmanager
+def _temporary_cache_folder() -> Iterator[None]:
+    before = os.environ.get("XDG_CACHE_HOME")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = folder
+        try:
+            yield
+        finally:
+            if before is None:
+                del os.environ["XDG_CACHE_HOME"]
+            else:
+                os.environ["XDG_CACHE_HOME"] = before
 
 
 def load() -> tuple[Any, bool]:
@@ -27,11 +46,8 @@ def load() -> tuple[Any, bool]:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # 0.23 announces 1.0
         try:
             import arviz
-        except OSError:  # 0.23 notes that announcement in the user's cache folder, unguarded
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                mock.patch("platformdirs.user_cache_dir", return_value=folder),
-            ):
+        except OSError:  # 0.23 writes to the user's cache folder on import, and fails if it cannot
+            with _temporary_cache_folder():
                 import arviz
     return arviz, arviz.__version__.startswith("0.")
 
@@ -51,7 +67,7 @@ def container(groups: Groups, coords: Mapping[str, Any], attrs: Mapping[str, str
 
 
 def _statistic(name: str, draws: np.ndarray, **options: Any) -> np.ndarray:
-    """Of each quantity in (chains, draws, quantities). One chain is compared half with half."""
+    """For each quantity in (chains, draws, quantities). One chain is compared half with half."""
     import xarray
 
     if len(draws) == 1:

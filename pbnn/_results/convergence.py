@@ -5,8 +5,7 @@ was, and each chain keeps to one of those copies.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,33 +14,35 @@ from pbnn._results import arviz_bridge
 from pbnn._results.agreement import Agreement, probe_rows
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.draws import Draws
+from pbnn._results.method import Advice, Method
 from pbnn._results.result import Result
-from pbnn.models.mlp import MLPNetwork
 from pbnn.models.rows import Rows
 
-# The thresholds; docs/diagnostics.md gives the reasons.
+# docs/diagnostics.md gives the reasons for the thresholds. To be "converged", a fit must meet the
+# usual ones (Vehtari et al. 2021; Betancourt 2016):
 MAX_RHAT, MIN_ESS, MIN_EBFMI = 1.01, 400, 0.3
-MAX_DISAGREEMENT, MAX_DISAGREEMENT_AWAY, MAX_DIVERGENT = 0.35, 0.9, 0.1
-MIN_DRAWS, MIN_MOVING = 50, 0.1
+
+# It has "failed" if it misses one of these:
+MIN_DRAWS = 50  # in each chain
+MAX_DIVERGENT = 0.1  # the share of all transitions
+MIN_MOVING = 0.1  # the share of its transitions in which each chain moves
+MAX_DRIFT = 0.35  # between the halves of the run, in predictive standard deviations
+MAX_DISAGREEMENT, MAX_DISAGREEMENT_AWAY = 0.35, 0.9  # between chains, at the data and off it
 USUAL_CHAINS = 4  # more may disagree by more, as long as their pool's error is no larger
-MAX_DRIFT, MAX_NESTED_RHAT = 0.35, 1.4
+MAX_NESTED_RHAT = 1.4  # but not if the disagreement follows the kind of start
 
-_NOISELESS = 0.01  # of the mean's spread over the rows, below which a noise makes the walls steep
-_FEW_FOR_THE_GP = 2_000  # rows
-
-
-class _Remedies(NamedTuple):
-    gentler: str = "target_accept"  # the setting that calms trajectories
-    longer: str = "Raise warmup and draws"
-    finer: str = "For finer detail, extend the fit or run more chains"
+_MIN_DRAWS_FOR_RHAT = 8  # it splits each chain, and needs four draws in each half
+_FROZEN_RHAT, _FROZEN_ERROR = 1.1, 1e-3  # unmixed chains agree this closely only if they never left
+_SPARE_CHAINS = 1.5  # advise this many times the chains needed, since that estimate is noisy
+_UNKNOWN_EXCESS = 9  # a disagreement that is NaN counts as this many times its limit
 
 
-def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnostics:
-    approximation, stats = result.approximation, result.stats
+def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
+    approximation, stats = result.approximation, method._sample_stats(result)
     assert isinstance(approximation, Draws)
     model, (chains, draws) = approximation.model, approximation.shape
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else None
-    if draws < 8:
+    if draws < _MIN_DRAWS_FOR_RHAT:
         return Diagnostics("failed", _too_short(draws), divergences=divergences)
 
     agreement = Agreement.of(approximation, probe_rows(model.network, data.x))
@@ -73,10 +74,9 @@ def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnosti
         ebfmi = np.square(np.diff(energy)).mean(1) / np.maximum(energy.var(1), 1e-300)
         details["min_ebfmi"] = float(ebfmi.min())
     if "tree_depth" in stats:
-        lengths = result.state.get("length")
-        max_depth = method["max_depth"] if lengths is None else int(lengths[0]).bit_length()
         details["mean_tree_depth"] = float(stats["tree_depth"].mean())
-        details["share_at_max_depth"] = float((stats["tree_depth"] == max_depth).mean())
+    if "reached_max_treedepth" in stats:
+        details["share_at_max_depth"] = float(stats["reached_max_treedepth"].mean())
     figures = {
         "max_rhat": float(rhat.max()),
         "min_ess": min(bulk, tail),
@@ -85,29 +85,10 @@ def diagnose(result: Result, data: Rows, method: Mapping[str, Any]) -> Diagnosti
     moving = (approximation.weights.diff(dim=1) != 0).any(-1).double().mean(1).numpy()
     if "acceptance_rate" in stats:  # rounding moves the weights even if no trajectory does
         moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
-    remedies = _remedies(result, method["method"], agreement, len(data))
-    verdict, advice = _judge(figures | details, moving, draws, remedies)
-    advice += " SGHMC's draws are approximate." * (method["method"] == "sghmc")
-    return Diagnostics(verdict, advice, details=details, **figures)  # type: ignore[arg-type]
-
-
-def _remedies(result: Result, method: str, agreement: Agreement, rows: int) -> _Remedies:
-    if method == "sghmc":
-        return _Remedies(gentler="batch_size")
-    signal, model = agreement.mean.mean((0, 1)).var(0), result.approximation.model
-    noise = np.median(agreement.variance.mean((1, 2)), 0)  # one chain may lag far behind
-    is_noiseless = (noise < _NOISELESS**2 * signal).any()
-    if not is_noiseless or "n_steps" not in result.stats:
-        return _Remedies()
-    steps = int(result.stats["n_steps"].max())
-    setting = f"max_depth={steps.bit_length() + 2}" if method == "nuts" else f"steps={4 * steps}"
-    is_gaussian = (
-        model.likelihood.gaussian_precision(result.approximation.precisions()[1]) is not None
-    )
-    suits_gp = is_gaussian and isinstance(model.network, MLPNetwork)
-    options = "GPLimit(), or else " * (suits_gp and rows <= _FEW_FOR_THE_GP) + setting
-    text = f"The data have almost no noise, so more draws gain little. Use {options}"
-    return _Remedies(longer=text, finer=text)
+    advice = method._advice(result, agreement, len(data))
+    verdict, text = _judge(figures | details, moving, draws, advice)
+    text = f"{text} {advice.caveat}".rstrip()
+    return Diagnostics(verdict, text, details=details, **figures)  # type: ignore[arg-type]
 
 
 def _too_short(draws: int) -> str:
@@ -118,26 +99,27 @@ def _too_short(draws: int) -> str:
 
 
 def chains_needed(near: float, away: float) -> float:
-    """For a pool as steady as the usual chains' at the most disagreement; zero if that is less."""
-    excess = np.nan_to_num(np.max([near / MAX_DISAGREEMENT, away / MAX_DISAGREEMENT_AWAY]), nan=9)
+    """How many chains that disagree this much give as small an error as the usual ones may have.
+
+    It is zero if the disagreement is within its limits.
+    """
+    ratios = [near / MAX_DISAGREEMENT, away / MAX_DISAGREEMENT_AWAY]
+    excess = np.nan_to_num(np.max(ratios), nan=_UNKNOWN_EXCESS)
     return USUAL_CHAINS * excess**2 if excess > 1 else 0.0
 
 
-def _failure(
-    found: dict[str, Any], moving: np.ndarray, draws: int, remedies: _Remedies
-) -> str | None:
+def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advice) -> str | None:
     """Why the draws should not be used, and what to do."""
-    gentler, longer, _ = remedies
     near, away, error = found["disagreement"], found["disagreement_away"], found["mcse_share"]
     if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MAX_DIVERGENT:
         return (
             f"{share:.0%} of the transitions diverged, so the draws may be biased. "
-            f"Raise {gentler} and warmup."
+            f"Raise {advice.stabiliser} and warmup."
         )
     if moving.min() < MIN_MOVING:
         return (
             f"Chain {moving.argmin()} is stuck: it moved in {moving.min():.0%} of its "
-            f"transitions. Raise warmup and {gentler}."
+            f"transitions. Raise warmup and {advice.stabiliser}."
         )
     if draws < MIN_DRAWS:
         return _too_short(draws)
@@ -152,32 +134,34 @@ def _failure(
             f"standard deviation at the data, and by {away:.0%} away from it"
         )
         if found.get("nested_rhat", 1) > MAX_NESTED_RHAT:
-            return f"{differ}, according to how they started. {longer}."
+            return f"{differ}, according to how they started. {advice.if_failed}."
         if len(moving) < needed:
-            return f"{differ}. {longer}, or pool {math.ceil(1.5 * needed)} chains."
-    if found["max_rhat"] > 1.1 and error < 1e-3:
-        return f"The chains have hardly moved from where they began. {longer}."
+            return (
+                f"{differ}. {advice.if_failed}, or pool {math.ceil(_SPARE_CHAINS * needed)} chains."
+            )
+    if found["max_rhat"] > _FROZEN_RHAT and error < _FROZEN_ERROR:
+        return f"The chains have hardly moved from where they began. {advice.if_failed}."
     return None
 
 
 def _judge(
-    found: dict[str, Any], moving: np.ndarray, draws: int, remedies: _Remedies
+    found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advice
 ) -> tuple[str, str]:
-    if failure := _failure(found, moving, draws, remedies):
+    if failure := _failure(found, moving, draws, advice):
         return "failed", failure
     chains, divergences = len(moving), found["divergences"] or 0
     has_mixed = found["max_rhat"] <= MAX_RHAT and found["min_ess"] >= MIN_ESS
     if has_mixed and not divergences and chains > 1 and found.get("min_ebfmi", 1) >= MIN_EBFMI:
         return "converged", "The chains agree on every prediction checked. Go on to use the fit."
-    advice = (
+    text = (
         f"The chains have not fully mixed: they differ by {found['disagreement']:.0%} of the "
         "predictive standard deviation. Use their pooled prediction, whose Monte Carlo error is "
-        f"{found['mcse_share']:.0%} of it. {remedies.finer}."
+        f"{found['mcse_share']:.0%} of it. {advice.if_unmixed}."
     )
     if has_mixed:
-        advice = "The chains agree, but the sampler had some trouble. Use the predictions."
+        text = "The chains agree, but the sampler had some trouble. Use the predictions."
     if chains == 1:
-        advice = "One chain cannot show convergence, though its two halves agree. Run four."
+        text = "One chain cannot show convergence, though its two halves agree. Run four."
     if divergences:
-        advice += f" {counted(divergences, 'transition')} diverged: raise {remedies.gentler}."
-    return "usable", advice
+        text += f" {counted(divergences, 'transition')} diverged: raise {advice.stabiliser}."
+    return "usable", text

@@ -16,11 +16,8 @@ class MeanDraws:
     """
 
     def __init__(self, approximation: Approximation, draws: int) -> None:
-        self._approximation, self._columns, self._draws = (
-            approximation,
-            approximation.model.inputs.used,
-            draws,
-        )
+        self._approximation, self._draws = approximation, draws
+        self._columns = approximation.model.inputs.used
         others = [column.name for column in self._columns if column.kind != "number"]
         if others or not self._columns:
             raise InputError(

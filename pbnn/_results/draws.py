@@ -22,13 +22,14 @@ from pbnn.models.rows import Rows
 _CACHE_VALUES = 250_000  # a block of hidden units this size stays in the processor's cache
 _MIN_COMPILED_WORK = 1e9  # rows × draws × weights; less is done before Numba has loaded
 _LARGEST_COMPILED_INPUT = 1e12  # float32 could overflow on more
-ORIGINS = ("chains", "guide", "prior")
+_WEIGHTS_PER_VALUE = 2_000  # in a compiled chunk's budget, this many count as one stored value
+ORIGINS = ("chains", "guide", "prior")  # an archive stores the position
 
 Evaluator = Callable[[Tensor, Tensor], Tensor]
 
 
 class WeightSamples(Approximation):
-    """Draws are numbered chain after chain."""
+    """An approximation made of draws of the weights, which are numbered chain after chain."""
 
     @property
     @abstractmethod
@@ -57,7 +58,7 @@ class WeightSamples(Approximation):
         is_large = draws * len(x) * network.size >= _MIN_COMPILED_WORK
         if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
             # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
-            values_per_row = network.width + network.size // 2_000
+            values_per_row = network.width + network.size // _WEIGHTS_PER_VALUE
             return partial(compiled_outputs, self.model), values_per_row, _limits.CHUNK_VALUES
         budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
         return network, network.values_per_row, budget
@@ -123,10 +124,8 @@ class Draws(WeightSamples):
     def from_prior(cls, model: BoundModel, draws: int, rng: np.random.Generator) -> Self:
         size = model.network.size
         _checks.storable(f"{draws:,} draws of {size:,} weights", draws * size, "Take fewer draws.")
-        alpha, beta = (
-            model.prior.precisions.draws(draws, rng),
-            model.likelihood.parameters.draws(draws, rng),
-        )
+        alpha = model.prior.precisions.draws(draws, rng)
+        beta = model.likelihood.parameters.draws(draws, rng)
         weights = torch.from_numpy(rng.standard_normal((draws, size)))
         weights *= model.prior.per_weight(alpha).rsqrt_()
         return cls(model, weights[None], alpha[None], beta[None], origin="prior")

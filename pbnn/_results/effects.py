@@ -7,18 +7,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
 from pbnn._results import joint, moments
 from pbnn._results.approximation import Approximation
-from pbnn._results.rowwise import Rowwise, completed
+from pbnn._results.completions import completed, row_chunks
 from pbnn.models.rows import Rows
 
-_STEP = 1e-3  # each way, in the feature's standard deviations
+_STEP = 1e-3  # of a central difference, each way, in the feature's standard deviations
 _POINTS = 128  # that stand in for the Gaussian at a pair of rows
-_ROWS, _DRAWS, _TAIL = 500, 200, 0.05  # of the importance
-_JOINT_ROWS = 64  # of those, for its bounds: a GP's joint draw takes the square of the rows
+_ROWS, _DRAWS = 500, 200  # over which the importance is averaged, so that its cost is bounded
+_TAIL = 0.05  # left out at each end of the importance's bounds
+_JOINT_ROWS = 64  # that those bounds use, since a GP's joint draw takes the square of the rows
 
 
 class Gradient(NamedTuple):
@@ -32,13 +34,9 @@ class Gradient(NamedTuple):
     std: pd.DataFrame
 
 
-def gradient(predictions: Rowwise) -> Gradient:
+def gradient(approximation: Approximation, rows: NewRows) -> Gradient:
     """By central differences, which are taken within each draw."""
-    approximation, rows, model = (
-        predictions.approximation,
-        predictions.rows,
-        predictions.approximation.model,
-    )
+    model = approximation.model
     used = zip(model.inputs.used, model.inputs.spans, strict=True)
     numbers = [(column, span.start) for column, span in used if column.kind == "number"]
     if not numbers:
@@ -49,7 +47,7 @@ def gradient(predictions: Rowwise) -> Gradient:
         step = _STEP * (rows.outline.feature_spreads[at] or 1.0)
         steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
         steps[:, at] = steps.new_tensor([-step, step])
-        for some in predictions.chunks(4 * approximation.values_per_row):
+        for some in row_chunks(rows, 4 * approximation.values_per_row):
             slopes = []
             for x, draws in completed(rows[some], CPU):
                 mixture = approximation.joint(pairs := x[:, None] + steps, draws)
@@ -102,7 +100,7 @@ def importance(approximation: Approximation, training: TrainingData) -> pd.DataF
 
 
 def _means(approximation: Approximation, x: Tensor) -> np.ndarray:
-    """Of each target, or each class's probability."""
+    """The predicted mean of each target, or each class's probability."""
     chains, draws = approximation.export_shape(None)
     thinned = slice(None, None, -(-chains * draws // _DRAWS))
     model, means = approximation.model, []
@@ -116,10 +114,10 @@ def _means(approximation: Approximation, x: Tensor) -> np.ndarray:
 
 
 def _relative_bounds(moves: np.ndarray) -> tuple[float, float]:
-    """Over the size of the mean move.
+    """Bounds on the size of the draws' changes, as multiples of the size of their mean change.
 
-    Doubt alone gives every draw's move a size, so the lower bound counts only its part along the
-    mean move.
+    Uncertainty alone makes each draw change a little, even with a column that has no effect. So
+    the lower bound counts only the part of a change that lies along the mean one.
     """
     mean = moves.mean(0)
     square = float(mean @ mean) or 1.0

@@ -1,5 +1,6 @@
 """An approximation's draws as ArviZ's groups, in the user's units."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,9 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU
-from pbnn._results import arviz_bridge, joint
-from pbnn._results.approximation import INDEPENDENT_DRAWS, Sample
+from pbnn._results import joint
+from pbnn._results.approximation import INDEPENDENT_DRAWS, Approximation, Sample
 from pbnn._results.draws import Draws, WeightSamples
-from pbnn._results.result import Fit
 from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods.parameters import Variable
 from pbnn.models.rows import Rows
@@ -25,9 +25,11 @@ _DRAWS = ("chain", "draw")
 _MAX_FOR_LOG_PRIOR = 25_000_000  # draws × weights, past which the weights' term is left out
 
 
-def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, Tensor, np.ndarray]:
+def at_training_rows(
+    approximation: Approximation, training: TrainingData, most: int | None, remedy: str
+) -> tuple[Sample, Tensor, np.ndarray]:
     """The draws, their outputs, and their log-likelihoods as (draws, rows)."""
-    approximation, data = fit.result.approximation, Rows.of(fit.training, CPU)
+    data = Rows.of(training, CPU)
     model, (chains, draws) = approximation.model, approximation.export_shape(most)
     values = chains * draws * len(data) * (2 * model.network.width + 1)
     _checks.storable(f"{chains * draws:,} draws at {len(data):,} rows", values, remedy)
@@ -36,59 +38,53 @@ def at_training_rows(fit: Fit, most: int | None, remedy: str) -> tuple[Sample, T
     log_likelihood = np.empty(f.shape[:2])
     for part in _limits.chunks(len(f), f[0].numel()):
         log_likelihood[part] = model.likelihood.log_prob(f[part], sample.beta[part, None], data)
-    return sample, f, log_likelihood + fit.training.log_jacobian
+    return sample, f, log_likelihood + training.log_jacobian
 
 
-def to_arviz(fit: Fit, new: NewRows | None, prior: bool, weights: bool, most: int | None) -> Any:
-    approximation, stats, model = (
-        fit.result.approximation,
-        fit.result.stats,
-        fit.result.approximation.model,
-    )
-    training, targets = fit.training, model.targets
+def groups(
+    approximation: Approximation,
+    stats: Mapping[str, np.ndarray],
+    training: TrainingData,
+    new: NewRows | None,
+    prior: bool,
+    weights: bool,
+    most: int | None,
+) -> dict[str, dict[str, Variable]]:
+    """The last four arguments are those of `Posterior.to_arviz`."""
+    model, targets = approximation.model, approximation.model.targets
     data, observed = Rows.of(training, CPU), training.observed
-    kind = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
+    dtype = float if targets.kind == "real" or np.isnan(observed).any() else np.int64
 
-    sample, f, log_likelihood = at_training_rows(fit, most, "Thin them: to_arviz(draws=100).")
-    draws = _Variables(model, sample, kind)
-    groups: dict[str, Any] = {
+    remedy = "Thin them: to_arviz(draws=100)."
+    sample, f, log_likelihood = at_training_rows(approximation, training, most, remedy)
+    draws = _Variables(model, sample, dtype)
+    found: dict[str, Any] = {
         "posterior": draws.parameters(f, weights),
         "log_likelihood": {"y": draws.log_likelihood(f, training, log_likelihood)},
         "log_prior": draws.log_prior(),
         "posterior_predictive": draws.replicas(f, data),
-        "observed_data": {"y": _by_target(targets, observed.astype(kind), "row")},
+        "observed_data": {"y": _by_target(targets, observed.astype(dtype), "row")},
         "constant_data": _constants(training),
     }
     if stats and isinstance(approximation, WeightSamples):
         kept = approximation.kept_draws(most)
-        stats = stats | _reached_max_depth(fit)
-        groups["sample_stats"] = {name: (_DRAWS, stats[name][:, kept].copy()) for name in stats}
+        found["sample_stats"] = {name: (_DRAWS, stats[name][:, kept].copy()) for name in stats}
     if prior:
         count = min(len(f), INDEPENDENT_DRAWS)
         before = Draws.from_prior(model, count, np.random.default_rng(0)).export()
-        own, f = _Variables(model, before, kind), before.functions(data.x)
-        groups |= {"prior": own.parameters(f, weights), "prior_predictive": own.replicas(f, data)}
+        own, f = _Variables(model, before, dtype), before.functions(data.x)
+        found |= {"prior": own.parameters(f, weights), "prior_predictive": own.replicas(f, data)}
     if new is not None:
         f = joint.functions(model, sample, new)
-        groups["predictions"] = draws.outputs(f, "new_row") | draws.replicas(
+        found["predictions"] = draws.outputs(f, "new_row") | draws.replicas(
             f, Rows.at(new.features), "new_row"
         )
-        groups["predictions_constant_data"] = _inputs(new.decoded(), "new_row")
-    attributes = {"inference_library": "pbnn", "method": fit.method["method"]}
-    groups = {name: variables for name, variables in groups.items() if variables}
-    return arviz_bridge.container(groups, _coordinates(model, training), attributes)
-
-
-def _reached_max_depth(fit: Fit) -> dict[str, np.ndarray]:
-    depths, lengths = fit.result.stats.get("tree_depth"), fit.result.state.get("length")
-    if depths is None:
-        return {}
-    most = fit.method["max_depth"] if lengths is None else int(lengths[0]).bit_length()
-    return {"reached_max_treedepth": depths == most}
+        found["predictions_constant_data"] = _inputs(new.decoded(), "new_row")
+    return {name: variables for name, variables in found.items() if variables}
 
 
 def _by_target(targets: TargetEncoder, cells: np.ndarray, *leading: str) -> Variable:
-    """Of (..., targets). A lone target has no axis, since some of ArviZ's plots cannot take one."""
+    """Name the axes of (..., targets). A lone target gets none, or some of ArviZ's plots fail."""
     if len(targets.names) > 1:
         return (*leading, "target"), cells
     return leading, cells if targets.kind == "class" else cells[..., 0]
@@ -96,11 +92,11 @@ def _by_target(targets: TargetEncoder, cells: np.ndarray, *leading: str) -> Vari
 
 @dataclass(frozen=True, eq=False)
 class _Variables:
-    """Of one sample, from the posterior or the prior."""
+    """ArviZ's variables for one sample, from the posterior or the prior."""
 
     model: BoundModel
     sample: Sample
-    kind: type  # of the targets
+    dtype: type  # of the targets
 
     def by_chain(self, dimensions: tuple[str, ...], values: Any) -> Variable:
         array = np.asarray(values)
@@ -153,7 +149,7 @@ class _Variables:
         return self.by_chain(("row", "target"), cells + slopes * data.cell_weights.numpy())
 
     def log_prior(self) -> dict[str, Variable]:
-        """Of what else is learnt, and of the weights given that, as in the Pyro program."""
+        """One term for each learnt scale and one for the weights, as in the Pyro program."""
         model, sample = self.model, self.sample
         priors = model.prior.precisions.priors() | model.likelihood.parameters.priors()
         sites = model.scale_sites(sample.alpha, sample.beta)
@@ -166,7 +162,7 @@ class _Variables:
         targets, rng = self.model.targets, np.random.default_rng(int(row != "row"))
         y = self.model.likelihood.simulate(f, self.sample.beta[:, None], data, rng)
         y = y if targets.kind == "class" else targets.restore(y)
-        return {"y": self.by_chain(*_by_target(targets, y.astype(self.kind), row))}
+        return {"y": self.by_chain(*_by_target(targets, y.astype(self.dtype), row))}
 
 
 def _inputs(X: Any, row: str) -> dict[str, Variable]:
@@ -198,7 +194,8 @@ def _constants(training: TrainingData) -> dict[str, Variable]:
     return found
 
 
-def _coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
+def coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
+    """The labels along each dimension of `groups`."""
     targets, scales, columns = model.targets, model.prior.precisions, model.inputs.used
     return {
         "row": training.rows,
@@ -215,6 +212,7 @@ def _coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
 
 
 def user_outputs(model: BoundModel, f: Tensor) -> np.ndarray:
+    """The network's outputs in the user's units. One output for a flat y has no axis."""
     outputs = model.likelihood.restored(f).numpy()
     return outputs[..., 0] if model.targets.flat and model.network.width == 1 else outputs
 

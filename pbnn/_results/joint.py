@@ -9,7 +9,7 @@ from pbnn._data.new_rows import COMPLETIONS, NewRows
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import moments
 from pbnn._results.approximation import Approximation, Sample
-from pbnn._results.rowwise import completed
+from pbnn._results.completions import completed
 from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import Points
 from pbnn.models.rows import Rows
@@ -19,6 +19,7 @@ _COPIES = 10  # of a covariance matrix, that finding it can take
 
 
 def checked_size(model: BoundModel, rows: NewRows, count: int) -> NewRows:
+    """The rows, unless this many functions at them would not fit in memory."""
     completions = COMPLETIONS * rows.features[0].size * bool(rows.unknown.any())
     values = len(rows) * max(count * model.network.width, completions)
     _checks.storable(f"{count:,} functions at {len(rows):,} rows", values, "Ask for fewer.")
@@ -46,10 +47,9 @@ def given_points(model: BoundModel, points: Points, x: Tensor) -> tuple[Tensor, 
 @torch_defaults()
 @torch.no_grad()
 def joint_sample(approximation: Approximation, rows: NewRows, count: int, seed: int) -> np.ndarray:
-    model, draws = (
-        approximation.model,
-        approximation.sample(count, torch.Generator().manual_seed(seed)),
-    )
+    """Simulated targets, (count, rows, ...), each from one function for all the rows."""
+    model = approximation.model
+    draws = approximation.sample(count, torch.Generator().manual_seed(seed))
     f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
     y = model.likelihood.simulate(f, draws.beta[:, None], Rows.at(rows.features), rng)
     return model.targets.answered(model.targets.restore(y))
@@ -58,7 +58,7 @@ def joint_sample(approximation: Approximation, rows: NewRows, count: int, seed: 
 @torch_defaults()
 @torch.no_grad()
 def covariance(approximation: Approximation, rows: NewRows) -> np.ndarray:
-    """Of the targets' means: (rows, rows, targets)."""
+    """The covariance of the targets' means between rows: (rows, rows, targets)."""
     model, side = approximation.model, len(rows) * approximation.model.network.width
     remedy = "Take fewer rows, or use sample(n, joint=True)."
     _checks.storable(f"The covariance of {len(rows):,} rows", _COPIES * side**2, remedy)
@@ -67,7 +67,8 @@ def covariance(approximation: Approximation, rows: NewRows) -> np.ndarray:
         mixture = approximation.joint(x[None], draws)
         if len(mixture.mean):
             means = given_points(model, mixture.matched(_POINTS), x[None])[0][:, 0].permute(2, 1, 0)
-            origin = means.mean(-1, keepdim=True) if origin is None else origin  # for rounding
+            if origin is None:  # sums of squares about zero would lose their digits
+                origin = means.mean(-1, keepdim=True)
             means, count = means - origin, count + means.shape[-1]
             first, second = first + means.sum(-1, keepdim=True), second + means @ means.mT
     return (second / count - first @ first.mT / count**2).permute(1, 2, 0).numpy()

@@ -10,14 +10,16 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
 
-_FAR = 1e6  # in the model's units
+STAND_INS = "The median, and the spread of the middle half, stand in for them."
+
+_FAR = 1e6  # where the tail of the noise is probed, in the model's units
 # Twice as far out, the log density is 4 times as large for a Gaussian, twice for an exponential
 # tail, and hardly larger for a power.
 _POWER_TAIL_RATIO = 1.5
 
 
 def has_mean(model: BoundModel) -> bool:
-    """The exponential of a noise has none if the noise's tail falls only as a power."""
+    """Under a log transform, y has no mean if the tail of the noise falls only as a power."""
     if not any(isinstance(one, Log) for one in model.targets.transforms):
         return True
     likelihood, beta = model.likelihood, model.likelihood.parameters.value
@@ -31,7 +33,7 @@ def no_mean(model: BoundModel) -> str:
 
 
 def warn_of_stand_ins(model: BoundModel) -> None:
-    warn(f"{no_mean(model)} The median, and the spread of the middle half, stand in for them.")
+    warn(f"{no_mean(model)} {STAND_INS}")
 
 
 def given_outputs(model: BoundModel, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """The one result type, whatever the method."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -12,23 +13,37 @@ import torch
 from pbnn import _checks
 from pbnn._data import growth
 from pbnn._data.new_rows import NewRows
-from pbnn._display import Summarised
-from pbnn._errors import ConvergenceWarning, InputError, counted, warn
+from pbnn._data.outline import Outline
+from pbnn._errors import InputError, counted
 from pbnn._files import FilePath
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._progress import monitored
-from pbnn._results import adoption, archive, convergence, effects, export, joint, moments, relevance
+from pbnn._results import (
+    adoption,
+    archive,
+    arviz_bridge,
+    convergence,
+    effects,
+    export,
+    joint,
+    moments,
+    relevance,
+)
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.differentiable import MeanDraws
+from pbnn._results.fit_predictive import FitPredictive
+from pbnn._results.fitted import Fitted
+from pbnn._results.learning import learn
+from pbnn._results.method import Method, MissingMethod
 from pbnn._results.predictive import Predictive
-from pbnn._results.result import Fit, Result, keeping
-from pbnn._results.rowwise import Rowwise
+from pbnn._results.result import Result, keeping
+from pbnn._storage import pair
 from pbnn.models.bnn import BNN, check_model
 from pbnn.models.program import Program
 from pbnn.models.rows import Rows
 
 
-class Posterior(Summarised):
+class Posterior(Fitted):
     """What `fit` returns: a model, its training data, and what was learnt from them.
 
     Examples:
@@ -42,14 +57,29 @@ class Posterior(Summarised):
         20
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(
+        self,
+        model: BNN,
+        outline: Outline,
+        method: Method,
+        settings: Mapping[str, Any],
+        result: Result,
+        lineage: tuple[str, ...] = (),
+    ) -> None:
+        self._model, self._outline, self._method = model, outline, method
+        # The method's name and settings at the time of the fit. They outlast code that no file
+        # can hold, and any later change to a user's own method.
+        self._settings = settings
+        # A name for the first fit, and one for the rows after each update since. `save` tells by
+        # it whether a file holds rows that this fit lacks.
+        self._lineage = lineage or (uuid.uuid4().hex,)
         # Predictions stay on the device of the fit; everything else is done on the CPU.
-        self._predictor = approximation = fit.result.approximation
+        self._predictor = approximation = result.approximation
         if approximation.model.device != CPU:
             tensors = {name: value.cpu() for name, value in approximation.tensors().items()}
-            approximation = approximation.restore(*fit.model._bind(fit.training), tensors)
-            fit = replace(fit, result=replace(fit.result, approximation=approximation, guide=None))
-        self._fit, self._approximation, self._bound = fit, approximation, approximation.model
+            approximation = approximation.restore(*model._bind(self._training), tensors)
+            result = replace(result, approximation=approximation, guide=None)
+        self._result, self._approximation, self._bound = result, approximation, approximation.model
 
     @classmethod
     @torch_defaults()
@@ -61,29 +91,25 @@ class Posterior(Summarised):
         """
         training = check_model(model)._encode(X, y)
         result = adoption.adopt(*model._bind(training), draws)
-        return cls(Fit(model, training, {"method": "outside"}, result))
+        return cls(model, training, MissingMethod.named("outside"), {"method": "outside"}, result)
 
     @property
     def model(self) -> BNN:
         """The model that was fitted."""
-        return self._fit.model
+        return self._model
 
     @property
-    def training_data(self) -> tuple[pd.DataFrame | np.ndarray, pd.DataFrame | pd.Series]:
-        """X and y as the fit read them: its columns and rows, with text as categoricals.
-
-        The index is each row's position in the table given. An array of images stays an array.
-        """
-        return self._fit.training.decoded()
+    def _has_chains(self) -> bool:
+        return self._approximation.has_chains
 
     @cached_property
     def _training_rows(self) -> Rows:
-        return Rows.of(self._fit.training, CPU)
+        return Rows.of(self._training, CPU)
 
     @property
     def log_evidence(self) -> float | None:
         """ln p(y | X, scales) in the units of y, from Laplace (its best mode) or the GP limit."""
-        return self._fit.result.log_evidence
+        return self._result.log_evidence
 
     @property
     @torch_defaults()
@@ -110,20 +136,10 @@ class Posterior(Summarised):
     @torch_defaults()
     def guide(self) -> Any:
         """A Pyro guide for `to_pyro()`; None for the samplers and the GP limit."""
-        return self._fit.result.guide or self._approximation.guide(self.to_pyro())
+        return self._result.guide or self._approximation.guide(self.to_pyro())
 
-    def predict(self, X: Any) -> Predictive:
-        """The predictive distribution at each row of X, in order.
-
-        It averages over what a missing input or an unseen level could be, and warns of rows that
-        are `outside` the training data.
-        """
-        rows = self._read(X)
-        rows.warn_of_outside()
-        return Predictive(Rowwise(self._predictor, rows), self._approximation)
-
-    def _read(self, X: Any) -> NewRows:
-        return NewRows.read(self._fit.outline, X)
+    def _predictive(self, rows: NewRows) -> Predictive:
+        return FitPredictive(rows, self._predictor, self._approximation)
 
     @torch_defaults()
     def update(
@@ -145,17 +161,21 @@ class Posterior(Summarised):
         need each of `sample_weight`, `y_std` and `censored` that the fit had. `weight_kind` is
         by default the fit's own. Rows that it already holds are refused, unless `force` is true.
         """
-        fit, seed, device = self._fit, _checks.seed(seed), self._predictor.model.device
-        if fit.refit is None:
-            raise InputError(
-                f"A fit whose method is {fit.method['method']!r} cannot be updated. Fit all the "
-                "rows; `training_data` has the old ones."
-            )
+        model, method, seed = self._model, self._method, _checks.seed(seed)
+        if isinstance(method, MissingMethod):
+            raise InputError(f"{method.reason} Fit all the rows; `training_data` has the old ones.")
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-        with monitored(progress) as monitor, keeping(Posterior):
-            options = weight_kind, _checks.flag("force", force), fit.model._encode
-            training = growth.grown(fit.training, X, y, given, *options)
-            updated = Posterior(fit.refit(fit, training, seed, device, monitor))
+        options = weight_kind, _checks.flag("force", force), model._encode
+
+        def posterior_of(result: Result) -> Posterior:
+            rows = pair.key_of({"features": training.features, "observed": training.observed})
+            lineage = (*self._lineage, rows)
+            return Posterior(model, training, method, method._to_dict(), result, lineage)
+
+        with monitored(progress) as monitor, keeping(posterior_of):
+            training = growth.grown(self._training, X, y, given, *options)
+            device, earlier = self._predictor.model.device, (self._result, self._training)
+            updated = posterior_of(learn(model, training, method, seed, device, monitor, earlier))
         updated.diagnostics()
         return updated
 
@@ -165,22 +185,20 @@ class Posterior(Summarised):
 
         With explicit settings, the draws are those of a run that was as long from the start.
         """
-        draws, fit, model = _checks.whole("draws", draws), self._fit, self._predictor.model
-        if fit.sampler is None:
+        draws, method, bound = _checks.whole("draws", draws), self._method, self._predictor.model
+        if not method._can_extend(self._result):
             raise InputError(
                 f"Only the chains of NUTS, HMC or SGHMC can be extended, and this fit's method is "
-                f"{fit.method['method']!r}. Fit again, with more draws or steps."
+                f"{self._settings['method']!r}. Fit again, with more draws or steps."
             )
 
         def posterior_of(result: Result) -> Posterior:
-            method = dict(fit.method)
-            if method["draws"] != "auto":
-                method["draws"] = result.stats["lp"].shape[1]
-            return Posterior(replace(fit, method=method, result=result))
+            settings = method._extended_settings(self._settings, result)
+            return Posterior(self._model, self._outline, method, settings, result, self._lineage)
 
         with monitored(progress) as monitor, keeping(posterior_of):
-            data = self._training_rows.to(model.device)
-            extended = posterior_of(fit.sampler._extend(fit.result, model, data, draws, monitor))
+            data = self._training_rows.to(bound.device)
+            extended = posterior_of(method._extend(self._result, bound, data, draws, monitor))
         extended.diagnostics()
         return extended
 
@@ -211,34 +229,16 @@ class Posterior(Summarised):
         )
         return targets.shaped(means.unflatten(0, shape).numpy())
 
-    @torch_defaults()
-    @torch.no_grad()
-    def gradient(self, X: Any) -> effects.Gradient:
-        """The slopes of the predicted mean at each row, against each column of numbers.
-
-        Its `mean` and `std` are frames, in units of y for one unit of the column. For two classes
-        they are of the second one's probability. More classes, or several targets, add a level of
-        columns.
-        """
+    def _gradient(self, rows: NewRows) -> effects.Gradient:
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
-        (rows := self._read(X)).warn_of_outside()
-        return effects.gradient(Rowwise(self._approximation, rows))
+        return effects.gradient(self._approximation, rows)
 
     @cached_property
     @torch_defaults()
     @torch.no_grad()
     def _importance(self) -> pd.DataFrame:
-        return effects.importance(self._approximation, self._fit.training)
-
-    def importance(self) -> pd.DataFrame:
-        """The input columns, ranked by how far shuffling each one moves the predicted mean.
-
-        `importance` is a root mean square over the training rows, in the units of y or of a
-        probability; `lower` and `upper` are 90% bounds. Several targets count in their own
-        standard deviations.
-        """
-        return self._importance.copy()
+        return effects.importance(self._approximation, self._training)
 
     def to_torch(self, draws: int = 256) -> MeanDraws:
         """The fit as a differentiable function, if all its inputs are numbers.
@@ -262,22 +262,21 @@ class Posterior(Summarised):
         """
         most = None if draws is None else _checks.whole("draws", draws)
         rows = None if X is None else self._read(X)
-        return export.to_arviz(self._fit, rows, _checks.flag("prior", prior), weights, most)
+        prior, stats = _checks.flag("prior", prior), self._method._sample_stats(self._result)
+        groups = export.groups(
+            self._approximation, stats, self._training, rows, prior, weights, most
+        )
+        attributes = {"inference_library": "pbnn", "method": self._settings["method"]}
+        coordinates = export.coordinates(self._bound, self._training)
+        return arviz_bridge.container(groups, coordinates, attributes)
 
     @cached_property
     @torch_defaults()
     @torch.no_grad()
     def _diagnostics(self) -> Diagnostics:
-        result = self._fit.result
-        if result.diagnostics is not None:
-            return result.diagnostics
-        return convergence.diagnose(result, self._training_rows, self._fit.method)
-
-    def diagnostics(self) -> Diagnostics:
-        """Whether the fit can be trusted. A verdict of "failed" gives a `ConvergenceWarning`."""
-        if self._diagnostics.verdict == "failed":
-            warn(f"The fit failed its diagnostics. {self._diagnostics.advice}", ConvergenceWarning)
-        return self._diagnostics
+        if self._result.diagnostics is not None:
+            return self._result.diagnostics
+        return convergence.diagnose(self._result, self._training_rows, self._method)
 
     @torch_defaults()
     def relevance(self) -> pd.Series:
@@ -286,7 +285,7 @@ class Posterior(Summarised):
         Larger means more relevant; a constant or unused column has zero. With `skip`, a column's
         linear effect counts too. `Dropout` has no such scales. To rank inputs, prefer `importance`.
         """
-        return relevance.by_column(self._approximation, self._fit.outline)
+        return relevance.by_column(self._approximation, self._outline)
 
     @torch_defaults()
     def save(self, path: FilePath, *, force: bool = False) -> None:
@@ -295,15 +294,27 @@ class Posterior(Summarised):
         Only its owner can read the second file, and `pbnn.load` predicts without it. If `path`
         holds rows that another update of this fit added, it is replaced only with `force`.
         """
-        judged = replace(self._fit.result, diagnostics=self._diagnostics)  # so loading is quick
-        archive.write(path, replace(self._fit, result=judged), _checks.flag("force", force))
+        judged = replace(self._result, diagnostics=self._diagnostics)  # so loading is quick
+        parts = archive.Contents(self._model, self._outline, self._settings, judged, self._lineage)
+        archive.write(path, parts, _checks.flag("force", force))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.
-        return type(self), (replace(self._fit, result=replace(self._fit.result, guide=None)),)
+        method, result = (
+            self._method._without_code(self._settings),
+            replace(self._result, guide=None),
+        )
+        return type(self), (
+            self._model,
+            self._outline,
+            method,
+            self._settings,
+            result,
+            self._lineage,
+        )
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
-        outline, method = self._fit.outline, dict(self._fit.method)
+        outline, method = self._outline, dict(self._settings)
         name, inputs = method.pop("method"), outline.inputs
         settings = ", ".join(f"{key}={value}" for key, value in method.items() if value != "auto")
         columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
@@ -312,7 +323,7 @@ class Posterior(Summarised):
             "method": name + (f" ({settings})" if settings else ""),
             "data": f"{counted(outline.row_count, 'row')}, {columns}",
         }
-        if self._approximation.has_chains:
+        if self._has_chains:
             chains, draws = self._approximation.export_shape(None)
             facts["draws"] = f"{counted(chains, 'chain')} of {draws:,}"
         if self.log_evidence is not None:

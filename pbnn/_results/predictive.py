@@ -1,5 +1,6 @@
-"""The predictive distribution at new rows."""
+"""The predictive distribution at new rows: the one interface, whatever made the predictions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Literal
@@ -9,20 +10,29 @@ import pandas as pd
 import torch
 
 from pbnn import _checks
+from pbnn._data import TargetEncoder
 from pbnn._data.frames import dimensions
+from pbnn._data.new_rows import NewRows
+from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._display import Summarised
-from pbnn._errors import InputError, counted
+from pbnn._errors import InputError, counted, warn
 from pbnn._results import moments, scores
-from pbnn._results.approximation import Approximation
-from pbnn._results.joint import covariance, joint_sample
-from pbnn._results.rowwise import Rowwise
+
+_SHOWN_ROWS = 5  # in the printed summary
 
 
 class _NotApplicable(InputError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` and tab completion see no such member."""
 
 
-class Predictive(Summarised):
+def entropy_of(probs: torch.Tensor, targets: TargetEncoder) -> torch.Tensor:
+    """In nats: over the classes, or for each of several yes-or-no targets."""
+    if targets.binary_labels:
+        probs = torch.stack([1 - probs, probs], -1)
+    return torch.special.entr(probs.clamp(min=0)).sum(-1)
+
+
+class Predictive(Summarised, ABC):
     """What `Posterior.predict` returns: NumPy arrays in the user's units and labels.
 
     Numbers have the shape of y: (rows,) or (rows, targets). Members are computed when first
@@ -41,11 +51,65 @@ class Predictive(Summarised):
         ['mean', 'std', 'epistemic_std', 'lower', 'upper']
     """
 
-    def __init__(self, rows: Rowwise, approximation: Approximation | None = None) -> None:
-        self._rows, self._targets = rows, rows.targets
-        self._approximation = (
-            approximation or rows.approximation
-        )  # on the CPU, for what is joint over the rows
+    def __init__(self, rows: NewRows, targets: TargetEncoder) -> None:
+        self._rows, self._targets = rows, targets
+
+    # A subclass computes the members below, and all the public ones follow from them. Arguments
+    # and results are in the user's units: (rows, targets), or (rows,) for observed classes.
+
+    @abstractmethod
+    def _at(self, positions: np.ndarray) -> "Predictive":
+        """The predictions at some of the rows."""
+
+    @abstractmethod
+    def _has_density(self, gaps: np.ndarray) -> np.ndarray:
+        """For each row, whether it can be scored with these of its targets missing."""
+
+    @abstractmethod
+    def _log_prob(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        """The log density of each row's measured targets, times its weight."""
+
+    @abstractmethod
+    def _sample(self, count: int, seed: int, is_joint: bool) -> np.ndarray:
+        """Simulated targets or labels, with the draws along a first axis."""
+
+    @property
+    @abstractmethod
+    def _moments(self) -> np.ndarray:
+        """The mean, the epistemic variance and the aleatoric variance: (3, rows, targets)."""
+
+    @property
+    @abstractmethod
+    def _why_no_mean(self) -> str | None:
+        """A sentence if the distribution has no mean. `_moments` then holds stand-ins."""
+
+    @abstractmethod
+    def _covariance(self) -> np.ndarray:
+        """The mean's covariance between rows: (rows, rows, targets)."""
+
+    @abstractmethod
+    def _cdf(self, values: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _quantiles(self, levels: list[float]) -> np.ndarray:
+        """Quantiles of a new observation: (levels, rows, targets)."""
+
+    @abstractmethod
+    def _mean_quantiles(self, levels: list[float]) -> np.ndarray:
+        """Quantiles of each target's mean, or of each class's probability: (levels, rows, ...)."""
+
+    @abstractmethod
+    def _pit_and_crps(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        """P(Y < y), P(Y ≤ y) and the CRPS: (3, rows, targets)."""
+
+    @property
+    @abstractmethod
+    def _probs(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _mutual_information(self) -> np.ndarray: ...
+
+    # Numbers and classes alike
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -58,12 +122,12 @@ class Predictive(Summarised):
             raise InputError(f"rows must pick among {counted(len(self), 'row')}: {error}") from None
         if not len(chosen):
             raise InputError("rows picks no row.")
-        return Predictive(self._rows[chosen], self._approximation)
+        return self._at(chosen)
 
     @property
     def inputs(self) -> pd.DataFrame | np.ndarray:
         """The rows as the fit read them, in the form of `Posterior.training_data`."""
-        return self._rows.rows.decoded()
+        return self._rows.decoded()
 
     @property
     def outside(self) -> np.ndarray:
@@ -72,14 +136,14 @@ class Predictive(Summarised):
         That is a number past its column's range, an unheard-of combination of numbers, or a new
         level. The error bars there may be far too narrow.
         """
-        return self._rows.rows.outside
+        return self._rows.outside
 
     def observed(self, y: Any) -> pd.DataFrame:
         """y as the scores read it: matched to the fit's targets and classes, with NaN for gaps."""
-        return self._targets.as_table(self._rows.rows.observed(y), self._rows.index)
+        return self._targets.as_table(self._rows.observed(y), self._rows.index)
 
     def _without_gaps(self, y: Any) -> np.ndarray:
-        values = self._rows.rows.observed(y)
+        values = self._rows.observed(y)
         if not (known := ~np.isnan(values).reshape(len(self), -1).any(axis=1)).all():
             raise InputError(
                 f"y is missing in {counted((~known).sum(), 'row')}, first in row "
@@ -90,9 +154,16 @@ class Predictive(Summarised):
 
     def log_prob(self, y: Any) -> np.ndarray:
         """The log density, or log probability, of each row's target."""
-        found = self._rows.log_prob(self._without_gaps(y))
-        scores.warn_of_impossible(self._rows, found, "There it is minus infinity.")
+        found = self._log_prob(self._without_gaps(y), NONE)
+        self._warn_of_impossible(found, "There it is minus infinity.")
         return found
+
+    def _warn_of_impossible(self, log_probs: np.ndarray, outcome: str) -> None:
+        if len(rows := np.flatnonzero(np.isneginf(log_probs))):
+            warn(
+                f"y is outside what the fit can predict in {counted(len(rows), 'row')}, first in "
+                f"row {self._rows.index[rows[0]]}. {outcome}"
+            )
 
     def sample(self, n: int, *, seed: int = 0, joint: bool = False) -> np.ndarray:
         """n simulated targets for each row: (n, rows[, targets]).
@@ -101,11 +172,7 @@ class Predictive(Summarised):
         difference over rows has the right spread. Otherwise the rows are independent.
         """
         n, seed = _checks.whole("n", n), _checks.seed(seed)
-        values = n * len(self) * len(self._rows.likelihood.outputs)
-        _checks.storable(f"{n:,} draws at {len(self):,} rows", values, "Ask for fewer.")
-        if _checks.flag("joint", joint):
-            return self._targets.shaped(joint_sample(self._approximation, self._rows.rows, n, seed))
-        return self._targets.shaped(self._rows.sample(n, np.random.default_rng(seed)))
+        return self._targets.shaped(self._sample(n, seed, _checks.flag("joint", joint)))
 
     def score(self, y: Any) -> dict[str, float]:
         """Mean scores over the rows that have a target.
@@ -113,7 +180,51 @@ class Predictive(Summarised):
         Numbers get `log_likelihood`, `rmse`, `crps` and `coverage` (of 90% intervals); classes
         get `log_likelihood`, `accuracy`, `brier` and `calibration_error`.
         """
-        return scores.summarise(scores.per_row(self._rows, y))
+        return scores.summarise(self._row_scores(y))
+
+    def _row_scores(self, y: Any) -> scores.RowScores:
+        """The scores of the rows that have a target."""
+        observed = self._rows.observed(y)
+        known = self._has_density(np.isnan(observed).reshape(len(observed), -1))
+        if known.all():
+            return self._scores_of(observed, NONE)
+        if not known.any():
+            raise InputError("No row of y has a value to score.")
+        warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
+        return self._at(known)._scores_of(observed[known], NONE)
+
+    def _scores_of(self, observed: np.ndarray, given: Qualifiers) -> scores.RowScores:
+        """Each row's scores, for targets that are already read."""
+        weight = given.row_weights(observed)
+        weight = np.ones(len(observed)) if weight is None else weight
+        log_probs = self._log_prob(observed, given) / weight
+        self._warn_of_impossible(log_probs, "The log-likelihood leaves those rows out.")
+        log_probs = np.where(np.isneginf(log_probs), np.nan, log_probs)
+        found = {"weight": weight, "log_likelihood": log_probs}
+        if self._targets.binary_labels:
+            return found | scores.of_binaries(self._probs, observed)
+        if self._targets.has_labels:
+            return found | scores.of_classes(self._probs, observed)
+        is_exact, mean = given.is_exact(observed), self._mean()
+        observed = np.where(is_exact, observed, mean)  # any valid value, for cells left unscored
+        pit_and_crps = self._pit_and_crps(observed, given)
+        return found | scores.of_numbers(mean - observed, pit_and_crps, is_exact)
+
+    def _mean(self) -> np.ndarray:
+        """The mean, or with a warning the median."""
+        if self._why_no_mean:
+            warn(f"{self._why_no_mean} {moments.STAND_INS}")
+        return self._moments[0].copy()
+
+    def _std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
+        return np.sqrt(self._moments[[False, epistemic, aleatoric]].sum(0))
+
+    def _mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each target, or of each class's indicator, in an order that every fit shares."""
+        if self._targets.kind == "class":
+            probs = self._probs[:, np.argsort([str(label) for label in self._targets.classes])]
+            return probs, np.sqrt(probs * (1 - probs).clip(0))
+        return self._mean(), self._std()
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """One row per input row, with the columns that `pbnn predict` writes."""
@@ -122,14 +233,14 @@ class Predictive(Summarised):
             columns |= {f"p_{name}": p for name, p in zip(self.classes, self.probs.T, strict=True)}
             columns |= {"entropy": self.entropy, "mutual_information": self.mutual_information}
             return pd.DataFrame(columns, index=self._rows.index)
-        rows, names = self._rows, self._targets.names
+        names = self._targets.names
         if self._targets.binary_labels:
             parts = {"label": self.labels, "p": self.probs, "entropy": self.entropy}
             parts |= {"mutual_information": self.mutual_information}
         else:
             lower, upper = self.interval(level)
-            parts = {"mean": rows.mean, "std": rows.std()}
-            parts |= {"epistemic_std": rows.std(aleatoric=False), "lower": lower, "upper": upper}
+            parts = {"mean": self._mean(), "std": self._std()}
+            parts |= {"epistemic_std": self._std(aleatoric=False), "lower": lower, "upper": upper}
         columns = {
             f"{name}_{part}" if len(names) > 1 else part: values.reshape(len(self), -1)[:, index]
             for index, name in enumerate(names)
@@ -139,71 +250,75 @@ class Predictive(Summarised):
 
     # Numbers
 
-    def _numbers(self, member: str) -> Rowwise:
+    def _require_numbers(self, member: str) -> None:
         if self._targets.has_labels:
             raise _NotApplicable(
                 f"{member} applies to numbers, and this fit predicts classes. Use probs, labels, "
                 'entropy, mutual_information or interval(of="mean").'
             )
-        return self._rows
 
-    def _with_moments(self, member: str) -> Rowwise:
-        model = self._numbers(member).approximation.model
-        if not moments.has_mean(model):
+    def _require_moments(self, member: str) -> None:
+        self._require_numbers(member)
+        if self._why_no_mean:
             raise _NotApplicable(
-                f"{moments.no_mean(model)} Use median, quantile or interval, or fit with "
+                f"{self._why_no_mean} Use median, quantile or interval, or fit with "
                 'transform="power", which has them.'
             )
-        return self._rows
 
     @property
     def median(self) -> np.ndarray:
         """What a new observation is as likely to exceed as to fall short of."""
-        self._numbers("median")
+        self._require_numbers("median")
         return self.quantile(0.5)
 
     @property
     def mean(self) -> np.ndarray:
         """The expected value of a new observation."""
-        return self._targets.shaped(self._with_moments("mean").mean)
+        self._require_moments("mean")
+        return self._targets.shaped(self._mean())
 
     @property
     def std(self) -> np.ndarray:
         """The whole spread of a new observation: std² = epistemic_std² + aleatoric_std²."""
-        return self._targets.shaped(self._with_moments("std").std())
+        self._require_moments("std")
+        return self._targets.shaped(self._std())
 
     @property
     def epistemic_std(self) -> np.ndarray:
         """The uncertainty about the mean, which more data would shrink."""
-        return self._targets.shaped(self._with_moments("epistemic_std").std(aleatoric=False))
+        self._require_moments("epistemic_std")
+        return self._targets.shaped(self._std(aleatoric=False))
 
     @property
     def aleatoric_std(self) -> np.ndarray:
         """The noise about the mean, which more data would not."""
-        return self._targets.shaped(self._with_moments("aleatoric_std").std(epistemic=False))
+        self._require_moments("aleatoric_std")
+        return self._targets.shaped(self._std(epistemic=False))
 
     @property
     def cov(self) -> np.ndarray:
         """Of the mean, between rows: (rows, rows[, targets]). The noise is not in it."""
-        return self._targets.shaped(covariance(self._approximation, self._with_moments("cov").rows))
+        self._require_moments("cov")
+        return self._targets.shaped(self._covariance())
 
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that a new observation is at most y.
 
         y is one number for all, one for each of several targets, or one for each row and target.
         """
-        rows, names = self._numbers("cdf"), self._targets.names
+        self._require_numbers("cdf")
+        names = self._targets.names
         if isinstance(y, Mapping | pd.Series) and set(names) <= set(y.keys()):
             y = np.transpose(np.broadcast_arrays(*(y[name] for name in names)))
         if isinstance(y, Real) or (dimensions(y, "y") == 1 and len(y) == len(names)):
             y = np.broadcast_to(y, (len(self), len(names)))
-        return self._targets.shaped(rows.cdf(self._without_gaps(y)))
+        return self._targets.shaped(self._cdf(self._without_gaps(y)))
 
     def quantile(self, q: Any) -> np.ndarray:
         """The q-quantile of a new observation. A list of q adds a first axis."""
-        rows = self._numbers("quantile")
+        self._require_numbers("quantile")
         levels = [_checks.between("q", level, 0.0, 1.0) for level in np.ravel(q).tolist() or [q]]
-        found = self._targets.shaped(rows.quantiles(levels))
+        found = self._targets.shaped(self._quantiles(levels))
         return found if np.ndim(q) else found[0]
 
     def interval(
@@ -215,22 +330,22 @@ class Predictive(Summarised):
         """
         tail = (1 - _checks.between("level", level, 0.0, 1.0)) / 2
         if _checks.one_of("of", of, ("target", "mean")) == "target":
-            self._numbers("interval")
+            self._require_numbers("interval")
             lower, upper = self.quantile([tail, 1 - tail])
         else:
-            rows = self._rows if self._targets.has_labels else self._with_moments('of="mean"')
-            lower, upper = self._targets.shaped(rows.mean_quantiles([tail, 1 - tail]))
+            if not self._targets.has_labels:
+                self._require_moments('of="mean"')
+            lower, upper = self._targets.shaped(self._mean_quantiles([tail, 1 - tail]))
         return lower, upper
 
     # Classes
 
-    def _classes(self, member: str) -> Rowwise:
+    def _require_classes(self, member: str) -> None:
         if not self._targets.has_labels:
             raise _NotApplicable(
                 f"{member} applies to classes, and this fit predicts numbers. Use mean, std, "
                 "quantile or interval."
             )
-        return self._rows
 
     @property
     def probs(self) -> np.ndarray:
@@ -239,40 +354,42 @@ class Predictive(Summarised):
         For several targets of yes or no it is (rows, targets): the probability of each one's second
         class. `classes` is then (targets, 2), and the other members are (rows, targets) too.
         """
-        return self._classes("probs").probs.copy()
+        self._require_classes("probs")
+        return self._probs.copy()
 
     @property
     def classes(self) -> np.ndarray:
         """The classes' labels: sorted, or under `Ordinal` lowest first."""
-        return self._classes("classes").targets.labels
+        self._require_classes("classes")
+        return self._targets.labels
 
     @property
     def labels(self) -> np.ndarray:
         """The most probable class of each row."""
-        probs, targets = self._classes("labels").probs, self._targets
-        return (
-            targets.answered(probs > 0.5)
-            if targets.binary_labels
-            else targets.restore(probs.argmax(1))
-        )
+        self._require_classes("labels")
+        if self._targets.binary_labels:
+            return self._targets.answered(self._probs > 0.5)
+        return self._targets.restore(self._probs.argmax(1))
 
     @property
     def entropy(self) -> np.ndarray:
         """The whole uncertainty about the class, in nats."""
-        return self._classes("entropy").entropy(torch.from_numpy(self._rows.probs)).numpy()
+        self._require_classes("entropy")
+        return entropy_of(torch.from_numpy(self._probs), self._targets).numpy()
 
     @property
     def mutual_information(self) -> np.ndarray:
         """The part of the entropy that more data would remove."""
-        return np.minimum(self._classes("mutual_information").mutual_information(), self.entropy)
+        self._require_classes("mutual_information")
+        return np.minimum(self._mutual_information(), self.entropy)
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         facts = {
             str(name): "  ".join(
                 f"{value:.4g}" if isinstance(value, float) else str(value) for value in column
             )
-            + ("  ..." if len(self) > 5 else "")
-            for name, column in self.take(slice(5)).to_frame().items()
+            + ("  ..." if len(self) > _SHOWN_ROWS else "")
+            for name, column in self.take(slice(_SHOWN_ROWS)).to_frame().items()
         }
         names = ", ".join(self._targets.names)
         return f"Predictive of {names} at {counted(len(self), 'row')}", facts

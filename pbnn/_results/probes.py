@@ -46,7 +46,7 @@ def _log_likelihood(model: BoundModel, data: Rows, f: Tensor) -> Tensor:
 
 
 def _parameters(model: BoundModel) -> Tensor:
-    """What one beta means, and its prior there."""
+    """The likelihood's parameters at one made-up beta, and their log prior there."""
     parameters = model.likelihood.parameters
     beta = parameters.value * torch.arange(2, 2 + len(parameters))
     return torch.cat([parameters.log_prob(beta)[None], *parameters.sites(beta).values()])

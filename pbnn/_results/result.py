@@ -1,32 +1,25 @@
-"""What a method hands back, and the whole record of a fit."""
+"""What a method hands back, whether it finished or was interrupted."""
 
-import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import torch
 
-from pbnn._data.outline import Outline, StoredOutline
-from pbnn._data.training import TrainingData
-from pbnn._errors import InputError
-from pbnn._progress import Monitor
 from pbnn._results.approximation import Approximation
 from pbnn._results.diagnostics import Diagnostics
-from pbnn.models import BNN
-from pbnn.models.bound import BoundModel
-from pbnn.models.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What a method has learnt, with its record of the run."""
+
     approximation: Approximation
-    log_evidence: float | None = None  # in the model's units from a method, the user's in a `Fit`
+    log_evidence: float | None = None  # a method gives the model's units; `learn` converts to y's
     diagnostics: Diagnostics | None = None  # for Markov chains, found from the draws on request
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) each
-    guide: Any = None  # one that the approximation cannot rebuild
+    guide: Any = None  # a trained Pyro guide, if the approximation cannot rebuild it
     state: dict[str, np.ndarray] = field(default_factory=dict)  # what a method needs to go on
 
 
@@ -46,40 +39,3 @@ def keeping(convert: Callable[[Any], Any]) -> Iterator[None]:
     except Interrupted as interruption:
         interruption.kept = convert(interruption.kept)
         raise
-
-
-class Extensible(Protocol):
-    """A sampler's settings."""
-
-    def _extend(
-        self, result: Result, model: BoundModel, data: Rows, draws: int, monitor: Monitor
-    ) -> Result: ...
-
-
-class Refitter(Protocol):
-    def __call__(
-        self, fit: "Fit", training: TrainingData, seed: int, device: torch.device, monitor: Monitor
-    ) -> "Fit":
-        """The fit's method, on its rows and some more."""
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """What a `Posterior` and an archive hold."""
-
-    model: BNN
-    outline: Outline  # with the training rows, unless the fit was loaded without them
-    method: Mapping[str, Any]
-    result: Result
-    sampler: Extensible | None = None
-    refit: Refitter | None = None
-    # A name for the first fit, and one for the rows after each update since. `save` tells by it
-    # whether a file holds rows that this fit lacks.
-    lineage: tuple[str, ...] = field(default_factory=lambda: (uuid.uuid4().hex,))
-
-    @property
-    def training(self) -> TrainingData:
-        if isinstance(self.outline, StoredOutline):
-            raise InputError(f"This needs {self.outline.absence}. Prediction works without them.")
-        assert isinstance(self.outline, TrainingData)
-        return self.outline

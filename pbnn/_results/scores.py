@@ -1,12 +1,6 @@
 """How good predictions were, row by row and on average."""
 
-from typing import Any
-
 import numpy as np
-
-from pbnn._data.qualifiers import NONE, Qualifiers
-from pbnn._errors import InputError, counted, warn
-from pbnn._results.rowwise import Rowwise
 
 LEVEL = 0.9  # of the intervals whose coverage is scored
 BINS = 10  # of confidence, for the calibration error
@@ -16,50 +10,16 @@ BINS = 10  # of confidence, for the calibration error
 RowScores = dict[str, np.ndarray]
 
 
-def per_row(predictions: Rowwise, y: Any) -> RowScores:
-    """The scores of the rows that have a target."""
-    observed = predictions.rows.observed(y)
-    gaps = np.isnan(observed).reshape(len(observed), -1)
-    known = predictions.likelihood.has_density(gaps)
-    if known.all():
-        return of_observed(predictions, observed)
-    if not known.any():
-        raise InputError("No row of y has a value to score.")
-    warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
-    return of_observed(predictions[known], observed[known])
-
-
-def warn_of_impossible(predictions: Rowwise, log_probs: np.ndarray, outcome: str) -> None:
-    if len(rows := np.flatnonzero(np.isneginf(log_probs))):
-        warn(
-            f"y is outside what the fit can predict in {counted(len(rows), 'row')}, first in row "
-            f"{predictions.index[rows[0]]}. {outcome}"
-        )
-
-
-def of_observed(predictions: Rowwise, observed: np.ndarray, given: Qualifiers = NONE) -> RowScores:
-    weight = given.row_weights(observed)
-    weight = np.ones(len(observed)) if weight is None else weight
-    log_probs = predictions.log_prob(observed, given) / weight
-    warn_of_impossible(predictions, log_probs, "The log-likelihood leaves those rows out.")
-    scores = {
-        "weight": weight,
-        "log_likelihood": np.where(np.isneginf(log_probs), np.nan, log_probs),
-    }
-    if not predictions.targets.has_labels:
-        return scores | _of_numbers(predictions, observed, given)
-    probs = predictions.probs
-    if predictions.targets.binary_labels:
-        return scores | _of_binaries(probs, observed)
+def of_classes(probs: np.ndarray, observed: np.ndarray) -> RowScores:
     truth = observed[:, None] == np.arange(probs.shape[1])
-    scores["accuracy"] = (probs.argmax(1) == observed).astype(float)
+    scores = {"accuracy": (probs.argmax(1) == observed).astype(float)}
     # As scikit-learn has it: for two classes, the error of one probability and not of both.
     scores["brier"] = np.square(probs - truth).sum(1) / (2 if probs.shape[1] == 2 else 1)
     return scores | {"confidence": probs.max(1), "probs": probs, "truth": 1.0 * truth}
 
 
-def _of_binaries(probs: np.ndarray, observed: np.ndarray) -> RowScores:
-    """These have a value for each cell."""
+def of_binaries(probs: np.ndarray, observed: np.ndarray) -> RowScores:
+    """For several yes-or-no targets, whose scores have a value for each cell."""
     return {
         "accuracy": 1 - np.abs((probs > 0.5) - observed),
         "brier": np.square(probs - observed),
@@ -69,13 +29,11 @@ def _of_binaries(probs: np.ndarray, observed: np.ndarray) -> RowScores:
     }
 
 
-def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -> RowScores:
-    """Over the cells that hold a value: a bound has no error to measure."""
-    is_exact, mean = given.is_exact(observed), predictions.mean
-    observed = np.where(is_exact, observed, mean)
-    below, upto, crps = predictions.pit_and_crps(observed, given)
+def of_numbers(errors: np.ndarray, pit_and_crps: np.ndarray, is_exact: np.ndarray) -> RowScores:
+    """Means over each row's exact cells: a gap or a censored value has no error to measure."""
+    below, upto, crps = pit_and_crps
     cells = {
-        "squared_error": np.square(mean - observed),
+        "squared_error": np.square(errors),
         "crps": crps,
         "coverage": (upto >= (1 - LEVEL) / 2) & (below < (1 + LEVEL) / 2),
     }
@@ -84,7 +42,7 @@ def _of_numbers(predictions: Rowwise, observed: np.ndarray, given: Qualifiers) -
 
 
 def average(values: np.ndarray, weight: np.ndarray) -> float:
-    """Over the rows, or the cells, that have a value."""
+    """The weighted mean over the rows, or the cells, that have a value."""
     known = ~np.isnan(values)
     return float(np.average(values[known], weights=_at(known, weight))) if known.any() else np.nan
 
@@ -101,7 +59,7 @@ def _calibration_error(confidence: np.ndarray, is_right: np.ndarray, weight: np.
 
 
 def area_under_curve(scores: RowScores) -> float:
-    """The ROC curve's: the mean over the classes that occur, or over binary targets."""
+    """The area under the ROC curve, averaged over the classes that occur or the binary targets."""
     from sklearn.metrics import roc_auc_score  # slow to import
 
     columns = zip(scores["truth"].T, scores["probs"].T, ~np.isnan(scores["truth"].T), strict=True)

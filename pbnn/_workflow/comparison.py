@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,35 +12,23 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError
 from pbnn._isolation import CPU, torch_defaults
-from pbnn._results import Posterior, arviz_bridge, export
-from pbnn._results.rowwise import Rowwise
-from pbnn._results.scores import RowScores, area_under_curve, average, per_row, summarise
+from pbnn._results import Posterior, Predictive, arviz_bridge, export
+from pbnn._results.method import Method
+from pbnn._results.scores import RowScores, area_under_curve, average, summarise
 from pbnn._workflow import baselines
-from pbnn._workflow.folds import Fold, fit_folds, held_out, scored
+from pbnn._workflow.folds import Evaluation, fit_folds, held_out, scored
 from pbnn._workflow.splits import split_rows
-from pbnn.inference.method import Method
 from pbnn.models import BNN
 
-_MAX_BAD_K = 0.05
-_CLEAR_ERRORS, _MIN_LEAD = 2, 0.01  # in log-likelihood, by which a network beats a baseline
-_VERDICTS = ("", "converged", "usable", "failed")
+# A network beats a baseline if its mean log-likelihood leads by both of these.
+_MIN_STANDARD_ERRORS, _MIN_LEAD = 2, 0.01
 
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    scores: RowScores
-    moments: tuple[np.ndarray, np.ndarray]
-    verdict: str
-    is_sampler: bool
-
-    @classmethod
-    def of_folds(cls, folds: list[Fold]) -> "Entry":
-        scores = {
-            name: np.concatenate([fold.scores[name] for fold in folds]) for name in folds[0].scores
-        }
-        centre, spread = (np.concatenate([fold.moments[part] for fold in folds]) for part in (0, 1))
-        worst = max((fold.verdict for fold in folds), key=_VERDICTS.index)
-        return cls(scores, (centre, spread), worst, folds[0].has_chains)
+# PSIS-LOO (Vehtari et al. 2024)
+_MIN_DRAWS = 100  # with fewer, the tail of the weights is too short to fit
+_MAX_K = 0.7  # the largest Pareto k that can be trusted; it is lower for few draws
+_MAX_BAD_K = 0.05  # the share of rows past that, from which K-fold is advised
+_ESS_ROWS = 50  # enough for a median effective sample size
+_MIN_RELATIVE_ESS = 0.01  # so that stuck chains still get an estimate
 
 
 def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -> pd.DataFrame:
@@ -69,8 +56,8 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
         return _leave_one_out(posteriors)
     entries = {}
     for name, posterior in posteriors.items():
-        predictions = posterior.predict(X)._rows
-        entries[name] = _entry(posterior, predictions, per_row(predictions, y))
+        predictive = posterior.predict(X)
+        entries[name] = _evaluation(posterior, predictive, predictive._row_scores(y))
     return tabulate(entries)
 
 
@@ -84,38 +71,38 @@ def compare_by_folds(
     groups: Any = None,
     **given: Any,
 ) -> tuple[pd.DataFrame, str | None]:
-    """The table of `compare` with the baselines in it, and any that the networks do not beat.
+    """The table of `compare` with the baselines in it, and a sentence if they are not beaten.
 
     Each row is scored by the fit that left its fold out.
     """
     data, entries = model._encode(X, y, **given), {}
     splits = split_rows(data, y, folds, groups, seed)
     for name, method in methods.items():
-        entries[name] = Entry.of_folds(fit_folds(model, data, method, splits, seed, "auto", CPU))
+        entries[name] = Evaluation.joined(fit_folds(model, data, method, splits, seed, "auto", CPU))
     for name in baselines.BASELINES:
         each = (baselines.predict(name, model, *held_out(model, data, one)) for one in splits)
-        entries[name] = Entry.of_folds(
-            [scored(found, data, split, "") for found, split in zip(each, splits, strict=True)]
+        entries[name] = Evaluation.joined(
+            [scored(found, data, split) for found, split in zip(each, splits, strict=True)]
         )
     return tabulate(entries), _shortfall(entries)
 
 
 def beside_baselines(posterior: Posterior, X: Any, y: Any) -> tuple[pd.DataFrame, str | None]:
-    """Likewise for one fit, under the name "network", on these rows."""
-    training, rows = posterior._fit.training, posterior._read(X)
-    each = {"network": Rowwise(posterior._predictor, rows)}
+    """As `compare_by_folds`, for one fit on these rows. The table calls it "network"."""
+    training, rows = posterior._training, posterior._read(X)
+    each = {"network": posterior._predictive(rows)}
     each |= {
         name: baselines.predict(name, posterior.model, training, rows)
         for name in baselines.BASELINES
     }
     entries = {
-        name: Entry(per_row(found, y), found.mean_and_std(), "", False)
+        name: Evaluation(found._row_scores(y), found._mean_and_std())
         for name, found in each.items()
     }
     return tabulate(entries).loc[list(entries)], _shortfall(entries)
 
 
-def _shortfall(entries: Mapping[str, Entry]) -> str | None:
+def _shortfall(entries: Mapping[str, Evaluation]) -> str | None:
     """A plain sentence, if the best network is not clearly ahead of a baseline."""
     weight = next(iter(entries.values())).scores["weight"]
     log_probs = {name: entry.scores["log_likelihood"] for name, entry in entries.items()}
@@ -124,7 +111,7 @@ def _shortfall(entries: Mapping[str, Entry]) -> str | None:
     for name, what in {"constant": "a constant", "linear": "a linear model"}.items():
         lead = average(best - log_probs[name], weight)
         error = _standard_error(best - log_probs[name], weight)
-        if not lead > max(_CLEAR_ERRORS * error, _MIN_LEAD):
+        if not lead > max(_MIN_STANDARD_ERRORS * error, _MIN_LEAD):
             return (
                 f"The network does no better than {what} on these rows: its log-likelihood differs "
                 f"by {lead:+.3f} a row, with a standard error of {error:.3f}."
@@ -137,9 +124,9 @@ def _check_comparable(posteriors: Any) -> None:
     if not is_mapping or not all(isinstance(one, Posterior) for one in posteriors.values()):
         raise InputError('compare takes fits by name, as in {"laplace": posterior, ...}.')
     first, *others = posteriors
-    expected = posteriors[first]._fit.outline.targets
+    expected = posteriors[first]._outline.targets
     for name in others:
-        targets = posteriors[name]._fit.outline.targets
+        targets = posteriors[name]._outline.targets
         if (set(targets.classes), len(targets.names)) != (
             set(expected.classes),
             len(expected.names),
@@ -147,19 +134,19 @@ def _check_comparable(posteriors: Any) -> None:
             raise InputError(f"{first!r} and {name!r} predict different targets or classes.")
 
 
-def _entry(posterior: Posterior, predictions: Rowwise, scores: RowScores) -> Entry:
+def _evaluation(posterior: Posterior, predictive: Predictive, scores: RowScores) -> Evaluation:
     verdict = posterior._diagnostics.verdict
-    return Entry(scores, predictions.mean_and_std(), verdict, posterior._approximation.has_chains)
+    return Evaluation(scores, predictive._mean_and_std(), verdict, posterior._has_chains)
 
 
 def _standard_error(values: np.ndarray, weight: np.ndarray) -> float:
-    """Of the weighted mean, over the rows that have a value."""
+    """The standard error of the weighted mean, over the rows that have a value."""
     errors = np.nan_to_num(weight * (values - average(values, weight)))
     rows, total = np.sum(~np.isnan(values)), weight @ ~np.isnan(values)
     return math.sqrt(errors @ errors * rows / max(1, rows - 1)) / total if total else np.nan
 
 
-def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
+def tabulate(entries: Mapping[str, Evaluation]) -> pd.DataFrame:
     # A row that one fit cannot score is left out for all, so that the means compare.
     is_scored = ~np.isnan([one.scores["log_likelihood"] for one in entries.values()]).any(0)
     log_probs = {
@@ -169,7 +156,7 @@ def tabulate(entries: Mapping[str, Entry]) -> pd.DataFrame:
     weight = next(iter(entries.values())).scores["weight"]
     order = sorted(entries, key=lambda name: -average(log_probs[name], weight))
     best = log_probs[order[0]]
-    samplers = [entries[name] for name in order if entries[name].is_sampler]
+    samplers = [entries[name] for name in order if entries[name].has_chains]
     reference = min(samplers, key=lambda entry: entry.verdict == "failed", default=None)
     rows = []
     for name in order:
@@ -211,37 +198,39 @@ def _have_same_targets(one: TrainingData, other: TrainingData) -> bool:
 def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     first = next(iter(posteriors))
     for name, posterior in posteriors.items():
-        if not _have_same_targets(posterior._fit.training, posteriors[first]._fit.training):
+        if not _have_same_targets(posterior._training, posteriors[first]._training):
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
                 "compare them. Give held-out X and y."
             )
-        if math.prod(posterior._approximation.export_shape(None)) < 100:
-            raise InputError(f"{name!r} has fewer than the 100 draws that PSIS-LOO needs.")
+        if math.prod(posterior._approximation.export_shape(None)) < _MIN_DRAWS:
+            raise InputError(f"{name!r} has fewer than the {_MIN_DRAWS} draws that PSIS-LOO needs.")
     entries, bad_k, notes = {}, {}, {}
     for name, posterior in posteriors.items():
-        approximation = posterior._approximation
-        sample, _, log_likelihood = export.at_training_rows(
-            posterior._fit, None, "Give held-out X and y."
-        )
-        by_chain = log_likelihood.reshape(sample.chains, -1, log_likelihood.shape[1])
-        relative_ess = 1.0
-        if approximation.has_chains:
-            some_rows = by_chain[..., :: max(1, by_chain.shape[2] // 50)]
-            ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
-            relative_ess = float(np.clip(np.median(ess) / len(log_likelihood), 0.01, 1.0))
-        found = arviz_bridge.leave_one_out(by_chain, relative_ess)
-        training = posterior._fit.training
-        predictions = Rowwise(posterior._predictor, NewRows.encoded(training, training.features))
+        training, (log_probs, is_bad) = posterior._training, psis_loo(posterior)
+        predictive = posterior._predictive(NewRows.encoded(training, training.features))
         weight = posterior._training_rows.cell_weights.amax(1).numpy()
-        scores = {"weight": weight, "log_likelihood": found.log_prob / weight}
-        entries[name] = _entry(posterior, predictions, scores)
-        threshold = min(0.7, 1 - 1 / math.log10(len(log_likelihood)))
-        bad_k[name] = float(np.mean(~(found.pareto_k <= threshold)))
-        remarks = [] if approximation.has_chains else ["approximate posterior: LOO is optimistic"]
+        scores = {"weight": weight, "log_likelihood": log_probs / weight}
+        entries[name], bad_k[name] = _evaluation(posterior, predictive, scores), is_bad.mean()
+        remarks = [] if posterior._has_chains else ["approximate posterior: LOO is optimistic"]
         if bad_k[name] > _MAX_BAD_K:
             remarks.append("bad Pareto k: use K-fold (cross_validate)")
         notes[name] = "; ".join(remarks)
     table = tabulate(entries)
     table.insert(4, "bad_pareto_k", pd.Series(bad_k))
     return table.assign(note=pd.Series(notes))
+
+
+def psis_loo(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    """Each training row's log density if it were left out, and whether that is unreliable."""
+    sample, _, log_likelihood = export.at_training_rows(
+        posterior._approximation, posterior._training, None, "Give held-out X and y."
+    )
+    draws, rows = log_likelihood.shape
+    by_chain, relative_ess = log_likelihood.reshape(sample.chains, -1, rows), 1.0
+    if posterior._has_chains:
+        some_rows = by_chain[..., :: max(1, rows // _ESS_ROWS)]
+        ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
+        relative_ess = float(np.clip(np.median(ess) / draws, _MIN_RELATIVE_ESS, 1.0))
+    found = arviz_bridge.leave_one_out(by_chain, relative_ess)
+    return found.log_prob, ~(found.pareto_k <= min(_MAX_K, 1 - 1 / math.log10(draws)))

@@ -1,7 +1,5 @@
 """From a model and data to a posterior."""
 
-import math
-from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,23 +12,13 @@ from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Diagnostics, Posterior
 from pbnn._results.draws import Draws
-from pbnn._results.result import Fit, Result, keeping
-from pbnn._settings import from_tagged
-from pbnn._storage import pair
-from pbnn._workflow.qualifiers import require_exact_targets, warn_of_repeats
-from pbnn._workflow.units import check_units
+from pbnn._results.learning import learn
+from pbnn._results.method import Method, MissingMethod, check_method
+from pbnn._results.result import Result, keeping
 from pbnn.inference import NUTS
-from pbnn.inference.built_in import METHODS
-from pbnn.inference.mcmc.method import sampler_of
-from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
-from pbnn.models.bound import BoundModel
 
 DEFAULT_METHOD = NUTS()
-# An update keeps choices that its fit made. They are made afresh when the table has grown by a
-# quarter, each update counting for at least a tenth of that.
-_MAX_AGE, _MIN_GROWTH = 0.25, 0.025
-_MAX_RESCALING = 0.1  # or when the targets' unit has moved this far, since a noise is kept in it
 
 
 def check_device(device: Any) -> torch.device:
@@ -102,82 +90,13 @@ def fit_encoded(
     device: torch.device,
     monitor: Monitor,
 ) -> Posterior:
-    with keeping(Posterior):
-        return Posterior(_learn(model, training, method, None, seed, device, monitor))
+    """`fit`, for rows that are already read. It does not warn of a failed verdict."""
 
+    def posterior_of(result: Result) -> Posterior:
+        return Posterior(model, training, method, method._to_dict(), result)
 
-@torch_defaults()
-def _learn(
-    model: BNN,
-    training: TrainingData,
-    method: Method,
-    earlier: Fit | None,
-    seed: int,
-    device: torch.device,
-    monitor: Monitor,
-) -> Fit:
-    bound, data = model._bind_afresh(training, device)
-    if not method._keeps_weights:  # trained weights already suit the units
-        check_units(model, bound, data)
-    require_exact_targets(training.targets.names, data)
-    warn_of_repeats(model.likelihood, data)
-    age = math.inf if earlier is None else _age(earlier, bound, training)
-
-    def fit_of(result: Result) -> Fit:
-        if result.log_evidence is not None:
-            change_of_units = float(training.log_jacobian.sum())
-            result = replace(result, log_evidence=result.log_evidence + change_of_units)
-        if age <= _MAX_AGE:
-            result = replace(result, state=result.state | {"age": np.array([age])})
-        settings = method._to_dict()
-        fit = Fit(model, training, settings, result, sampler_of(settings, result), Refit(method))
-        if earlier is None:
-            return fit
-        rows = pair.key_of({"features": training.features, "observed": training.observed})
-        return replace(fit, lineage=(*earlier.lineage, rows))
-
-    with keeping(fit_of):
-        if earlier is None or (age > _MAX_AGE and not method._keeps_weights):
-            return fit_of(method._fit(bound, data, seed, monitor))
-        return fit_of(method._update(bound, data, earlier.result, seed, monitor))
-
-
-def _age(earlier: Fit, model: BoundModel, training: TrainingData) -> float:
-    """How far the table has grown since its last fresh fit; endlessly, if the network changed."""
-    old, new = (
-        [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used] + [one.targets.classes]
-        for one in (earlier.result.approximation.model, model)
-    )
-    if old != new:
-        return math.inf
-    before = earlier.training
-    slopes = (one.targets.log_slope(before.observed) for one in (before, training))
-    with np.errstate(invalid="ignore"):  # at gaps, and at bounds that the transform rules out
-        rescaling = np.nan_to_num(np.abs(np.subtract(*slopes))).mean(0).max() / _MAX_RESCALING
-    growth = max(_MIN_GROWTH, len(training.rows) / len(before.rows) - 1, _MAX_AGE * rescaling)
-    return float(earlier.result.state.get("age", [0.0])[0]) + growth
-
-
-@dataclass(frozen=True)
-class Refit:
-    """A fit's method, for `Posterior.update`. A stored fit has only its settings."""
-
-    method: Method | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Refit, ()  # a user's method or guide may not pickle
-
-    def __call__(
-        self, fit: Fit, training: TrainingData, seed: int, device: torch.device, monitor: Monitor
-    ) -> Fit:
-        try:
-            method = self.method or from_tagged(fit.method, "method", METHODS)
-        except InputError:
-            raise InputError(
-                "This fit was made by code of your own, or from the prior, and a stored fit holds "
-                "no code. Fit all the rows; `training_data` has the old ones."
-            ) from None
-        return _learn(fit.model, training, method, fit, seed, device, monitor)
+    with keeping(posterior_of):
+        return posterior_of(learn(model, training, method, seed, device, monitor))
 
 
 @torch_defaults()
@@ -195,4 +114,4 @@ def sample_prior(model: BNN, X: Any, y: Any, *, draws: int = 1_000, seed: int = 
     approximation = Draws.from_prior(model._bind(training)[0], draws, rng)
     advice = "These are exact, independent draws from the prior. Fit the model to use the targets."
     result = Result(approximation, diagnostics=Diagnostics("converged", advice))
-    return Posterior(Fit(model, training, {"method": "prior"}, result))
+    return Posterior(model, training, MissingMethod.named("prior"), {"method": "prior"}, result)

@@ -1,6 +1,6 @@
 """K-fold cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,14 +15,15 @@ from pbnn._data.training import TrainingData
 from pbnn._errors import ConvergenceWarning, warn
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
-from pbnn._results import scores
-from pbnn._results.rowwise import Rowwise
+from pbnn._results import Predictive, scores
+from pbnn._results.method import Method, check_method
 from pbnn._results.scores import RowScores
 from pbnn._workflow.fitting import DEFAULT_METHOD, check_device, fit_encoded
 from pbnn._workflow.splits import Split, split_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
-from pbnn.inference.method import Method, check_method
 from pbnn.models.bnn import BNN, check_model
+
+_VERDICTS = ("", "converged", "usable", "failed")  # from best to worst
 
 
 def cross_validate(
@@ -67,19 +68,30 @@ def cross_validate(
     splits = split_rows(data, y, folds, groups, seed := _checks.seed(seed))
     results = fit_folds(model, data, method, splits, seed, progress, target)
     table = [
-        {**scores.summarise(fold.scores), "rows": len(fold.rows), "verdict": fold.verdict}
-        for fold in results
+        {**scores.summarise(fold.scores), "rows": len(split.held_out), "verdict": fold.verdict}
+        for fold, split in zip(results, splits, strict=True)
     ]
     return pd.DataFrame(table, index=pd.RangeIndex(len(table), name="fold"))
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
-    rows: np.ndarray
+class Evaluation:
+    """How one fit did on some rows."""
+
     scores: RowScores
-    moments: tuple[np.ndarray, np.ndarray]
-    verdict: str
-    has_chains: bool
+    moments: tuple[np.ndarray, np.ndarray]  # each row's predicted mean and standard deviation
+    verdict: str = ""  # a baseline has none
+    has_chains: bool = False
+
+    @classmethod
+    def joined(cls, folds: list["Evaluation"]) -> "Evaluation":
+        """The rows of all the folds, with the worst of their verdicts."""
+        found = {
+            name: np.concatenate([fold.scores[name] for fold in folds]) for name in folds[0].scores
+        }
+        mean, std = (np.concatenate([fold.moments[part] for fold in folds]) for part in (0, 1))
+        worst = max((fold.verdict for fold in folds), key=_VERDICTS.index)
+        return cls(found, (mean, std), worst, folds[0].has_chains)
 
 
 @torch_defaults()
@@ -91,7 +103,7 @@ def fit_folds(
     seed: int,
     progress: bool | str,
     device: torch.device,
-) -> list[Fold]:
+) -> list[Evaluation]:
     with monitored(progress) as monitor:
         jobs = [
             partial(_fit_fold, model, data, method, split, fold_seed, device, monitor)
@@ -115,20 +127,19 @@ def _fit_fold(
     seed: int,
     device: torch.device,
     monitor: Monitor,
-) -> Fold:
+) -> Evaluation:
     training, rows = held_out(model, data, split)
     posterior = fit_encoded(model, training, method, seed, device, monitor)
-    predictions = Rowwise(posterior._predictor, rows)
-    return scored(predictions, data, split, posterior._diagnostics.verdict)
+    found = scored(posterior._predictive(rows), data, split)
+    return replace(found, verdict=posterior._diagnostics.verdict, has_chains=posterior._has_chains)
 
 
 def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData, NewRows]:
+    """A fold's two parts, both standardised by its training rows alone."""
     training, features = data.only(split.training, model._scaling, model._target_settings)
     return training, NewRows.encoded(training, features[split.held_out], data.rows[split.held_out])
 
 
-def scored(predictions: Rowwise, data: TrainingData, split: Split, verdict: str) -> Fold:
+def scored(predictive: Predictive, data: TrainingData, split: Split) -> Evaluation:
     observed, given = data.observed[split.held_out], data.qualifiers[split.held_out]
-    found = scores.of_observed(predictions, observed, given)
-    has_chains = predictions.approximation.has_chains
-    return Fold(split.held_out, found, predictions.mean_and_std(), verdict, has_chains)
+    return Evaluation(predictive._scores_of(observed, given), predictive._mean_and_std())

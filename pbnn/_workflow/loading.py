@@ -1,15 +1,12 @@
 """A saved fit, read back."""
 
-from dataclasses import replace
-
 from torch import nn
 
 from pbnn._files import FilePath
 from pbnn._isolation import torch_defaults
 from pbnn._results import Posterior, archive
 from pbnn._results.approximation import APPROXIMATIONS  # which importing `inference` fills
-from pbnn._workflow.fitting import Refit
-from pbnn.inference.mcmc.method import sampler_of
+from pbnn.inference.built_in import stored_method
 from pbnn.models.likelihoods import Likelihood
 
 
@@ -33,5 +30,7 @@ def load(
         >>> pbnn.load("fit.pbnn").model == posterior.model
         True
     """
-    fit = archive.read(path, APPROXIMATIONS, network, likelihood)
-    return Posterior(replace(fit, sampler=sampler_of(fit.method, fit.result), refit=Refit()))
+    model, outline, settings, result, lineage = archive.read(
+        path, APPROXIMATIONS, network, likelihood
+    )
+    return Posterior(model, outline, stored_method(settings), settings, result, lineage)

@@ -12,15 +12,15 @@ class Schema(NamedTuple):
     targets: dict[str, str]
     by_name: bool
     width: int  # the number of input columns, for a file that is read by position
-    left_out: dict[str, str]
+    left_out: dict[str, str]  # columns that the fit did not use, but an update might
     qualifiers: dict[str, list[str]]  # the columns that the command line gave for each
 
 
 def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
-    """Only an update needs the last two members, and they need the fit's rows."""
-    inputs, targets = posterior._fit.outline.inputs, posterior._fit.outline.targets
+    """`left_out` and `qualifiers` need the fit's rows, so they are filled only for an update."""
+    inputs, targets = posterior._outline.inputs, posterior._outline.targets
     left_out, qualifiers = {}, {}
-    if for_update and (source := posterior._fit.training.source) is not None:
+    if for_update and (source := posterior._training.source) is not None:
         qualifiers = source.given
         if source.X is not None:
             unused = source.X.drop(columns=inputs.names)

@@ -1,5 +1,6 @@
 """Which rows each fold of a cross-validation trains on, and which it scores."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,10 @@ from pbnn import _checks
 from pbnn._data.frames import as_frame, check_same_order, is_labelled
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError, counted
-from pbnn.inference import holdout
 
 
 class Split(NamedTuple):
-    """Positions among the rows that have a target."""
+    """One fold, as positions among the rows that have a target."""
 
     training: np.ndarray
     held_out: np.ndarray
@@ -41,31 +41,39 @@ def split_rows(data: TrainingData, y: Any, folds: Any, groups: Any, seed: int) -
     groups = _read_groups(groups, table.index)
     if groups is not None and (groups := groups.iloc[data.rows]).isna().any():
         raise InputError(f"groups, row {groups.index[groups.isna().argmax()]}: there is no label.")
-    rows, rng = len(data.rows), np.random.default_rng(seed)
     if hasattr(folds, "split") and not isinstance(folds, str | type):
         return _by_splitter(data, len(table), folds, groups)
-    folds = _checks.whole("folds (if not a splitter)", folds, 2)
-    if groups is None:
-        if folds > rows:
-            raise InputError(f"folds is {folds}, but only {rows} rows have a target.")
-        classes = data.observed if data.targets.kind == "class" else np.zeros(rows)
-        order = holdout.stratified(classes, folds, rng)
-        masks = [np.isin(np.arange(rows), one.held_out) for one in holdout.splits(order, folds)]
-    else:
-        codes, labels = pd.factorize(groups)
+    return _shuffled(data, _checks.whole("folds (if not a splitter)", folds, 2), groups, seed)
+
+
+def _shuffled(data: TrainingData, folds: int, groups: pd.Series | None, seed: int) -> list[Split]:
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold  # slow to import
+
+    rows, kind, classes, codes = len(data.rows), KFold, None, None
+    if groups is not None:
+        kind, (codes, labels) = GroupKFold, pd.factorize(groups)
         if folds > len(labels):
             raise InputError(
                 f"folds is {folds}, but the rows form {counted(len(labels), 'group')}."
             )
-        turns = rng.permutation(len(labels))[codes] % folds
-        masks = [turns == fold for fold in range(folds)]
-    return [Split(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+    elif folds > rows:
+        raise InputError(f"folds is {folds}, but only {rows} rows have a target.")
+    elif data.targets.kind == "class":
+        classes = data.observed.astype(int)
+        if np.bincount(classes).max() >= folds:  # or else no class can be in every fold
+            kind = StratifiedKFold
+    # By way of MT19937, which takes seeds of any size.
+    splitter = kind(
+        folds, shuffle=True, random_state=np.random.RandomState(np.random.MT19937(seed))
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a rare class is no fault
+        return [Split(*parts) for parts in splitter.split(np.arange(rows), classes, codes)]
 
 
 def _by_splitter(
     data: TrainingData, rows: int, splitter: Any, groups: pd.Series | None
 ) -> list[Split]:
-    """It splits the user's whole table, in which a row with no target borrows the next one's."""
+    """A user's splitter sees their whole table. A row with no target borrows the next one's."""
     table = np.arange(rows)
     source = np.searchsorted(data.rows, table).clip(max=len(data.rows) - 1)
     observed = data.observed if data.observed.ndim == 1 else data.targets.shaped(data.observed)

@@ -15,14 +15,15 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.summaries import row_keys
 from pbnn._errors import InputError, counted, listing, suggestion
 from pbnn._isolation import torch_defaults
-from pbnn._results import Posterior, Predictive, joint, moments
-from pbnn._results.rowwise import Rowwise
+from pbnn._results import Posterior, joint, moments
 from pbnn._settings import located
 from pbnn.models.rows import Rows
 
-_DRAWS = 1_000
+_DRAWS = 1_000  # of the mean function, on which a whole batch is chosen
+_SCREENING_DRAWS = 50  # enough to tell which training rows might be the best
 _SHORTLIST, _INCUMBENTS = 2_000, 200  # the most candidates and training rows in one joint draw
 _SOFTNESS = 0.01  # of the draws' spread; it ranks candidates that improve on nothing in any draw
+_FAR_BELOW = -30  # under this, ln softplus(z) is z to rounding
 
 
 @torch_defaults()
@@ -59,7 +60,7 @@ def suggest(
     if not isinstance(posterior, Posterior):
         raise InputError(f"suggest takes a fit, from pbnn.fit, not a {type(posterior).__name__}.")
     goal, n = _checks.one_of("goal", goal, ("max", "min", "learn")), _checks.whole("n", n)  # type: ignore[assignment]
-    training, seed = posterior._fit.training, _checks.seed(seed)
+    training, seed = posterior._training, _checks.seed(seed)
     outputs = _chosen_outputs(training.targets, target, goal)
     candidates = as_row(candidates, training.inputs.names)
     with located("candidates"):
@@ -72,13 +73,14 @@ def suggest(
         )
 
     search = _Search(posterior, outputs, goal, seed)
-    # A gap widens a row's prediction, but no experiment can choose the lucky end of it.
+    # New rows go first, then measured ones, then those with a gap. A gap widens a prediction, which
+    # would look promising, but no experiment can choose the lucky end of it.
     ranks, chosen = (np.isin(keys, known) + 2 * rows.incomplete)[distinct], np.zeros(0, int)
     for pool in (distinct[ranks == rank] for rank in np.unique(ranks)):
         if wanted := min(len(pool), n - len(chosen)):
             chosen = np.append(chosen, pool[search.batch(rows[pool], wanted)])
     rows[chosen].warn_of_outside()
-    predicted = Predictive(Rowwise(posterior._predictor, rows[chosen])).to_frame()
+    predicted = posterior._predictive(rows[chosen]).to_frame()
     if predicted.columns.isin(table.columns).any():
         predicted = predicted.add_prefix("predicted_")
     kept = candidates if isinstance(candidates, pd.DataFrame) else table
@@ -111,10 +113,11 @@ class _Search:
     def __init__(self, posterior: Posterior, outputs: slice, goal: str, seed: int) -> None:
         self._model, self._outputs, self._seed = posterior._bound, outputs, seed
         self._sample = posterior._approximation.sample(_DRAWS, torch.Generator().manual_seed(seed))
-        self._sign, training = {"max": 1, "min": -1, "learn": 0}[goal], posterior._fit.training
+        self._sign, training = {"max": 1, "min": -1, "learn": 0}[goal], posterior._training
         self._incumbents = NewRows.encoded(training, training.features)
         if self._sign and len(self._incumbents) > _INCUMBENTS:
-            few = posterior._approximation.sample(_DRAWS // 20, torch.Generator().manual_seed(seed))
+            generator = torch.Generator().manual_seed(seed)
+            few = posterior._approximation.sample(_SCREENING_DRAWS, generator)
             means = [self._draws(self._incumbents[part], few)[0].mean(0) for part in self._parts()]
             order = (-self._sign * np.concatenate(means)[:, 0]).argsort()
             self._incumbents = self._incumbents[order[:_INCUMBENTS]]
@@ -161,7 +164,7 @@ class _Improvement:
 
     def scores(self) -> np.ndarray:
         z = (self._means - self._best[:, None]) / self._softness
-        logs = np.where(z < -30, z, np.log(np.logaddexp(0, z.clip(min=-30))))
+        logs = np.where(z < _FAR_BELOW, z, np.log(np.logaddexp(0, z.clip(min=_FAR_BELOW))))
         return special.logsumexp(logs, axis=0) + np.log(self._softness)
 
     def take(self, row: int) -> None:

@@ -1,6 +1,7 @@
 """What the built-in methods share: names for files, and the choice of an engine."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -13,10 +14,10 @@ from pbnn._errors import InputError, counted, warn
 from pbnn._files import FilePath, reading
 from pbnn._progress import Monitor
 from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.method import NOT_STORED, Method
 from pbnn._results.result import Result
 from pbnn._settings import Settings, from_tagged, located, parse_toml
 from pbnn.inference.head import on_head
-from pbnn.inference.method import Method
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
 from pbnn.models.program import Program, check_program
@@ -25,7 +26,7 @@ from pbnn.models.rows import Rows
 METHODS: dict[str, type["BuiltInMethod"]] = {}
 
 _MIN_ROWS = 30  # from which one value of each scale is a fair summary
-_MIN_TO_RESUME = 100
+_MIN_TO_RESUME = 100  # rows; with fewer a fresh fit is quick, and one row can change its choices
 
 
 class BuiltInMethod(Settings, Method):
@@ -60,10 +61,11 @@ class BuiltInMethod(Settings, Method):
     def _update(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:
-        # With few rows or one layer a fresh fit is quick, and one row can change what it chooses.
-        is_dear = len(data) >= _MIN_TO_RESUME and not model.network.is_linear
-        is_own = "step_size" in earlier.stats if earlier.approximation.has_chains else is_dear
-        if self._has_users_run or not (is_own or self._keeps_weights):
+        if earlier.approximation.has_chains:  # a subclass's own `run` leaves no state to resume
+            resumes = self._can_extend(earlier)
+        else:
+            resumes = len(data) >= _MIN_TO_RESUME and not model.network.is_linear
+        if self._has_users_run or not (resumes or self._keeps_weights):
             return self._fit(model, data, seed, monitor)
         resume = partial(self._resume, earlier=earlier, seed=seed, monitor=monitor)
         return on_head(model, data, resume)
@@ -87,6 +89,17 @@ class BuiltInMethod(Settings, Method):
 
     def _to_dict(self) -> dict[str, Any]:
         return {"method": self._name} | super()._to_dict()
+
+    def _without_code(self, settings: Mapping[str, Any]) -> Method:
+        return stored_method(settings)
+
+
+def stored_method(settings: Mapping[str, Any]) -> Method:
+    """The method of a stored fit, which can run again only if its settings describe all of it."""
+    try:
+        return from_tagged(settings, "method", METHODS)
+    except InputError:
+        return NOT_STORED
 
 
 def read_method(path: FilePath) -> Method:

@@ -11,8 +11,9 @@ from pbnn import Predictive
 from pbnn._errors import InputError, counted, warn
 from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of, has_labels
 
-_BINS = 10
-_MAX_BARS = 400
+_BINS = 10  # of probability
+_CHANCE = 0.9  # the grey bands hold this share of what a calibrated fit would give
+_MAX_BARS = 400  # rows drawn with their intervals; more would hide each other
 
 
 def _with_targets(predictive: Predictive, y: Any, target: Any) -> tuple[Predictive, pd.DataFrame]:
@@ -100,7 +101,7 @@ def pit(predictive: Predictive, y: Any, *, target: Any = None, ax: Axes | None =
     predictive, observed = _with_targets(predictive, y, target)
     _require_numbers("pit", observed)
     values, ax = _pit_values(predictive, observed, target), axes(ax)
-    ax.axhspan(*stats.binom.interval(0.9, len(values), 1 / _BINS), color="0.88", zorder=0)
+    ax.axhspan(*stats.binom.interval(_CHANCE, len(values), 1 / _BINS), color="0.88", zorder=0)
     ax.hist(values, np.linspace(0, 1, _BINS + 1).tolist(), color="C0", alpha=0.7, edgecolor="white")
     ax.set(xlabel="predictive probability below the target", ylabel="rows", xlim=(0, 1))
     return ax
@@ -136,7 +137,7 @@ def reliability(
         rows = np.full(len(claimed), len(values))
         labels = ("level of the interval", "share of targets inside")
     ax = axes(ax)
-    lower, upper = stats.binom.interval(0.9, rows, claimed.clip(0, 1))
+    lower, upper = stats.binom.interval(_CHANCE, rows, claimed.clip(0, 1))
     ax.vlines(claimed, lower / rows, upper / rows, color="0.85", linewidth=6)
     ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
     ax.plot(claimed, found, "o-")

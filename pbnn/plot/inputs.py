@@ -13,7 +13,7 @@ from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted
 from pbnn.plot.axes import literal
 
-_MAX_LEVELS = 12
+_MAX_LEVELS = 12  # of a category; more do not fit along an axis
 _MAX_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
 
 
@@ -26,6 +26,8 @@ def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 @dataclass(frozen=True, eq=False)
 class Input:
+    """An input column, as one axis of a picture."""
+
     seen: pd.Series  # the column's values in the training rows
 
     @classmethod

@@ -9,6 +9,7 @@ import pytest
 from matplotlib import image
 
 import pbnn
+from pbnn._cli import choices
 from pbnn.inference.built_in import METHODS as BUILT_IN_METHODS
 from pbnn.models.likelihoods.built_in import LIKELIHOODS
 from tests.cases import METHODS, ROOT, run_python, shared_file
@@ -196,6 +197,10 @@ def test_penguins_need_no_preparation(run, monkeypatch, target, method):
 def test_help_names_every_method_and_likelihood(run):
     words = set(re.findall(r"[\w-]+", run("fit --help").out))
     assert {*BUILT_IN_METHODS, *LIKELIHOODS} <= words
+
+
+def test_the_commands_name_methods_and_likelihoods_as_files_do():
+    assert (choices.METHODS, choices.LIKELIHOODS) == (BUILT_IN_METHODS, LIKELIHOODS)
 
 
 def test_encoding_skip_and_missing_reach_the_reader(run):

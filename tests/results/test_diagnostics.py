@@ -91,10 +91,10 @@ def test_disagreement_is_excused_only_where_the_pooled_error_is_small(copies):
 
 def test_disagreement_that_follows_the_start_is_not_excused(copies):
     posterior = shifted(copies, [-0.2, 0.2] * 8)
-    fit, rows, verdicts = posterior._fit, posterior.to_pyro().rows, []
+    rows, verdicts = posterior.to_pyro().rows, []
     for starts in (np.arange(16) % 2, np.arange(16) // 8):
-        result = replace(fit.result, state={"start": starts})
-        verdicts.append(convergence.diagnose(result, rows, fit.method))
+        result = replace(posterior._result, state={"start": starts})
+        verdicts.append(convergence.diagnose(result, rows, posterior._method))
     assert verdicts[0].verdict == "failed" and "how they started" in verdicts[0].advice
     assert verdicts[1].verdict == "usable" and verdicts[1].details["nested_rhat"] < 1.01
 
@@ -145,12 +145,15 @@ def test_a_divergent_run_fails():
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"
-    fit, rows = posterior._fit, posterior.to_pyro().rows
-    stats = fit.result.stats
+    rows = posterior.to_pyro().rows
+    stats = posterior._result.stats
     stats["diverging"][0, 0] = True
-    assert convergence.diagnose(fit.result, rows, fit.method).verdict == "usable"
+    assert convergence.diagnose(posterior._result, rows, posterior._method).verdict == "usable"
     stats["acceptance_rate"][1] = 0.0
-    assert "Chain 1 is stuck" in convergence.diagnose(fit.result, rows, fit.method).advice
+    assert (
+        "Chain 1 is stuck"
+        in convergence.diagnose(posterior._result, rows, posterior._method).advice
+    )
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,13 @@ def test_a_splitters_folds_are_scored_as_if_fitted_by_hand(splitter):
         assert found["rmse"] == pytest.approx(np.sqrt(np.mean((mean - y[held]) ** 2)))
 
 
+@pytest.mark.parametrize("seed", [0, 2**40])
+def test_there_may_be_more_folds_than_any_class_has_rows(seed):
+    X, y = data("categorical", 12)
+    splits = split_rows(model("categorical")._encode(X, y), y, 12, None, seed)
+    assert sorted(one.held_out.item() for one in splits) == list(range(12))
+
+
 def test_a_number_of_folds_keeps_groups_whole():
     (X, y), groups = linear_data(40), pd.Series(np.arange(40) % 7)
     masks = held_out_rows(LINEAR._encode(X, y), 3, groups)

@@ -31,7 +31,7 @@ def test_chains_that_go_on_sample_the_posterior_of_all_the_rows(sampler):
     X, y = linear_data(40)
     y[34:] += 2  # so that ignoring the new rows would show
     updated = pbnn.fit(LINEAR, X[:34], y[:34], sampler(draws=500)).update(X[34:], y[34:])
-    assert "age" in updated._fit.result.state
+    assert "age" in updated._result.state
     draws, (mean, variance) = updated.mean_draws(X[:3]), linear_regression(X, y).at(X[:3])
     assert draws.shape == (4, 500, 3)
     assert_mean(draws.reshape(-1, 3), mean)
@@ -60,7 +60,7 @@ def test_choices_are_made_afresh_once_the_table_has_grown_by_a_quarter():
     posterior = quiet_fit(model(), X[:40], y[:40], BRIEF["hmc"])
     for start in range(40, 60, 4):
         posterior = posterior.update(X[start : start + 4], y[start : start + 4])
-        ages.append("age" in posterior._fit.result.state)
+        ages.append("age" in posterior._result.state)
     assert ages == [True, True, False, True, True]
 
 

@@ -8,10 +8,14 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import binding
 from pbnn.models.rows import Rows
 
-_LARGEST_SIZE, _MIN_SIZE = 50, 0.005
-_MAX_MISMATCH, _TRIED_ROWS = 20, 32  # between the sizes of a module's outputs and of y
-_MAX_NOISE = 1.5  # times a linear model's residuals, past which a fixed noise cannot be meant
-_MAX_ROWS, _MAX_COLUMNS = 5_000, 500  # for that linear model
+# Data that are not standardised:
+_MIN_SIZE, _MAX_SIZE = 0.005, 50  # the root mean squares that scales starting near one can reach
+_MAX_MISMATCH = 20  # the ratio between the sizes of a module's outputs and of y
+_TRIED_ROWS = 32  # at which the module is run to see
+
+# A fixed noise that may have been meant in the units of y:
+_MAX_NOISE = 1.5  # times a linear model's residuals, past which it cannot be right
+_MAX_ROWS, _MAX_COLUMNS = 5_000, 500  # so that the linear model is quick
 
 
 def check_units(model: BNN, bound: BoundModel, data: Rows) -> None:
@@ -26,7 +30,7 @@ def _size(values: torch.Tensor) -> float:
 
 
 def _is_far_from_one(size: float) -> bool:
-    return size > _LARGEST_SIZE or 0 < size < _MIN_SIZE
+    return size > _MAX_SIZE or 0 < size < _MIN_SIZE
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ def warn_of_repeats(likelihood: Likelihood, data: Rows) -> None:
 
 
 def require_exact_targets(names: Sequence[str], data: Rows) -> None:
-    """Bounds on both sides will also do. Those on one side are met by any prediction past them."""
+    """Refuse a target that is all bounds on one side, which any prediction past them would meet."""
     if data.censored is None:
         return
     for name, sides, weights in zip(names, data.censored.T, data.cell_weights.T, strict=True):

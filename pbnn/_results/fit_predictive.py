@@ -1,0 +1,190 @@
+"""The predictions of one fit, computed a chunk of rows at a time so that memory stays flat."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn import _checks
+from pbnn._data.new_rows import NewRows
+from pbnn._data.qualifiers import Qualifiers
+from pbnn._errors import InputError
+from pbnn._isolation import torch_defaults
+from pbnn._results import joint, moments
+from pbnn._results.approximation import Approximation
+from pbnn._results.completions import completed, row_chunks
+from pbnn._results.predictive import Predictive, entropy_of
+from pbnn.models.likelihoods.marginals import Marginals
+from pbnn.models.likelihoods.numerical import NORMAL_IQR
+from pbnn.models.outputs import OutputMixture
+from pbnn.models.rows import Rows
+
+_KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
+_FAR_TAIL = 0.005  # beyond this probability, too few of the fixed points are left to place it
+_MAX_OUTPUT = 1e150  # its square must still be a float
+
+
+class FitPredictive(Predictive):
+    """One approximation's mixture over the network's outputs, passed through its likelihood.
+
+    `on_device` is the approximation where it was fitted, which does the work for single rows.
+    `on_cpu` is the same one, for what is joint over the rows.
+    """
+
+    def __init__(self, rows: NewRows, on_device: Approximation, on_cpu: Approximation) -> None:
+        self._model, self._likelihood = on_device.model, on_device.model.likelihood
+        super().__init__(rows, self._model.targets)
+        self._on_device, self._on_cpu = on_device, on_cpu
+        self._kept: dict[int, OutputMixture] = {}  # by the first row of each chunk
+        self._unobserved = Rows.at(rows.features)
+
+    def _at(self, positions: np.ndarray) -> Predictive:
+        return FitPredictive(self._rows[positions], self._on_device, self._on_cpu)
+
+    def _outputs(self, chunk: np.ndarray) -> OutputMixture:
+        outputs = self._kept.get(chunk[0])
+        if outputs is None:
+            parts = completed(self._rows[chunk], self._model.device)
+            outputs = OutputMixture.pooled([self._on_device.outputs(*one) for one in parts]).cpu()
+            _check_finite(outputs, self._rows.index[chunk])
+            values = len(self) * outputs.mean[:, 0].numel() * len(self._likelihood.outputs)
+            if values <= _KEPT_VALUES:
+                self._kept[chunk[0]] = outputs
+        return outputs
+
+    @torch_defaults()
+    @torch.no_grad()
+    def _by_chunks(
+        self, compute: Callable[[OutputMixture, Rows], Any], data: Rows | None = None
+    ) -> np.ndarray:
+        """Join the results of `compute(outputs, rows)`, each with the rows along its first axis.
+
+        `data` is these rows with targets, for a computation that needs them.
+        """
+        result, data = None, self._unobserved if data is None else data
+        for rows in row_chunks(self._rows, self._on_device.values_per_row):
+            part = np.asarray(compute(self._outputs(rows), data[rows]))
+            if result is None:  # filled in place: small parts among large ones fragment the heap
+                result = np.empty((len(self), *part.shape[1:]), part.dtype)
+            result[rows] = part
+        assert result is not None
+        return result
+
+    def _with_targets(self, observed: np.ndarray, given: Qualifiers) -> Rows:
+        return self._unobserved.observed(self._targets, observed, given)
+
+    def _has_density(self, gaps: np.ndarray) -> np.ndarray:
+        return self._likelihood.has_density(gaps)
+
+    def _log_prob(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        is_outside = self._targets.is_outside(observed)
+        observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
+        found = self._by_chunks(
+            self._likelihood.predictive_log_prob, self._with_targets(observed, given)
+        )
+        found += self._targets.log_jacobian(observed, given)
+        return np.where(is_outside.any(1), -np.inf, found)
+
+    def _sample(self, count: int, seed: int, is_joint: bool) -> np.ndarray:
+        values, rng = count * len(self) * len(self._likelihood.outputs), np.random.default_rng(seed)
+        _checks.storable(f"{count:,} draws at {len(self):,} rows", values, "Ask for fewer.")
+        if is_joint:
+            return joint.joint_sample(self._on_cpu, self._rows, count, seed)
+
+        def draw(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            f, beta, _weights = outputs.draw(count, rng)
+            return self._likelihood.simulate(f, beta, rows, rng).swapaxes(0, 1)
+
+        return self._targets.answered(self._targets.restore(self._by_chunks(draw).swapaxes(0, 1)))
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        model = self._model
+        found = self._by_chunks(lambda *given: torch.stack(moments.of_mixture(model, *given), 1))
+        if self._why_no_mean:
+            lower, found[:, 0], upper = self._quantiles([0.25, 0.5, 0.75])
+            found[:, 2] = (((upper - lower) / NORMAL_IQR) ** 2 - found[:, 1]).clip(min=0)
+        return found.swapaxes(0, 1)
+
+    @cached_property
+    def _why_no_mean(self) -> str | None:
+        return None if moments.has_mean(self._model) else moments.no_mean(self._model)
+
+    def _covariance(self) -> np.ndarray:
+        return joint.covariance(self._on_cpu, self._rows)
+
+    def _quantiles(self, levels: list[float]) -> np.ndarray:
+        is_far = [min(level, 1 - level) < _FAR_TAIL * (1 - 1e-9) for level in levels]
+
+        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            marginals = {far: self._likelihood.marginals(outputs, rows, far) for far in set(is_far)}
+            pairs = zip(levels, is_far, strict=True)
+            return np.stack([marginals[far].quantile(level) for level, far in pairs], axis=1)
+
+        return self._targets.restore(self._by_chunks(find).swapaxes(0, 1))
+
+    def _mean_quantiles(self, levels: list[float]) -> np.ndarray:
+        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            f, beta, _weights = outputs.points()
+            means, _variances = moments.given_outputs(self._model, f, beta, rows)
+            return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
+
+        return self._by_chunks(find).swapaxes(0, 1)
+
+    def _marginal_cdf(self, marginals: Marginals, values: np.ndarray) -> np.ndarray:
+        y = self._targets.standardise(values)
+        return np.where(np.isneginf(y), 0.0, marginals.cdf(y))
+
+    def _with_raw_targets(self, values: np.ndarray, data: Rows) -> Rows:
+        """The rows with y left in the user's units, as the CRPS and an exact atom need it."""
+        return replace(data, y=torch.tensor(values))
+
+    def _cdf(self, values: np.ndarray) -> np.ndarray:
+        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            return self._marginal_cdf(
+                self._likelihood.marginals(outputs, rows, True), rows.y.numpy()
+            )
+
+        return self._by_chunks(compute, self._with_raw_targets(values, self._unobserved))
+
+    def _pit_and_crps(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        has_zeros = any(one.reaches_zero for one in self._targets.transforms)
+
+        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
+            marginals, y = self._likelihood.marginals(outputs, rows), rows.y.numpy()
+            below = upto = self._marginal_cdf(marginals, y)
+            if has_zeros or marginals.has_atoms:
+                below = self._marginal_cdf(marginals, np.nextafter(y, -np.inf))
+            return np.stack([below, upto, marginals.crps(y, self._targets)], axis=1)
+
+        data = self._with_raw_targets(observed, self._with_targets(observed, given))
+        return self._by_chunks(compute, data).swapaxes(0, 1)
+
+    @cached_property
+    def _probs(self) -> np.ndarray:
+        if self._targets.binary_labels:
+            return self._mean()
+        log_probs = self._likelihood.predictive_class_log_probs
+        return self._by_chunks(lambda outputs, rows: log_probs(outputs, rows).exp())
+
+    def _mutual_information(self) -> np.ndarray:
+        def compute(outputs: OutputMixture, rows: Rows) -> torch.Tensor:
+            f, beta, _weights = outputs.points()
+            probs, _variances = self._likelihood.moments(f, beta, rows)
+            total, each = (entropy_of(one, self._targets) for one in (probs.mean(0), probs))
+            return (total - each.mean(0)).clamp(min=0)
+
+        return self._by_chunks(compute)
+
+
+def _check_finite(outputs: OutputMixture, index: pd.Index) -> None:
+    finite = (outputs.mean.abs().amax((0, 2)) < _MAX_OUTPUT) & outputs.variance.sum(
+        (0, 2)
+    ).isfinite()
+    if not finite.all():
+        row = index[int(finite.int().argmin())]
+        raise InputError(f"X, row {row}: the network's output overflows. Check the row's values.")

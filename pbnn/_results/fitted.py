@@ -1,0 +1,104 @@
+"""The operations that do not depend on whether predictions come from one fit or from several."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pbnn._data.new_rows import NewRows
+from pbnn._data.outline import Outline, StoredOutline
+from pbnn._data.training import TrainingData
+from pbnn._display import Summarised
+from pbnn._errors import ConvergenceWarning, InputError, warn
+from pbnn._isolation import torch_defaults
+from pbnn._results.diagnostics import Diagnostics
+from pbnn._results.effects import Gradient
+from pbnn._results.predictive import Predictive
+
+
+class Fitted(Summarised, ABC):
+    """Anything learnt from training rows that predicts at new ones.
+
+    The public members check their arguments and give the warnings. A subclass does the sums.
+    """
+
+    _outline: Outline  # it has the training rows too, unless they were left behind on loading
+
+    @abstractmethod
+    def _predictive(self, rows: NewRows) -> Predictive:
+        """`predict`, without its warnings."""
+
+    @abstractmethod
+    def _gradient(self, rows: NewRows) -> Gradient: ...
+
+    @property
+    @abstractmethod
+    def _importance(self) -> pd.DataFrame: ...
+
+    @property
+    @abstractmethod
+    def _diagnostics(self) -> Diagnostics:
+        """`diagnostics`, without its warning."""
+
+    @property
+    @abstractmethod
+    def _has_chains(self) -> bool:
+        """Whether the predictions come from Markov chains, and so aim at the exact posterior."""
+
+    @property
+    def _training(self) -> TrainingData:
+        if isinstance(self._outline, StoredOutline):
+            raise InputError(f"This needs {self._outline.absence}. Prediction works without them.")
+        assert isinstance(self._outline, TrainingData)
+        return self._outline
+
+    def _read(self, X: Any) -> NewRows:
+        return NewRows.read(self._outline, X)
+
+    @property
+    def training_data(self) -> tuple[pd.DataFrame | np.ndarray, pd.DataFrame | pd.Series]:
+        """X and y as the fit read them: its columns and rows, with text as categoricals.
+
+        The index is each row's position in the table given. An array of images stays an array.
+        """
+        return self._training.decoded()
+
+    def predict(self, X: Any) -> Predictive:
+        """The predictive distribution at each row of X, in order.
+
+        It averages over what a missing input or an unseen level could be, and warns of rows that
+        are `outside` the training data.
+        """
+        rows = self._read(X)
+        rows.warn_of_outside()
+        return self._predictive(rows)
+
+    @torch_defaults()
+    @torch.no_grad()
+    def gradient(self, X: Any) -> Gradient:
+        """The slopes of the predicted mean at each row, against each column of numbers.
+
+        Its `mean` and `std` are frames, in units of y for one unit of the column. For two classes
+        they are of the second one's probability. More classes, or several targets, add a level of
+        columns.
+        """
+        rows = self._read(X)
+        rows.warn_of_outside()
+        return self._gradient(rows)
+
+    def importance(self) -> pd.DataFrame:
+        """The input columns, ranked by how far shuffling each one moves the predicted mean.
+
+        `importance` is a root mean square over the training rows, in the units of y or of a
+        probability; `lower` and `upper` are 90% bounds. Several targets count in their own
+        standard deviations.
+        """
+        return self._importance.copy()
+
+    def diagnostics(self) -> Diagnostics:
+        """Whether the fit can be trusted. A verdict of "failed" gives a `ConvergenceWarning`."""
+        if self._diagnostics.verdict == "failed":
+            warn(f"The fit failed its diagnostics. {self._diagnostics.advice}", ConvergenceWarning)
+        return self._diagnostics
