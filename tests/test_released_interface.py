@@ -1,11 +1,11 @@
-"""Every call that worked in a release still does. `released.json` only ever grows."""
+"""Every call that a release's manual shows still works."""
 
 import json
 
 import pytest
 
 from tests.cases import ROOT
-from tests.interface import interface
+from tests.interface import interface, parameters
 
 
 def accepts(present, released):
@@ -40,3 +40,7 @@ def test_every_released_name_argument_and_flag_is_kept():
 )
 def test_what_counts_as_a_break(present, is_kept):
     assert accepts(present, ["a", "b=", "*c="]) == is_kept
+
+
+def test_further_keywords_are_optional():
+    assert accepts(parameters(lambda f, **parameters: None), ["f"])
