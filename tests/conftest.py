@@ -1,10 +1,14 @@
+import gc
 import os
 
 import matplotlib
+import pyro
 import pytest
 import torch
 from hypothesis import settings
 from matplotlib import pyplot
+
+from tests import shared_fits
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -15,10 +19,28 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_collection_finish():
+    """The imports leave millions of lasting objects, which every collection would search."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_fits(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared_fits.folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield
     pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def _empty_parameter_store():
+    with pyro.get_param_store().scope():
+        yield
 
 
 @pytest.fixture
