@@ -166,6 +166,6 @@ def test_looking_ahead_is_refused(attempt):
 )
 def test_the_model_needs_no_training_row(likelihood, outputs, monkeypatch):
     posterior = briefly_fitted("hmc", likelihood)
-    monkeypatch.delattr(pbnn.Posterior, "training_data")
+    monkeypatch.setattr(pbnn.Posterior, "training_data", property())  # which cannot be read
     model = BNNModel(posterior)
     assert model.num_outputs == model.posterior(SEEN[:2]).mean.shape[-1] == outputs

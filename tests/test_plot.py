@@ -9,7 +9,16 @@ from matplotlib.figure import Figure
 import pbnn
 from pbnn import _report, datasets, plot
 from pbnn._workflow.comparison import beside_baselines
-from tests.cases import BRIEF, METHODS, data, every_method, fitted, model, quiet_fit
+from tests.cases import (
+    BRIEF,
+    METHODS,
+    data,
+    every_method,
+    expects_outside,
+    fitted,
+    model,
+    quiet_fit,
+)
 
 # Typesetting this would raise an error.
 NAME, LABELS = (
@@ -50,6 +59,7 @@ def test_effect_holds_the_other_columns_at_their_medians():
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+@expects_outside
 def test_calibration_plots_of_a_fits_own_samples_look_calibrated(likelihood):
     predictive = fitted("nuts", likelihood).predict(data(rows=3000, seed=1)[0])
     y = predictive.sample(1)[0]

@@ -13,7 +13,7 @@ from pbnn import _checks
 from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._errors import InputError
-from pbnn._isolation import torch_defaults
+from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import joint, moments
 from pbnn._results.approximation import Approximation
 from pbnn._results.completions import completed, row_chunks
@@ -35,6 +35,7 @@ class FitPredictive(Predictive):
     `on_cpu` is the same one, for what is joint over the rows.
     """
 
+    @torch_defaults()
     def __init__(self, rows: NewRows, on_device: Approximation, on_cpu: Approximation) -> None:
         self._model, self._likelihood = on_device.model, on_device.model.likelihood
         super().__init__(rows, self._model.targets)
@@ -141,7 +142,7 @@ class FitPredictive(Predictive):
 
     def _with_raw_targets(self, values: np.ndarray, data: Rows) -> Rows:
         """The rows with y left in the user's units, as the CRPS and an exact atom need it."""
-        return replace(data, y=torch.tensor(values))
+        return replace(data, y=torch.tensor(values, device=CPU))
 
     def _cdf(self, values: np.ndarray) -> np.ndarray:
         def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Methods written outside the package."""
 
+import pickle
 import random
 
 import numpy as np
@@ -108,3 +109,15 @@ def test_draws_may_have_the_spare_dimension_that_pyro_gives_them():
 
     posterior = quiet_fit(model(), *data(), Returns(from_the_prior))
     assert posterior.mean_draws(data()[0]).shape == (1, 7, 48)
+
+
+def test_a_fit_keeps_the_settings_that_made_it_and_pickles_without_the_code():
+    draws = {"weight_1": np.zeros((1, 2, 1, 3)), "bias_1": np.zeros((1, 2, 1))}
+    (X, y), method = linear_data(), Returns(lambda *_: draws)
+    method.level = 1
+    posterior = quiet_fit(LINEAR, X, y, method)
+    method.level = 2
+    copy = pickle.loads(pickle.dumps(posterior))
+    assert "Returns (level=1)" in repr(copy) == repr(posterior)
+    with pytest.raises(pbnn.InputError, match="code of your own"):
+        copy.update(X, y + 1)

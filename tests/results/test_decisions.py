@@ -10,14 +10,23 @@ import torch
 from scipy import special, stats
 
 import pbnn
-from tests.cases import LIKELIHOODS, METHODS, briefly_fitted, data, every_method, fitted, quiet_fit
+from tests.cases import (
+    LIKELIHOODS,
+    METHODS,
+    briefly_fitted,
+    data,
+    every_method,
+    expects_outside,
+    fitted,
+    quiet_fit,
+)
 from tests.truths import LINEAR, NOISE, assert_mean, design, linear_data, linear_regression
 
 X, y = linear_data()
 NEW, TRUTH = 0.8 * linear_data(12, seed=1)[0], linear_regression(X, y)
 COV = design(NEW) @ TRUTH.covariance @ design(NEW).T
 exact_methods = pytest.mark.parametrize("method", ["laplace", "gp"])
-pytestmark = pytest.mark.filterwarnings("ignore:.* outside what the fit saw")
+pytestmark = expects_outside
 
 
 @cache

@@ -224,3 +224,14 @@ def test_the_advice_on_noiseless_data_helps_when_followed():
     errors = [one.predict(X[50:]).score(y[50:])["rmse"] for one in (nuts, gp)]
     assert errors[1] < errors[0] / 2
     assert "noise" not in fitted("nuts").diagnostics().advice
+
+
+def test_each_sampler_advises_in_terms_of_its_own_settings():
+    def advice_if_stuck(method):
+        posterior = fitted(method)
+        stats = posterior._result.stats
+        stuck = replace(posterior._result, stats=stats | {"acceptance_rate": 0 * stats["lp"]})
+        return convergence.diagnose(stuck, posterior.to_pyro().rows, posterior._method).advice
+
+    assert advice_if_stuck("hmc").endswith("Raise warmup and target_accept.")
+    assert advice_if_stuck("sghmc").endswith("and batch_size. SGHMC's draws are approximate.")

@@ -17,6 +17,7 @@ from tests.cases import (
     data,
     every_method,
     every_pair,
+    expects_outside,
     fitted,
     model,
     quiet_fit,
@@ -25,6 +26,7 @@ from tests.truths import assert_mean
 
 
 @every_pair
+@expects_outside
 def test_predicts_better_than_ignoring_the_inputs(method, likelihood):
     X, y = data(likelihood, rows=200, seed=1)
     predictive = fitted(method, likelihood).predict(X)
@@ -38,14 +40,13 @@ def test_predicts_better_than_ignoring_the_inputs(method, likelihood):
 def test_saves_reloads_and_pickles(method, likelihood, tmp_path):
     posterior, (X, y) = fitted(method, likelihood), data(likelihood, rows=12, seed=1)
     posterior.save(tmp_path / "fit.pbnn")
+    expected, functions = posterior.predict(X), posterior.sample_functions(X, 3)
+    table, log_probs = expected.to_frame(), expected.log_prob(y)
     for again in (pbnn.load(tmp_path / "fit.pbnn"), pickle.loads(pickle.dumps(posterior))):
-        assert again.predict(X).to_frame().equals(posterior.predict(X).to_frame())
-        np.testing.assert_array_equal(
-            again.predict(X).log_prob(y), posterior.predict(X).log_prob(y)
-        )
-        np.testing.assert_allclose(
-            again.sample_functions(X, 3), posterior.sample_functions(X, 3), atol=1e-5
-        )
+        found = again.predict(X)
+        assert found.to_frame().equals(table)
+        np.testing.assert_array_equal(found.log_prob(y), log_probs)
+        np.testing.assert_allclose(again.sample_functions(X, 3), functions, atol=1e-5)
         assert (again.model, again.log_evidence) == (posterior.model, posterior.log_evidence)
         assert again.hyperparameters == posterior.hyperparameters
         assert repr(again) == repr(posterior) and again._diagnostics == posterior._diagnostics

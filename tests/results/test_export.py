@@ -1,6 +1,7 @@
 """These tests run under ArviZ 0.23 and under 1.x."""
 
 from dataclasses import replace
+from functools import cache
 
 import arviz as az
 import numpy as np
@@ -80,6 +81,12 @@ def test_log_likelihood_equals_scipys_and_replicas_vary(method, likelihood):
         np.testing.assert_array_equal(observed, y)
 
 
+@cache
+def rival(likelihood):
+    """ArviZ compares by these scores, and takes them in place of an export."""
+    return az.loo(fitted("laplace", likelihood).to_arviz(), pointwise=True)
+
+
 @every_method
 @pytest.mark.parametrize("likelihood", ["gaussian", "categorical"])
 def test_arviz_tools_accept_the_export(method, likelihood, tmp_path):
@@ -89,9 +96,7 @@ def test_arviz_tools_accept_the_export(method, likelihood, tmp_path):
     assert len(az.summary(exported, **first_rows)) == (2 if likelihood == "gaussian" else 6)
     loo = az.loo(exported)
     assert np.isfinite(loo.elpd_loo if IS_OLD else loo.elpd)
-    assert (
-        len(az.compare({"one": exported, "other": fitted("laplace", likelihood).to_arviz()})) == 2
-    )
+    assert len(az.compare({"one": exported, "other": rival(likelihood)})) == 2
     assert az.plot_trace(exported, **first_rows) is not None
     if IS_OLD:
         assert az.plot_ppc(exported, num_pp_samples=5).lines

@@ -8,7 +8,7 @@ import pbnn
 from pbnn._data import TargetEncoder
 from pbnn.models.likelihoods.counts import CountMixture
 from pbnn.models.likelihoods.marginals import LocationScaleMixture
-from tests.cases import data, fitted
+from tests.cases import data, expects_outside, fitted
 
 UNITS = TargetEncoder("real", ("y",), flat=True)
 
@@ -44,6 +44,7 @@ def test_regression_scores_match_independent_ones():
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "categorical"])
+@expects_outside
 def test_class_scores_match_scikit_learns(likelihood):
     X, y = data(likelihood, rows=300, seed=1)
     predictive = fitted("laplace", likelihood).predict(X)
