@@ -84,9 +84,8 @@ class FitPredictive(Predictive):
     def _log_prob(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
         is_outside = self._targets.is_outside(observed)
         observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
-        found = self._by_chunks(
-            self._likelihood.predictive_log_prob, self._with_targets(observed, given)
-        )
+        data = self._with_targets(observed, given)
+        found = self._by_chunks(self._likelihood.predictive_log_prob, data)
         found += self._targets.log_jacobian(observed, given)
         return np.where(is_outside.any(1), -np.inf, found)
 
@@ -183,9 +182,8 @@ class FitPredictive(Predictive):
 
 
 def _check_finite(outputs: OutputMixture, index: pd.Index) -> None:
-    finite = (outputs.mean.abs().amax((0, 2)) < _MAX_OUTPUT) & outputs.variance.sum(
-        (0, 2)
-    ).isfinite()
+    finite = outputs.mean.abs().amax((0, 2)) < _MAX_OUTPUT
+    finite &= outputs.variance.sum((0, 2)).isfinite()
     if not finite.all():
         row = index[int(finite.int().argmin())]
         raise InputError(f"X, row {row}: the network's output overflows. Check the row's values.")

@@ -117,8 +117,7 @@ class Posterior(Fitted):
         """Every scale by name, in the model's own units, as `BNN.fix` takes them.
 
         The names are such as `weight_1[age]`, `bias_1` and `noise`, or those of a likelihood's
-        `parameters`.
-        Draws give their medians. `noise` is a tuple where each target has its own.
+        `parameters`. Draws give their medians. `noise` is a tuple where each target has its own.
         """
         alpha, beta = self._approximation.precisions()
         scales = dict(zip(self._bound.prior.precisions.names, alpha.rsqrt().tolist(), strict=True))

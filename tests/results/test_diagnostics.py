@@ -169,7 +169,8 @@ def test_default_nuts_does_not_fail_on_concrete_and_predicts_well():
     train, test = (
         pbnn.read_table(shared_file(f"concrete-{part}.csv")) for part in ("train", "test")
     )
-    posterior = pbnn.fit(pbnn.BNN(), train.drop(columns="strength"), train["strength"])
+    with pytest.warns(pbnn.InputWarning, match="left out as copies"):
+        posterior = pbnn.fit(pbnn.BNN(), train.drop(columns="strength"), train["strength"])
     assert posterior.diagnostics().verdict != "failed"
     scores = posterior.predict(test).score(test["strength"])
     assert scores["rmse"] < 5 and 0.8 <= scores["coverage"] <= 0.97
