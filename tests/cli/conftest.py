@@ -1,8 +1,10 @@
+import warnings
 from typing import NamedTuple
 
 import pandas as pd
 import pytest
 
+from pbnn import InputWarning
 from pbnn._cli import main
 from tests.cases import data
 
@@ -21,7 +23,9 @@ def run(capsys, tmp_path, monkeypatch):
     table.to_csv("data.csv", index=False)
 
     def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
+        # As in a process of its own, a command prints its warnings, and the tests read them there.
+        printed = warnings.catch_warnings(action="default", category=InputWarning)
+        with printed, pytest.raises(SystemExit) as stopped:
             main(" ".join(map(str, arguments)).split())
         return Outcome(stopped.value.code or 0, *capsys.readouterr())
 
