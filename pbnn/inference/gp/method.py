@@ -35,6 +35,7 @@ class GPLimit(BuiltInMethod):
     """
 
     _name = "gp"
+    _needs_simple_noise = True
 
     def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         return self._from(None, model, data, monitor)

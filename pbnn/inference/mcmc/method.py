@@ -11,7 +11,7 @@ from pbnn._results import arviz_bridge
 from pbnn._results.result import Result
 from pbnn.inference.built_in import METHODS, BuiltInMethod, runs_compiled
 from pbnn.inference.head import on_head
-from pbnn.inference.mcmc import extension, forecast, tuning
+from pbnn.inference.mcmc import advice, extension, forecast, tuning
 from pbnn.inference.mcmc.engine import Engine
 from pbnn.inference.mcmc.pyro_engine import PyroEngine
 from pbnn.inference.mcmc.schedule import Count, Request, Schedule
@@ -28,7 +28,7 @@ def _compiled_engine() -> type[Engine]:
     return CompiledEngine
 
 
-class Sampler(BuiltInMethod):
+class Sampler(advice.SamplerAdvice, BuiltInMethod):
     """A method that runs Markov chains. A subclass chooses their engine and their settings."""
 
     draws: Count
@@ -115,7 +115,7 @@ class _ExactSampler(Sampler):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class NUTS(_ExactSampler):
+class NUTS(advice.NUTSAdvice, _ExactSampler):
     """The No-U-Turn sampler. By default it runs until its prediction is good enough.
 
     Args:
@@ -164,7 +164,7 @@ class NUTS(_ExactSampler):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class HMC(_ExactSampler):
+class HMC(advice.HMCAdvice, _ExactSampler):
     """Hamiltonian Monte Carlo with trajectories of a set length; otherwise as `NUTS`.
 
     Args:
@@ -199,7 +199,7 @@ class HMC(_ExactSampler):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class SGHMC(Sampler):
+class SGHMC(advice.SGHMCAdvice, Sampler):
     """Stochastic-gradient HMC, for long tables and torch modules. Its draws are approximate.
 
     Each leapfrog step sees one batch of rows. It tunes its own step and learns the scales.
