@@ -91,10 +91,10 @@ def test_disagreement_is_excused_only_where_the_pooled_error_is_small(copies):
 
 def test_disagreement_that_follows_the_start_is_not_excused(copies):
     posterior = shifted(copies, [-0.2, 0.2] * 8)
-    fit, rows, verdicts = posterior._fit, posterior.to_pyro().rows, []
+    rows, verdicts = posterior.to_pyro().rows, []
     for starts in (np.arange(16) % 2, np.arange(16) // 8):
-        result = replace(fit.result, state={"start": starts})
-        verdicts.append(convergence.diagnose(result, rows, fit.method))
+        result = replace(posterior._result, state={"start": starts})
+        verdicts.append(convergence.diagnose(result, rows, posterior._method))
     assert verdicts[0].verdict == "failed" and "how they started" in verdicts[0].advice
     assert verdicts[1].verdict == "usable" and verdicts[1].details["nested_rhat"] < 1.01
 
@@ -145,12 +145,15 @@ def test_a_divergent_run_fails():
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"
-    fit, rows = posterior._fit, posterior.to_pyro().rows
-    stats = fit.result.stats
+    rows = posterior.to_pyro().rows
+    stats = posterior._result.stats
     stats["diverging"][0, 0] = True
-    assert convergence.diagnose(fit.result, rows, fit.method).verdict == "usable"
+    assert convergence.diagnose(posterior._result, rows, posterior._method).verdict == "usable"
     stats["acceptance_rate"][1] = 0.0
-    assert "Chain 1 is stuck" in convergence.diagnose(fit.result, rows, fit.method).advice
+    assert (
+        "Chain 1 is stuck"
+        in convergence.diagnose(posterior._result, rows, posterior._method).advice
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,7 +169,8 @@ def test_default_nuts_does_not_fail_on_concrete_and_predicts_well():
     train, test = (
         pbnn.read_table(shared_file(f"concrete-{part}.csv")) for part in ("train", "test")
     )
-    posterior = pbnn.fit(pbnn.BNN(), train.drop(columns="strength"), train["strength"])
+    with pytest.warns(pbnn.InputWarning, match="left out as copies"):
+        posterior = pbnn.fit(pbnn.BNN(), train.drop(columns="strength"), train["strength"])
     assert posterior.diagnostics().verdict != "failed"
     scores = posterior.predict(test).score(test["strength"])
     assert scores["rmse"] < 5 and 0.8 <= scores["coverage"] <= 0.97
@@ -221,3 +225,14 @@ def test_the_advice_on_noiseless_data_helps_when_followed():
     errors = [one.predict(X[50:]).score(y[50:])["rmse"] for one in (nuts, gp)]
     assert errors[1] < errors[0] / 2
     assert "noise" not in fitted("nuts").diagnostics().advice
+
+
+def test_each_sampler_advises_in_terms_of_its_own_settings():
+    def advice_if_stuck(method):
+        posterior = fitted(method)
+        stats = posterior._result.stats
+        stuck = replace(posterior._result, stats=stats | {"acceptance_rate": 0 * stats["lp"]})
+        return convergence.diagnose(stuck, posterior.to_pyro().rows, posterior._method).advice
+
+    assert advice_if_stuck("hmc").endswith("Raise warmup and target_accept.")
+    assert advice_if_stuck("sghmc").endswith("and batch_size. SGHMC's draws are approximate.")
