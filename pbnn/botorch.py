@@ -18,7 +18,7 @@ except ImportError as error:
 __all__ = ["BNNModel"]
 
 
-class _Draws(Posterior):
+class _SampledPosterior(Posterior):
     """Equally likely values, (draws, ..., rows, outputs), of which a normal base sample picks one.
 
     BoTorch's own ensembles pick afresh for each batch, which makes an acquisition function noisy.
@@ -75,8 +75,10 @@ class _Draws(Posterior):
         return self.rsample_from_base_samples(sample_shape, base)
 
 
-@GetSampler.register(_Draws)
-def _sampler(posterior: _Draws, sample_shape: torch.Size, *, seed: int | None = None) -> Any:
+@GetSampler.register(_SampledPosterior)
+def _sampler(
+    posterior: _SampledPosterior, sample_shape: torch.Size, *, seed: int | None = None
+) -> Any:
     return SobolQMCNormalSampler(sample_shape, seed)
 
 
@@ -132,12 +134,12 @@ class BNNModel(Model):
             variances = observation_noise.expand_as(means)
         noise = None if observation_noise is False else variances
         if posterior_transform is None:
-            return _Draws(means, noise)
+            return _SampledPosterior(means, noise)
         if noise is not None:
             raise pbnn.InputError("Give observation_noise or a posterior_transform, not both.")
         values = posterior_transform.evaluate(Y=means, X=X)
         # A transform to one number a row drops the outputs' axis; others keep it.
-        return _Draws(values if values.ndim == means.ndim else values[..., None], None)
+        return _SampledPosterior(values if values.ndim == means.ndim else values[..., None], None)
 
     def fantasize(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Refused, since each imagined observation would need a fit of its own."""

@@ -14,6 +14,8 @@ def shared(fit):
     @cache
     @wraps(fit)
     def shared_fit(*words):
+        if folder is None:  # in a process that a test has started
+            return fit(*words)
         path = folder / "-".join([fit.__module__, fit.__name__, *words])
         with FileLock(f"{path}.lock"):
             if path.exists():

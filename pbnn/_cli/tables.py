@@ -24,6 +24,8 @@ def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, p
 
 
 class TrainingTable(NamedTuple):
+    """A file's columns, sorted into the arguments of `fit`."""
+
     X: pd.DataFrame
     y: pd.DataFrame | pd.Series
     given: dict[str, pd.DataFrame]  # the arguments of `fit` that qualify the targets, or `group`
@@ -66,6 +68,8 @@ def training_table(
 
 
 class FittedTable(NamedTuple):
+    """A file, read as a saved fit expects it."""
+
     X: pd.DataFrame
     y: pd.DataFrame
     given: dict[str, pd.DataFrame]

@@ -31,6 +31,8 @@ def adopt(model: BoundModel, data: Rows, draws: Mapping[str, Any]) -> Result:
         leading = leading or array.shape[:2]
         if array.shape[2:] == (1, *example.shape):  # Pyro's tools leave room for the rows' plate
             array = array[:, :, 0]
+        if array.ndim == 2 and name in model.likelihood.likelihood.parameters:
+            array = array[:, :, None]  # a number's site is a vector of one
         if (
             array.shape != (*leading, *example.shape)
             or array.ndim != example.ndim + 2

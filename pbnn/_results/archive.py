@@ -32,7 +32,7 @@ _TRAINING_ARRAYS = ("features", "observed", "rows")
 Arrays = dict[str, np.ndarray]
 
 
-class Contents(NamedTuple):
+class StoredFit(NamedTuple):
     """The parts of a `Posterior` that its files hold. Of the method, that is only its settings."""
 
     model: BNN
@@ -46,7 +46,7 @@ def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
     return {f"{prefix}/{name}": np.asarray(value) for name, value in values.items()}
 
 
-def write(path: FilePath, fit: Contents, force: bool) -> None:
+def write(path: FilePath, fit: StoredFit, force: bool) -> None:
     outline, result, approximation = fit.outline, fit.result, fit.result.approximation
     arrays = _named("outline", outline.arrays()) | _named("stats", result.stats)
     arrays |= _named("state", result.state)
@@ -87,7 +87,7 @@ def read(
     approximations: Mapping[str, type[Approximation]],
     network: nn.Module | None,
     likelihood: Likelihood | None,
-) -> Contents:
+) -> StoredFit:
     with reading(path), located(path):
         try:
             stored, arrays, checksum = container.unpacked(resolved(path), container.FIT)
@@ -100,7 +100,7 @@ def read(
             raise InputError(f"the archive's contents do not fit together ({error!r}).") from error
     # Versions 1 and 2 have no lineage, so the file's checksum names the fit.
     lineage = tuple(stored.get("lineage", [checksum[:32]]))
-    return Contents(model, outline, dict(stored["method"]), result, lineage)
+    return StoredFit(model, outline, dict(stored["method"]), result, lineage)
 
 
 def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Outline, Arrays]:

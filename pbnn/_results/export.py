@@ -113,19 +113,17 @@ class _Variables:
         if _varies(sample.alpha):
             scales = sample.alpha[:, model.prior.precisions.learned].rsqrt()
             found["prior_scale"] = self.by_chain(("prior_group",), scales)
-        for name, (dimensions, values) in model.likelihood.parameters.exported(
-            sample.beta, targets
-        ).items():
+        parameters = model.likelihood.parameters.exported(sample.beta, targets)
+        for name, (dimensions, values) in parameters.items():
             if _varies(values):
                 found[name] = self.by_chain(dimensions, values)
         if weights:
             if sample.weights is None:
                 raise InputError("The GP limit has no weights to export.")
-            for name, site in model.site_values(
-                sample.weights(), sample.alpha, sample.beta
-            ).items():
+            sites = model.site_values(sample.weights(), sample.alpha, sample.beta)
+            for name, site in sites.items():
                 own = tuple(f"{name}_dim_{axis}" for axis in range(site.ndim - 1))
-                found[name] = self.by_chain(own, site)
+                found.setdefault(name, self.by_chain(own, site))  # a user's parameter is there
         return found
 
     def log_likelihood(self, f: Tensor, training: TrainingData, of_rows: np.ndarray) -> Variable:

@@ -102,7 +102,7 @@ class Method(ABC):
     def _advice(self, result: Result, agreement: Agreement, rows: int) -> Advice:
         return Advice()
 
-    def _without_code(self, settings: Mapping[str, Any]) -> "Method":
+    def _without_code(self, settings: Mapping[str, Any], result: Result) -> "Method":
         """What a pickle holds in its place, since a user's method or guide may not pickle."""
         return NOT_STORED
 
@@ -127,7 +127,7 @@ class MissingMethod(Method):
     def run(self, program: Program, seed: int) -> NoReturn:
         raise InputError(self.reason)
 
-    def _without_code(self, settings: Mapping[str, Any]) -> Method:
+    def _without_code(self, settings: Mapping[str, Any], result: Result) -> Method:
         return self
 
 

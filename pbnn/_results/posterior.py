@@ -294,13 +294,13 @@ class Posterior(Fitted):
         holds rows that another update of this fit added, it is replaced only with `force`.
         """
         judged = replace(self._result, diagnostics=self._diagnostics)  # so loading is quick
-        parts = archive.Contents(self._model, self._outline, self._settings, judged, self._lineage)
+        parts = archive.StoredFit(self._model, self._outline, self._settings, judged, self._lineage)
         archive.write(path, parts, _checks.flag("force", force))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.
         method, result = (
-            self._method._without_code(self._settings),
+            self._method._without_code(self._settings, self._result),
             replace(self._result, guide=None),
         )
         return type(self), (

@@ -40,7 +40,7 @@ def _check_raw_data(model: BoundModel, data: Rows, is_chosen: bool) -> None:
     A module may make up for their size itself. Where it plainly does not, the user must choose.
     """
     settings = binding.target_settings(model.likelihood.likelihood, True, None)
-    could_standardize_y = settings.kind == "real" and settings.standardize
+    could_standardize_y = settings.standardize and settings.offset is None
     x = torch.from_numpy(model.inputs.reals(data.x.cpu().numpy()))
     for name, values in [("X", x), *[("y", data.y)] * could_standardize_y]:
         if not _is_far_from_one(size := _size(values)):

@@ -33,4 +33,4 @@ def load(
     model, outline, settings, result, lineage = archive.read(
         path, APPROXIMATIONS, network, likelihood
     )
-    return Posterior(model, outline, stored_method(settings), settings, result, lineage)
+    return Posterior(model, outline, stored_method(settings, result), settings, result, lineage)

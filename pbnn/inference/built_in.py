@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -90,16 +90,24 @@ class BuiltInMethod(Settings, Method):
     def _to_dict(self) -> dict[str, Any]:
         return {"method": self._name} | super()._to_dict()
 
-    def _without_code(self, settings: Mapping[str, Any]) -> Method:
-        return stored_method(settings)
+    def _without_code(self, settings: Mapping[str, Any], result: Result) -> Method:
+        return stored_method(settings, result)
 
 
-def stored_method(settings: Mapping[str, Any]) -> Method:
-    """The method of a stored fit, which can run again only if its settings describe all of it."""
-    try:
-        return from_tagged(settings, "method", METHODS)
-    except InputError:
+def stored_method(settings: Mapping[str, Any], result: Result) -> Method:
+    """The method of a stored fit, which can run again only if its settings describe all of it.
+
+    A subclass's further settings do not matter where the built-in method made the result itself.
+    """
+    if (kind := METHODS.get(settings["method"])) is None:
         return NOT_STORED
+    known = {one.name: settings[one.name] for one in fields(kind) if one.name in settings}
+    try:
+        method = kind._from_dict(known)
+    except InputError:  # as for a guide of the user's own
+        return NOT_STORED
+    is_whole = len(known) + 1 == len(settings)
+    return method if is_whole or method._can_extend(result) else NOT_STORED
 
 
 def read_method(path: FilePath) -> Method:

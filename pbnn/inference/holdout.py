@@ -1,11 +1,9 @@
-"""The one way in which rows are held out: by the methods, and by cross-validation."""
+"""The one way in which methods hold rows out."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,19 +47,9 @@ class Planner:
             folds = min(folds, math.ceil(self.enough_rows / (size * row_worth)))
         if affordable is not None:
             folds = max(1, min(folds, affordable))
-        return list(splits(shuffled(rows, generator), folds, size))
-
-
-def splits(order: Tensor, folds: int, held_out: int | None = None) -> Iterator[Partition]:
-    """Hold out one block of the rows in `order` after another, and train on the rest.
-
-    Each block has `held_out` rows, or by default together they have all the rows.
-    """
-    covered = order if held_out is None else order[: folds * held_out]
-    start = 0
-    for block in covered.tensor_split(folds):
-        yield Partition(order.roll(-start)[len(block) :], block)
-        start += len(block)
+        order = shuffled(rows, generator)
+        starts = range(0, folds * size, size)
+        return [Partition(order.roll(-at)[size:], order[at : at + size]) for at in starts]
 
 
 def all_held_out(folds: list[Partition]) -> Tensor:
@@ -76,10 +64,3 @@ def shuffled(rows: int, generator: torch.Generator) -> Tensor:
 def subsample(data: Rows, most: int, generator: torch.Generator) -> Rows:
     """Up to `most` of the rows, at random."""
     return data[shuffled(len(data), generator)[:most]]
-
-
-def stratified(classes: np.ndarray, folds: int, rng: np.random.Generator) -> Tensor:
-    """A shuffle in which each of `folds` equal blocks has its share of every class."""
-    order = rng.permutation(len(classes))
-    order = order[np.argsort(classes[order], kind="stable")]
-    return torch.from_numpy(np.concatenate([order[fold::folds] for fold in range(folds)]))

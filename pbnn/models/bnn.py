@@ -165,22 +165,22 @@ class BNN(Settings):
         data = Rows.of(training, device)
         likelihood = binding.bind(self.likelihood, training.targets, training.target_sizes, device)
         likelihood.check_rows(data, training.rows)
-        return self._with_network(likelihood, training.inputs, data.x), data
+        return self._with_network(likelihood, training.inputs, data.x, device), data
 
     def _bind_outline(self, outline: Outline, x: Tensor) -> BoundModel:
         """x is any rows of features that a module can run on."""
-        likelihood = binding.bind(self.likelihood, outline.targets, outline.target_sizes, x.device)
-        return self._with_network(likelihood, outline.inputs, x)
+        likelihood = binding.bind(self.likelihood, outline.targets, outline.target_sizes, CPU)
+        return self._with_network(likelihood, outline.inputs, x, CPU)
 
     def _with_network(
-        self, likelihood: BoundLikelihood, inputs: InputEncoder, x: Tensor
+        self, likelihood: BoundLikelihood, inputs: InputEncoder, x: Tensor, device: torch.device
     ) -> BoundModel:
         network = _bind_network(self.network, inputs, x, len(likelihood.outputs))
-        prior = WeightPrior.of(self.prior, network, inputs, x.device)
+        prior = WeightPrior.of(self.prior, network, inputs, device)
         taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
         for name in taken.intersection(self.likelihood.parameters):
             raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")
-        return BoundModel(network, likelihood, prior, inputs, likelihood.targets, x.device)
+        return BoundModel(network, likelihood, prior, inputs, likelihood.targets, device)
 
     def _bind_afresh(
         self, training: TrainingData, device: torch.device = CPU

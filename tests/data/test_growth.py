@@ -85,7 +85,7 @@ def test_updates_equal_a_fresh_fit(tmp_path_factory, case, is_saved):
             posterior = pbnn.load(path)
         posterior = posterior.update(**part(slice(start, stop)))
     fresh = pbnn.fit(bnn, X, y, pbnn.GPLimit(), **options)
-    found, expected = (one._fit.training for one in (posterior, fresh))
+    found, expected = (one._training for one in (posterior, fresh))
     assert found.inputs.names == expected.inputs.names
     assert found.targets.to_dict() == expected.targets.to_dict()
     np.testing.assert_array_equal(found.rows, expected.rows)
@@ -149,7 +149,7 @@ def test_units_last_through_an_update(tmp_path):
     X, y = data()
     pbnn.fit(STRAIGHT, *table(slice(30), "kg"), pbnn.GPLimit()).save(tmp_path / "fit")
     updated = pbnn.load(tmp_path / "fit").update(*table(slice(30, 40), "kg"))
-    assert updated._fit.training.targets.units == ("m",)
+    assert updated._training.targets.units == ("m",)
     for call in (lambda X, _: updated.predict(X), updated.update):
         with pytest.raises(pbnn.InputError, match="'mass' is in 'g', but was in 'kg'"):
             call(*table(slice(40, 48), "g"))

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from dataclasses import dataclass
 
 import numpy as np
 import pyro
@@ -121,3 +122,16 @@ def test_a_fit_keeps_the_settings_that_made_it_and_pickles_without_the_code():
     assert "Returns (level=1)" in repr(copy) == repr(posterior)
     with pytest.raises(pbnn.InputError, match="code of your own"):
         copy.update(X, y + 1)
+
+
+def test_a_samplers_subclass_with_a_setting_of_its_own_is_extended_after_loading(tmp_path):
+    @dataclass(frozen=True, repr=False)
+    class Labelled(pbnn.HMC):
+        label: str = "mine"
+
+    method = Labelled(draws=8, warmup=8, chains=2, steps=3)
+    posterior = quiet_fit(LINEAR, *linear_data(), method)
+    posterior.save(tmp_path / "fit.pbnn")
+    with pytest.warns(pbnn.ConvergenceWarning):
+        found, expected = (one.extend(2) for one in (pbnn.load(tmp_path / "fit.pbnn"), posterior))
+    assert found.hyperparameters == expected.hyperparameters

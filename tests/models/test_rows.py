@@ -18,6 +18,7 @@ from tests.cases import (
     METHODS,
     data,
     every_method,
+    expects_outside,
     model,
     program_for,
     qualified,
@@ -221,6 +222,7 @@ def test_everything_at_once_fits_exports_and_reloads(method, tmp_path):
     np.testing.assert_array_equal(after.constant_data["censored"], given["censored"] * y.notna())
 
 
+@expects_outside
 def test_cross_validation_scores_with_the_weights_the_errors_and_the_bounds():
     X, y = linear_data(40)
     weight, side = 1 + np.arange(40) % 3, np.where(np.arange(40) % 5, 0, 1)

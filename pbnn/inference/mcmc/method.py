@@ -1,15 +1,14 @@
 """The samplers' settings, and the course of a fit."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 from pbnn import _checks
 from pbnn._progress import Monitor
 from pbnn._results import arviz_bridge
 from pbnn._results.result import Result
-from pbnn.inference.built_in import METHODS, BuiltInMethod, runs_compiled
+from pbnn.inference.built_in import BuiltInMethod, runs_compiled
 from pbnn.inference.head import on_head
 from pbnn.inference.mcmc import advice, extension, forecast, tuning
 from pbnn.inference.mcmc.engine import Engine
@@ -76,15 +75,6 @@ class Sampler(advice.SamplerAdvice, BuiltInMethod):
             return extension.extend(result, engine, length, draws, type(self).__name__, monitor)
 
         return on_head(model, data, extend)
-
-
-def sampler_of(settings: Mapping[str, Any], result: Result) -> Sampler | None:
-    """The sampler whose own chains these are, if any: a user's subclass may have run others."""
-    if "step_size" not in result.stats:
-        return None
-    kind = METHODS[settings["method"]]
-    sampler = kind(**{one.name: settings[one.name] for one in fields(kind) if one.name in settings})
-    return sampler if isinstance(sampler, Sampler) else None
 
 
 class _ExactSampler(Sampler):

@@ -48,11 +48,11 @@ class _Recording:
         return self._adapter.step_size * self.jitter
 
 
-class _NUTS(_Recording, pyro.infer.NUTS):
+class _RecordingNUTS(_Recording, pyro.infer.NUTS):
     """Pyro's NUTS, with its statistics."""
 
 
-class _HMC(_Recording, pyro.infer.HMC):
+class _RecordingHMC(_Recording, pyro.infer.HMC):
     """Pyro's HMC, with its statistics and a set number of steps."""
 
     # Pyro's `num_steps` argument fixes the trajectory's length instead; this shadows that.
@@ -85,8 +85,8 @@ class PyroEngine(Engine):
             "max_plate_nesting": 1,
         }
         kernels: dict[Trajectory, Any] = {
-            Trajectory.FIXED_LENGTH: _HMC,
-            Trajectory.NO_U_TURN: partial(_NUTS, max_tree_depth=state.length.bit_length()),
+            Trajectory.FIXED_LENGTH: _RecordingHMC,
+            Trajectory.NO_U_TURN: partial(_RecordingNUTS, max_tree_depth=state.length.bit_length()),
         }
         kernel = kernels[self.trajectory](**shared)
         kernel.monitor, kernel.fixed_steps = monitor, state.length

@@ -149,7 +149,7 @@ def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, h
     assert_same_density(program)
 
     posterior = quiet_fit(bnn, X, X[:, 1], pbnn.NUTS(draws=5, warmup=5, chains=1, max_depth=4))
-    approximation, lp = posterior._approximation, posterior._fit.result.stats["lp"][0]
+    approximation, lp = posterior._approximation, posterior._result.stats["lp"][0]
     draws = zip(
         approximation.weights[0], approximation.alpha[0], approximation.beta[0], strict=True
     )

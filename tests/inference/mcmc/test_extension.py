@@ -24,7 +24,7 @@ def module():
 def assert_same_draws(one, other):
     for name in ("weights", "alpha", "beta"):
         assert torch.equal(getattr(one._approximation, name), getattr(other._approximation, name))
-    stats, expected = one._fit.result.stats, other._fit.result.stats
+    stats, expected = one._result.stats, other._result.stats
     assert stats.keys() == expected.keys()
     for name, values in stats.items():
         np.testing.assert_allclose(values, expected[name], atol=1e-3)
@@ -64,7 +64,7 @@ def test_a_version_1_fit_goes_on_from_its_last_draw(name):
     new, (chains, draws) = old.extend(100), old._approximation.shape
     assert new._approximation.shape == (chains, draws + 100)
     assert torch.equal(new._approximation.weights[:, :draws], old._approximation.weights)
-    assert new._fit.result.stats["acceptance_rate"][:, draws:].mean() > 0.6
+    assert new._result.stats["acceptance_rate"][:, draws:].mean() > 0.6
     assert_same_draws(old.extend(40).extend(60), new)
 
 

@@ -28,7 +28,7 @@ def shape(posterior):
 
 
 def warmup(posterior):
-    return posterior._fit.result.state["iteration"][0] - shape(posterior)[1]
+    return posterior._result.state["iteration"][0] - shape(posterior)[1]
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_explicit_settings_are_kept():
     assert (shape(posterior), warmup(posterior)) == ((4, 20), 150)
     posterior = quiet_fit(model(), *data(), pbnn.HMC(warmup=37, chains=3, steps=9, max_draws=99))
     assert (shape(posterior)[0], warmup(posterior)) == (3, 37)
-    assert posterior._fit.result.stats["n_steps"].max() == 9
+    assert posterior._result.stats["n_steps"].max() == 9
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def rugged():
 
 def test_clean_data_get_more_warm_up_and_chains_and_keep_long_trajectories(rugged):
     assert shape(rugged)[0] > tuning.CHAINS and warmup(rugged) > tuning.MIN_WARMUP
-    assert rugged._fit.result.state["length"][0] == tuning.NUTS_LENGTH
+    assert rugged._result.state["length"][0] == tuning.NUTS_LENGTH
     assert (
         len({chain.numpy().tobytes() for chain in rugged._approximation.weights})
         == shape(rugged)[0]
@@ -95,14 +95,14 @@ def test_clean_data_get_more_warm_up_and_chains_and_keep_long_trajectories(rugge
 
 
 def test_a_smooth_start_that_fits_far_worse_is_given_up(rugged):
-    assert set(rugged._fit.result.state["start"]) == set(range(tuning.SMOOTH_START))
+    assert set(rugged._result.state["start"]) == set(range(tuning.SMOOTH_START))
 
 
 def test_noisy_data_get_short_trajectories_that_mix_the_scales():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 5))
     posterior = pbnn.fit(pbnn.BNN(), X, X[:, 0] + rng.normal(size=200), pbnn.NUTS(draws=600))
-    assert posterior._fit.result.state["length"][0] < tuning.NUTS_LENGTH
+    assert posterior._result.state["length"][0] < tuning.NUTS_LENGTH
     # Gibbs draws alone would move the log of a scale over 50 weights by 0.1 a time, either way.
     log_scales = -0.5 * posterior._approximation.alpha[..., :5].log()
     assert (log_scales[:, 4:] - log_scales[:, :-4]).std() > 1.3 * np.sqrt(4 * 2) * 0.1
@@ -154,7 +154,7 @@ def test_a_long_run_says_how_long_and_what_is_quicker(engine, monkeypatch):
 
 def test_a_warm_up_too_short_to_judge_it_has_no_smooth_start():
     posterior = quiet_fit(model(), *data(), pbnn.HMC(draws=8, warmup=10, steps=5))
-    assert tuning.SMOOTH_START not in posterior._fit.result.state["start"]
+    assert tuning.SMOOTH_START not in posterior._result.state["start"]
 
 
 @pytest.mark.parametrize(("needed", "chains"), [(5.5, 6), (30, 4)])

@@ -210,8 +210,10 @@ def test_it_can_be_fixed_saved_and_drawn_from_its_prior(tmp_path):
         with pytest.raises(pbnn.InputError, match="not the likelihood that was fitted"):
             pbnn.load(path, likelihood=type("Other", (Gamma,), {"parameters": parameters})())
 
-    exported = pbnn.sample_prior(linear(Gamma()), x[:5], y[:5]).to_arviz(weights=True)
-    assert_mean(np.asarray(exported.posterior["shape"][0]), 4.0)
+    exported = pbnn.sample_prior(linear(Gamma()), x[:5], y[:5], draws=300).to_arviz(weights=True)
+    assert_mean(shapes := np.asarray(exported.posterior["shape"][0]), 4.0)
+    adopted = pbnn.Posterior.from_draws(linear(Gamma()), x[:5], y[:5], exported)
+    assert adopted.hyperparameters["shape"] == pytest.approx(np.sort(shapes)[len(shapes) // 2])
 
 
 def test_outside_draws_must_lie_in_its_support():
