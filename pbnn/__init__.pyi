@@ -38,6 +38,7 @@ from .models import NegativeBinomial as NegativeBinomial
 from .models import Ordinal as Ordinal
 from .models import Poisson as Poisson
 from .models import Prior as Prior
+from .models import Proportion as Proportion
 from .models import StudentT as StudentT
 from .models import read_model as read_model
 

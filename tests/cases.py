@@ -46,13 +46,14 @@ LIKELIHOODS = {
     "categorical": pbnn.Categorical(),
     "negative-binomial": pbnn.NegativeBinomial(),
     "ordinal": pbnn.Ordinal(["low", "mid", "high"]),
+    "proportion": pbnn.Proportion(),
 }
 _QUICK = ("gaussian", "categorical")
 PAIRS = [
     pytest.param(method, likelihood, marks=() if likelihood in _QUICK else pytest.mark.slow)
     for method in METHODS
     for likelihood in LIKELIHOODS
-    if not (method == "gp" and likelihood in ("student-t", "heteroscedastic"))
+    if not (method == "gp" and likelihood in ("student-t", "heteroscedastic", "proportion"))
     if method != "sghmc" or likelihood in _QUICK  # on so few rows it runs HMC's own code
 ]
 
@@ -74,6 +75,8 @@ def data(likelihood="gaussian", rows=48, seed=0):
     }
     targets["negative-binomial"] = rng.poisson(np.exp(1.5 + signal) * rng.gamma(10, 0.1, rows))
     targets["ordinal"] = targets["categorical"]
+    shares = rng.beta(40 / (1 + np.exp(-1.5 * signal)), 40 / (1 + np.exp(1.5 * signal)))
+    targets["proportion"] = np.where(rng.random(rows) < 0.1 * np.abs(signal), signal > 0, shares)
     return X, targets.get(likelihood, 10 + 3 * noisy)
 
 

@@ -47,7 +47,8 @@ Likelihood = Annotated[
     Option(
         metavar="NAME",
         help="gaussian, student-t, heteroscedastic, poisson, negative-binomial, bernoulli, "
-        "categorical or ordinal. Without this or --model, the whole model is chosen for the data.",
+        "categorical, ordinal or proportion. Without this or --model, the whole model is chosen "
+        "for the data.",
     ),
 ]
 Transform = Annotated[

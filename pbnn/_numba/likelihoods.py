@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba import class_costs, count_costs, real_costs
+from pbnn._numba import class_costs, count_costs, proportion_costs, real_costs
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import BLOCK
 
 LIKELIHOODS = (
     "gaussian", "student-t", "heteroscedastic", "poisson", "negative-binomial", "bernoulli",
-    "categorical", "ordinal",
+    "categorical", "ordinal", "proportion",
 )  # fmt: skip
 GAUSSIAN, STUDENT_T, HETEROSCEDASTIC, POISSON, NEGATIVE_BINOMIAL = range(5)
-BERNOULLI, CATEGORICAL, ORDINAL = range(5, len(LIKELIHOODS))
+BERNOULLI, CATEGORICAL, ORDINAL, PROPORTION = range(5, len(LIKELIHOODS))
 
 
 class LikelihoodKernel(NamedTuple):
@@ -66,6 +66,8 @@ def negative_log_likelihood(
         return class_costs.categorical(f, y, errors, columns, rows)
     if kind == ORDINAL:
         return class_costs.ordinal(f, y, beta, errors, columns, rows)
+    if kind == PROPORTION:
+        return proportion_costs.proportion(f, y, beta, constants, errors, columns, rows)
     raise NotImplementedError("No compiled kernel for this likelihood.")
 
 
@@ -73,7 +75,7 @@ def negative_log_likelihood(
 def normaliser(likelihood: LikelihoodKernel, y: np.ndarray, rows: int) -> float:
     """The terms that `negative_log_likelihood` leaves out, and that depend on beta."""
     kind, columns, planes, _, beta = likelihood
-    if not len(beta):
+    if not len(beta) or kind == PROPORTION:
         return 0.0
     if kind == GAUSSIAN or kind == STUDENT_T:  # noqa: SIM109
         if planes > 2:  # `inexact` leaves nothing out

@@ -51,6 +51,15 @@ def scipy_log_likelihood(posterior, exported, likelihood, y):
         noise = exported.posterior.get("noise", posterior.hyperparameters["noise"])
         shape = np.asarray(noise)[..., None] ** -2
         return stats.nbinom.logpmf(y, shape, shape / (shape + np.exp(f)))
+    if likelihood == "proportion":
+        noise, zeros, ones = (
+            np.asarray(exported.posterior.get(name, posterior.hyperparameters[name]))[..., None]
+            for name in ("noise", "zeros", "ones")
+        )
+        centred = f - special.logit(y[(y > 0) & (y < 1)].mean())
+        shares = special.log_softmax([np.log(zeros) - centred, 0 * f, np.log(ones) + centred], 0)
+        between = stats.beta.logpdf(y, special.expit(f) / noise**2, special.expit(-f) / noise**2)
+        return np.select([y == 0, y == 1], [shares[0], shares[2]], shares[1] + between)
     if likelihood == "heteroscedastic":
         return stats.norm.logpdf(y, f[..., 0], (np.logaddexp(0, f[..., 1]) + 1e-3) * y.std())
     if "noise" in exported.posterior:

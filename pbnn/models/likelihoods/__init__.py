@@ -8,6 +8,7 @@ from pbnn.models.likelihoods.heteroscedastic import Heteroscedastic
 from pbnn.models.likelihoods.negative_binomial import NegativeBinomial
 from pbnn.models.likelihoods.ordinal import Ordinal
 from pbnn.models.likelihoods.poisson import Poisson
+from pbnn.models.likelihoods.proportion import Proportion
 from pbnn.models.likelihoods.student_t import StudentT
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "NegativeBinomial",
     "Ordinal",
     "Poisson",
+    "Proportion",
     "StudentT",
 ]

@@ -70,6 +70,14 @@ def draw_targets(kernel, beta, outputs, targets, limit, rng):
             y = _category(f, rng.random())
         elif kind == likelihoods.ORDINAL:
             y = _level(f[0] + math.log(1 / rng.random() - 1), beta)
+        elif kind == likelihoods.PROPORTION:
+            ends = math.exp(-f[0]) / beta[1], math.exp(f[0]) / beta[2]
+            place = rng.random() * (ends[0] + 1 + ends[1]) - ends[0]
+            y = math.floor(min(max(place, -1.0), 1.0))
+            first = rng.standard_gamma(beta[0] / (1 + math.exp(-f[0] - constants[1])))
+            second = rng.standard_gamma(beta[0] / (1 + math.exp(f[0] + constants[1])))
+            cells[2] = math.log(0.5 if y else first / (first + second))
+            cells[3] = math.log(0.5 if y else second / (first + second))
         else:
             raise NotImplementedError("No simulator for this likelihood.")
         if kind == likelihoods.CATEGORICAL or kind == likelihoods.ORDINAL:

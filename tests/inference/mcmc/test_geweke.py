@@ -27,6 +27,7 @@ CASES = [
     ("hmc", "heteroscedastic", SMALL, np.inf),
     ("nuts", "negative-binomial", WITH_PATH, np.inf),
     ("nuts", "ordinal", WITH_PATH, np.inf),
+    ("nuts", "proportion", SMALL, np.inf),
     ("nuts", "gaussian", WITH_PATH, 0.8),
     ("nuts", "student-t", WITH_PATH, 0.8),
     ("nuts", "heteroscedastic", WITH_PATH, 0.8),
@@ -37,16 +38,22 @@ pytestmark = pytest.mark.slow
 
 def scale_for(likelihood):
     # Wider weights give counts in the thousands, or almost no noise, and the chain then crawls.
-    return 0.4 if likelihood in ("poisson", "negative-binomial", "heteroscedastic") else 0.8
+    return (
+        0.4
+        if likelihood in ("poisson", "negative-binomial", "heteroscedastic", "proportion")
+        else 0.8
+    )
 
 
 def program_with_one_hyperprior(likelihood, network, limit):
     learnt = pbnn.Learned(scale_for(likelihood), shape=SHAPE)
+    odds = replace(learnt, scale=learnt.scale**2)
     own = {
         "gaussian": pbnn.Gaussian(learnt),
         "student-t": pbnn.StudentT(noise=learnt),
         "negative-binomial": pbnn.NegativeBinomial(learnt),
         "ordinal": pbnn.Ordinal(["low", "mid", "high", "top"], gaps=learnt),
+        "proportion": pbnn.Proportion(learnt, zeros=odds, ones=odds),
     }
     prior = pbnn.Prior(weight=learnt, bias=learnt)
     bnn = pbnn.BNN(network, own.get(likelihood, LIKELIHOODS[likelihood]), prior)
