@@ -86,6 +86,7 @@ class Laplace(BuiltInMethod):
 
     def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         if self.refit:
+            chosen_curvature(self.curvature, model.network, self.modes)  # refuses too many at once
             procedures = [
                 partial(procedure.search_afresh, index=index, seed=own, is_textbook=not self.guard)
                 for index, own in enumerate(spawn_seeds(seed, self.modes))
