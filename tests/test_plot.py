@@ -128,6 +128,7 @@ def test_report_is_self_contained_escaped_and_in_order(hostile):
     ("method", "likelihood"),
     [("dropout", "two-targets"), ("gp", "bernoulli"), ("laplace", "poisson")],
 )
+@pytest.mark.slow
 def test_report_without_test_rows_says_so(method, likelihood):
     page = _report.render(fitted(method, likelihood), None, beside_baselines)
     assert "training rows</b>, which flatter" in page and "<h2>Traces" not in page

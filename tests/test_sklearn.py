@@ -58,6 +58,7 @@ def test_ordered_classes_are_sorted_as_scikit_learns_scores_expect():
 
 
 @every_method
+@pytest.mark.slow
 def test_estimators_equal_the_api_after_cloning_and_pickling(method):
     X, y = data()
     estimator = clone(BNNRegressor(method=BRIEF[method], hidden=[6])).fit(X, y)

@@ -32,6 +32,7 @@ def table(run, monkeypatch):
         ("--target grade --order low,mid,high", pbnn.Ordinal(["low", "mid", "high"]), None, False),
     ],
 )
+@pytest.mark.slow
 def test_what_is_chosen(run, table, options, likelihood, transform, skip):
     outcome = run("fit data.csv --inference hmc --hidden 2 -o fit.pbnn", options)
     chosen = pbnn.load("fit.pbnn").model
@@ -48,6 +49,7 @@ def test_what_is_chosen(run, table, options, likelihood, transform, skip):
     )
 
 
+@pytest.mark.slow
 def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, table):
     flags = "--sample-weight sample_weight --y-std y_std --censored censored --ignore grade"
     assert run("fit data.csv --target price --hidden 0 --inference gp -o f", flags).code == 0

@@ -65,6 +65,7 @@ def test_rows_pasted_in_again_are_left_out_whatever_their_value(kind):
 
 
 @every_method
+@pytest.mark.slow
 def test_every_row_twice_gives_the_fit_of_the_clean_table(method):
     X, y = data()
     frame = pd.DataFrame(X).assign(id=[f"p{row}" for row in range(48)])

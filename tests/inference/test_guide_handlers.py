@@ -187,6 +187,7 @@ every_guide = pytest.mark.parametrize(
 
 @every_guide
 @pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.slow
 def test_an_intervention_is_honoured(name, parallel):
     program, guide = guide_named(name)
     x, ones = program.encode(NEW), partial(torch.ones, dtype=torch.float64)

@@ -38,6 +38,7 @@ def test_density_is_the_documented_one():
 
 @pytest.mark.parametrize("outputs", [1, 2, 10])
 @pytest.mark.parametrize("method", ["laplace", "dropout", "svi"])
+@pytest.mark.slow
 def test_program_and_guides_pass_pyros_validation(method, outputs):
     X, _ = data(rows=10)  # with ten outputs, as many as rows
     y = np.random.default_rng(0).normal(size=(10, outputs))

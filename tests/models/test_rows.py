@@ -62,6 +62,7 @@ def test_a_weight_is_a_repeated_row_in_the_density_and_in_standardising(standard
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "negative-binomial", "categorical", "ordinal"])
 @pytest.mark.parametrize("method", [pbnn.Laplace(guard=False), pbnn.GPLimit()], ids=repr)
+@pytest.mark.slow
 def test_and_in_the_evidence_and_the_learnt_scales(method, likelihood):
     (X, y), rows = data(likelihood), np.arange(48).repeat(COUNTS)
     bnn = pbnn.BNN(pbnn.MLP(()), LIKELIHOODS[likelihood])
@@ -99,6 +100,7 @@ def test_known_errors_give_bayesian_linear_regression(method):
     assert posterior.log_evidence == pytest.approx(evidence)
 
 
+@pytest.mark.slow
 def test_and_so_do_they_under_nuts_with_the_right_export():
     X, y, errors, mean, variance, _ = errors_problem()
     export = pbnn.fit(LINEAR, X, y, pbnn.NUTS(draws=2000), y_std=errors).to_arviz()
@@ -212,6 +214,7 @@ def test_partly_measured_targets_equal_separate_fits_of_a_linear_model():
 @pytest.mark.parametrize(
     "method", [*BRIEF.values(), pbnn.Dropout(rate=0.1, steps=2, engine="pyro")], ids=repr
 )
+@pytest.mark.slow
 def test_everything_at_once_fits_exports_and_reloads(method, tmp_path):
     X, y, given = qualified("two-targets")
     posterior = quiet_fit(model(), X, y, method, **given)

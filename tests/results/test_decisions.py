@@ -73,6 +73,7 @@ def test_a_total_over_rows_has_the_right_spread_only_if_joint(method):
     "method", ["laplace", "gp", "nuts", "dropout"]
 )  # each kind of approximation
 @pytest.mark.parametrize("likelihood", ["gaussian", "two-targets", "poisson", "categorical"])
+@pytest.mark.slow
 def test_joint_quantities_agree_with_the_marginal_ones(method, likelihood):
     posterior, rows = briefly_fitted(method, likelihood), data()[0][:4]
     predictive, member = posterior.predict(rows), "probs" if likelihood == "categorical" else "mean"

@@ -142,6 +142,7 @@ def test_a_divergent_run_fails():
     )
 
 
+@pytest.mark.slow
 def test_an_easy_posterior_converges_unless_it_diverged():
     posterior = pbnn.fit(LINEAR, *linear_data(), pbnn.NUTS(draws=2000))
     assert posterior.diagnostics().verdict == "converged"

@@ -181,6 +181,7 @@ def test_a_column_of_targets_gives_the_same_numbers(method):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_fits_leave_no_trace(method):
     def global_state():
         numpy_state = np.random.get_state()

@@ -98,6 +98,7 @@ def rival(likelihood):
 
 @every_method
 @pytest.mark.parametrize("likelihood", ["gaussian", "categorical"])
+@pytest.mark.slow
 def test_arviz_tools_accept_the_export(method, likelihood, tmp_path):
     exported = fitted(method, likelihood).to_arviz(weights=method != "gp")
     assert type(exported).__name__ == ("InferenceData" if IS_OLD else "DataTree")

@@ -68,6 +68,7 @@ def recovered(values, path):
 
 
 @pytest.mark.parametrize("method", WITHOUT_GP)
+@pytest.mark.slow
 def test_alone_it_predicts_as_with_its_rows(method, tmp_path):
     X, y = table()
     posterior = quiet_fit(SMALL, X, y, BRIEF[method])
@@ -86,6 +87,7 @@ def test_alone_it_predicts_as_with_its_rows(method, tmp_path):
 
 
 @pytest.mark.parametrize("likelihood", ["heteroscedastic", "negative-binomial", "ordinal"])
+@pytest.mark.slow
 def test_likelihoods_keep_what_they_read_off_the_targets(likelihood, tmp_path):
     X, y = data(likelihood)
     y = y.round() if likelihood == "heteroscedastic" else y
@@ -97,6 +99,7 @@ def test_likelihoods_keep_what_they_read_off_the_targets(likelihood, tmp_path):
 
 @pytest.mark.parametrize("method", ["laplace", "nuts", "dropout"])
 @pytest.mark.parametrize("own_code", [False, True])
+@pytest.mark.slow
 def test_no_value_stands_in_the_file_but_a_median_or_an_end_of_a_range(method, own_code, tmp_path):
     X, y = table()
     weights, errors = np.random.default_rng(1).uniform(0.5, 2, (2, len(y)))

@@ -24,6 +24,7 @@ def unusual_settings():
 
 
 @every_method
+@pytest.mark.slow
 def test_global_settings_change_nothing(method, tmp_path):
     X, y = data()
     with unusual_settings():

@@ -27,6 +27,7 @@ def test_on_a_linear_model_it_is_a_fit_of_all_the_rows(bnn, method):
 
 
 @pytest.mark.parametrize("sampler", [pbnn.NUTS, pbnn.HMC, pbnn.SGHMC])
+@pytest.mark.slow
 def test_chains_that_go_on_sample_the_posterior_of_all_the_rows(sampler):
     X, y = linear_data(40)
     y[34:] += 2  # so that ignoring the new rows would show
@@ -39,6 +40,7 @@ def test_chains_that_go_on_sample_the_posterior_of_all_the_rows(sampler):
 
 
 @every_method
+@pytest.mark.slow
 def test_an_update_after_loading_learns_what_the_new_rows_say(method, tmp_path):
     rng = np.random.default_rng(0)
     x = np.append(rng.uniform(-2, 1, 120), rng.uniform(1.5, 2, 20))
@@ -55,6 +57,7 @@ def test_an_update_after_loading_learns_what_the_new_rows_say(method, tmp_path):
     assert updated.training_data[1].index.equals(pd.Index(range(140)))
 
 
+@pytest.mark.slow
 def test_choices_are_made_afresh_once_the_table_has_grown_by_a_quarter():
     (X, y), ages = data(rows=60), []
     posterior = quiet_fit(model(), X[:40], y[:40], BRIEF["hmc"])
@@ -118,6 +121,7 @@ def test_what_cannot_be_updated_says_why():
 
 
 @pytest.mark.parametrize("method", ["laplace", "dropout"])
+@pytest.mark.slow
 def test_rows_that_widen_the_target_leave_the_noise_as_it_is(method):
     rng = np.random.default_rng(0)
     x = np.append(rng.uniform(0, 1, 120), rng.uniform(1.5, 3, 10))

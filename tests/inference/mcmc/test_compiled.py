@@ -158,6 +158,7 @@ def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, h
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.slow
 def test_recorded_log_joint_is_the_pyro_programs(likelihood):
     posterior = fitted("nuts", likelihood)
     approximation, lp = posterior._approximation, posterior.to_arviz().sample_stats["lp"].to_numpy()

@@ -31,6 +31,7 @@ def table(rows=150):
 
 
 @every_method
+@pytest.mark.slow
 def test_every_method_finds_each_probability_and_reloads(method, tmp_path):
     X, y, _, probs = table()
     y.loc[:9, "hot"] = np.nan
@@ -64,6 +65,7 @@ def test_a_linear_model_equals_a_fit_for_each_target_and_scores_as_scikit_learn_
     assert scores["log_likelihood"] == pytest.approx(-3 * metrics.log_loss(truth, probs), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_workflow_takes_them():
     X, y, is_yes, _ = table()
     assert pbnn.BNN.for_data(X, y[["cracked", "bent"]]).likelihood == pbnn.Bernoulli()

@@ -89,6 +89,7 @@ def test_the_whole_workflow(method, tmp_path):
         assert again.predict(x[:3]).to_frame().equals(posterior.predict(x[:3]).to_frame())
 
 
+@pytest.mark.slow
 def test_predictions_are_those_of_the_mixture_of_gammas():
     posterior, (x, y) = fitted("nuts"), gamma_data(3, seed=2)
     mean, shape = np.exp(posterior.sample_functions(x, 120)).transpose(2, 0, 1)
@@ -103,6 +104,7 @@ def test_predictions_are_those_of_the_mixture_of_gammas():
     assert predictive.score(y)["crps"] == pytest.approx(crps.mean(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_it_works_in_comparisons_estimators_and_plots():
     x, y = gamma_data(60)
     assert pbnn.cross_validate(LINEAR, x, y, pbnn.Laplace(), folds=2)["coverage"].mean() > 0.75

@@ -181,6 +181,7 @@ def test_censoring_needs_the_cdfs_slope_in_a_learnt_parameter():
         pbnn.fit(linear(Gamma()), x, y.clip(max=5), pbnn.SVI(), censored=1 * (y > 5))
 
 
+@pytest.mark.slow
 def test_a_vector_serves_several_targets():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=300), rng.normal(0, [0.2, 3.0], (300, 2))
@@ -195,6 +196,7 @@ def test_a_vector_serves_several_targets():
     np.testing.assert_allclose(posterior.predict(x[:3]).std, [y.std(0)] * 3, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_it_can_be_fixed_saved_and_drawn_from_its_prior(tmp_path):
     posterior, (x, y) = fitted("laplace"), gamma_data()
     frame = posterior.predict(x[:3]).to_frame()

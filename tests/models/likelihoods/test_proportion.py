@@ -10,6 +10,7 @@ from tests.truths import assert_mean
 LINEAR = pbnn.BNN(pbnn.MLP(()), pbnn.Proportion(), pbnn.Prior(weight=30.0, bias=30.0))
 
 
+@pytest.mark.slow
 def test_without_ends_or_hidden_units_it_is_beta_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=400)

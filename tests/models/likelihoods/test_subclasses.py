@@ -140,6 +140,7 @@ def test_parameters_that_a_subclass_would_ignore_are_refused(name, message):
         fit(type("Child", (pbnn.Gaussian,), {"parameters": {name: 3.0}})(), *data())
 
 
+@pytest.mark.slow
 def test_a_mean_under_the_log_depends_on_the_tails_and_not_on_the_parent():
     class Light(pbnn.StudentT):
         def distribution(self, f, noise):

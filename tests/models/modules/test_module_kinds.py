@@ -139,6 +139,7 @@ def test_integers_go_to_an_embedding_unscaled_and_to_a_linear_layer_as_reals():
 
 
 @pytest.mark.parametrize("method", SHORT)
+@pytest.mark.slow
 def test_the_whole_workflow_takes_a_dict(method):
     ids, x, y = effects()
     X, bnn = {"ids": ids, "x": x}, pbnn.BNN(Effects(), standardize=True)
@@ -240,6 +241,7 @@ def test_slopes_are_right_however_the_layers_are_used(kind):
 
 
 @pytest.mark.parametrize("method", SHORT)
+@pytest.mark.slow
 def test_a_recurrent_module_with_float32_constants_fits(method):
     X, y = sequences()
     settings = pbnn.Laplace(refit=False) if method == "laplace" else SHORT[method]
@@ -248,6 +250,7 @@ def test_a_recurrent_module_with_float32_constants_fits(method):
     assert (posterior.predict(X).epistemic_std > 0).all()
 
 
+@pytest.mark.slow
 def test_dropout_masks_the_channels_of_a_module_with_only_convolutions():
     layers = [nn.Conv1d(3, 6, 1), nn.Tanh(), nn.Conv1d(6, 1, 2), nn.Flatten()]
     bnn, (X, y) = pbnn.BNN(nn.Sequential(*layers)), sequences(100)

@@ -36,6 +36,7 @@ def with_trunk(forward):
 
 
 @pytest.mark.parametrize(("head", "method"), [*(("state", m) for m in SHORT), ("last", "laplace")])
+@pytest.mark.slow
 def test_a_frozen_trunk_runs_once(head, method):
     (X, y), Counted.rows = sequences(200), 0
     with warnings.catch_warnings(action="ignore"):
