@@ -86,6 +86,7 @@ def hostile():
     return quiet_fit(model("categorical"), X, y, METHODS["nuts"]), X, y
 
 
+@pytest.mark.slow
 def test_names_and_labels_are_drawn_as_text(hostile):
     posterior, X, y = hostile
     for ax in (

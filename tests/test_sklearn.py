@@ -29,6 +29,7 @@ QUICK = pbnn.HMC(draws=7, warmup=40, chains=1, steps=20)
         "check_sample_weight_equivalence_on_dense_data": "the posteriors agree, but not the draws"
     },
 )
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

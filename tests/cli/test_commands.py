@@ -58,6 +58,7 @@ def test_fit_predict_and_diagnose_equal_the_api(run):
         (f"--target y --model {ROOT}/models/mackay-toy.toml", "gaussian", "mean,std"),
     ],
 )
+@pytest.mark.slow
 def test_the_command_says_what_it_chose(run, options, said, header):
     assert (
         said

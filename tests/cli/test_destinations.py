@@ -41,6 +41,7 @@ def snapshot():
         ("demo", "other.csv"),
     ],
 )
+@pytest.mark.slow
 def test_it_is_refused_before_any_work(run, monkeypatch, command, output):
     before = snapshot()
     for name in ("fit", "load"):

@@ -95,6 +95,7 @@ def test_updates_equal_a_fresh_fit(tmp_path_factory, case, is_saved):
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson", "bernoulli"])
+@pytest.mark.slow
 def test_the_same_update_twice_is_refused_unless_forced(likelihood):
     X, y = data(likelihood)
     bnn = replace(STRAIGHT, likelihood=getattr(pbnn, likelihood.title())())

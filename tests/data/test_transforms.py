@@ -70,6 +70,7 @@ def fitted(method, likelihood, transform):
 
 @every_method
 @expects_outside
+@pytest.mark.slow
 def test_every_method_stays_positive_and_reloads(method, tmp_path):
     posterior, (X, y) = fitted(method, "gaussian", "power"), skewed(20, seed=1)
     assert (posterior.predict(5 * X).quantile(1e-3) > 0).all()
@@ -83,6 +84,7 @@ def test_every_method_stays_positive_and_reloads(method, tmp_path):
 @pytest.mark.parametrize("likelihood", ["gaussian", "student-t", "heteroscedastic"])
 @pytest.mark.parametrize("method", ["laplace", "hmc"])
 @expects_outside
+@pytest.mark.slow
 def test_the_density_gives_the_quantiles_the_mean_and_the_crps(method, likelihood):
     posterior, (X, y) = fitted(method, likelihood, "power"), skewed(1, seed=3)
     one = posterior.predict(X)

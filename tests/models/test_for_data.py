@@ -66,6 +66,7 @@ def smooth(rows, seed):
 
 @pytest.mark.parametrize("wild", [[-999.0], [-999.0] * 3, [1e6]], ids=str)
 @pytest.mark.parametrize("standardize", [True, False, "robust"])
+@pytest.mark.slow
 def test_wild_cells_are_named_once_and_robust_scaling_survives_them(standardize, wild):
     (X, y), (X_new, y_new) = smooth(200, 0), smooth(500, 1)
     X[10 : 10 + len(wild), 0] = wild

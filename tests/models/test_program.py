@@ -65,6 +65,7 @@ def test_program_and_guides_pass_pyros_validation(method, outputs):
         ("ard", ["weight_1[x0]", "weight_1[x1]", "bias_1", "weight_2", "bias_2"]),
     ],
 )
+@pytest.mark.slow
 def test_fix_holds_every_scale_that_laplace_found(groups, names):
     X, y = data("two-targets")
     bnn = pbnn.BNN(pbnn.MLP([3]), prior=pbnn.Prior(groups=groups))

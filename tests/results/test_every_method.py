@@ -117,6 +117,7 @@ def test_a_rows_result_does_not_depend_on_its_batch(method, likelihood, monkeypa
 
 
 @every_method
+@pytest.mark.slow
 def test_units_of_y_carry_through(method):
     (X, y), c = data(), 1024.0  # a power of two, so that the standardised targets are the same bits
     plain, scaled = briefly_fitted(method), quiet_fit(model(), X, c * y, BRIEF[method])
@@ -157,6 +158,7 @@ def test_a_wiggly_function_is_not_taken_for_noise(method):
 
 
 @every_method
+@pytest.mark.slow
 def test_a_column_of_targets_gives_the_same_numbers(method):
     X, y = data()
     flat, column = (

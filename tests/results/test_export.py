@@ -167,6 +167,7 @@ def test_psis_loo_matches_brute_force():
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.slow
 def test_prior_groups_predictions_and_inputs(likelihood):
     posterior, (X, _) = briefly_fitted("hmc", likelihood), data(likelihood)
     exported = posterior.to_arviz(X[:5], prior=True)

@@ -41,6 +41,7 @@ def killed_at(step, save):
 
 
 @pytest.mark.parametrize("allowed", [0o600, 0o640, 0o644], ids=oct)
+@pytest.mark.slow
 def test_a_kill_leaves_a_pair_that_matches_and_nothing_more_readable(first, tmp_path, allowed):
     path, updated, seen = tmp_path / "fit.pbnn", first.update(X[40:], y[40:]), []
     for step in count():

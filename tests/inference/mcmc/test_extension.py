@@ -48,6 +48,7 @@ def assert_same_draws(one, other):
     ],
     ids=lambda value: repr(value) if isinstance(value, pbnn.Method) else "",
 )
+@pytest.mark.slow
 def test_an_extended_run_is_one_that_was_as_long_from_the_start(method, bnn, likelihood, tmp_path):
     X, y = data(likelihood, rows=300)
     short, long = (pbnn.fit(bnn, X, y, replace(method, draws=draws)) for draws in (2, 6))

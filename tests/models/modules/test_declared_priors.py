@@ -46,6 +46,7 @@ def test_its_priors_give_the_exact_posterior(tmp_path):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_declared_and_plain_weights_mix_under_every_method(method):
     module = PyroModule[nn.Sequential](PyroModule[nn.Linear](2, 3), nn.Tanh(), nn.Linear(3, 1))
     module[0].weight = PyroSample(dist.Normal(0.0, 0.5).expand([3, 2]).to_event(2))

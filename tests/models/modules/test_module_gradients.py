@@ -40,6 +40,7 @@ FIRST = r"parameters 'parts.first.weight', 'parts.first.bias' (is|cannot)"
 
 @pytest.mark.parametrize("cut", CUTS)
 @pytest.mark.parametrize("is_zero", [False, True])
+@pytest.mark.slow
 def test_parameters_behind_a_cut_are_named_and_may_be_frozen(cut, is_zero):
     module = two_layers(CUTS[cut])
     module.parts.last.weight.data *= not is_zero
