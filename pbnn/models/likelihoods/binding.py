@@ -14,7 +14,11 @@ from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError
 from pbnn.models.likelihoods.base import Likelihood
 from pbnn.models.likelihoods.bound import BoundLikelihood
-from pbnn.models.likelihoods.built_in import LIKELIHOODS, BuiltInLikelihood
+from pbnn.models.likelihoods.built_in import (
+    LIKELIHOODS,
+    BuiltInLikelihood,
+    has_built_in_distribution,
+)
 from pbnn.models.likelihoods.own import OwnLikelihood
 
 OWN_KIND = "your own"  # what an archive calls a likelihood that is the user's code
@@ -22,8 +26,7 @@ OWN_KIND = "your own"  # what an archive calls a likelihood that is the user's c
 
 def is_built_in(likelihood: Likelihood) -> TypeGuard[BuiltInLikelihood]:
     """A subclass is, until it changes the distribution or adds parameters."""
-    is_same = type(likelihood).distribution is BuiltInLikelihood.distribution
-    return is_same and not likelihood.parameters
+    return has_built_in_distribution(likelihood) and not likelihood.parameters
 
 
 def bind(

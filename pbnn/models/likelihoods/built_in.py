@@ -89,7 +89,7 @@ class BuiltInLikelihood(Settings, Likelihood):
         return forms.distribution(f, beta, rows)
 
     def information(self, f: Tensor, **parameters: Any) -> Tensor:
-        if type(self).distribution is not BuiltInLikelihood.distribution:
+        if not has_built_in_distribution(self):
             return super().information(f, **parameters)
         forms, beta, rows = self._context or self._outside_a_fit(f)
         return forms._fisher(f, beta, rows).information()
@@ -110,7 +110,8 @@ class BuiltInLikelihood(Settings, Likelihood):
         """A copy in which a subclass's code can call `super().distribution(f)`."""
         inside = copy.copy(self)
         vars(inside).update(_context=_Context(forms, beta, rows))
-        vars(inside).setdefault("outputs", getattr(self, "outputs", len(forms.outputs)))
+        if not hasattr(self, "outputs"):
+            vars(inside).update(outputs=len(forms.outputs))
         return inside
 
     def _outside_a_fit(self, f: Tensor) -> _Context:
@@ -129,3 +130,8 @@ class BuiltInLikelihood(Settings, Likelihood):
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:
         return parse_scale(key, value) if key in cls._scales else value
+
+
+def has_built_in_distribution(likelihood: Likelihood) -> bool:
+    """Rather than one that is the user's code."""
+    return type(likelihood).distribution is BuiltInLikelihood.distribution

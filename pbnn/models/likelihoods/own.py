@@ -17,7 +17,11 @@ from pbnn._isolation import unvalidated
 from pbnn.models.likelihoods import numerical
 from pbnn.models.likelihoods.base import Likelihood
 from pbnn.models.likelihoods.bound import BoundLikelihood
-from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
+from pbnn.models.likelihoods.built_in import (
+    BuiltInLikelihood,
+    ClosedForms,
+    has_built_in_distribution,
+)
 from pbnn.models.likelihoods.declared import DeclaredParameters
 from pbnn.models.likelihoods.fisher import DenseFisher, DiagonalFisher, Fisher
 from pbnn.models.likelihoods.links import Link, Outputs, Predicted
@@ -76,9 +80,8 @@ class OwnLikelihood(BoundLikelihood):
 
     def check_rows(self, rows: Rows, positions: np.ndarray) -> None:
         likelihood, beta = self.likelihood, self.parameters.value
-        is_inherited = type(likelihood).distribution is BuiltInLikelihood.distribution
         for name in likelihood.parameters:
-            if is_inherited or not _takes(likelihood.distribution, name):
+            if has_built_in_distribution(likelihood) or not _takes(likelihood.distribution, name):
                 raise InputError(
                     f"{self!r} has the parameter {name!r}, so it needs "
                     f"distribution(self, f, {', '.join(likelihood.parameters)})."
