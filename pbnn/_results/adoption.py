@@ -20,6 +20,7 @@ def adopt(model: BoundModel, data: Rows, draws: Mapping[str, Any]) -> Result:
     sites = scales | model.network.unflatten(torch.zeros(model.network.size))
     if isinstance(draws, Mapping) and "posterior" in draws:  # ArviZ's container
         draws = draws["posterior"]
+    declared = model.likelihood.likelihood.parameters  # by a user's own likelihood
     values, leading = {}, None
     for name, example in sites.items():
         if not isinstance(draws, Mapping) or name not in draws:
@@ -31,7 +32,7 @@ def adopt(model: BoundModel, data: Rows, draws: Mapping[str, Any]) -> Result:
         leading = leading or array.shape[:2]
         if array.shape[2:] == (1, *example.shape):  # Pyro's tools leave room for the rows' plate
             array = array[:, :, 0]
-        if array.ndim == 2 and name in model.likelihood.likelihood.parameters:
+        if array.ndim == 2 and name in declared:
             array = array[:, :, None]  # a number's site is a vector of one
         if (
             array.shape != (*leading, *example.shape)
@@ -45,18 +46,14 @@ def adopt(model: BoundModel, data: Rows, draws: Mapping[str, Any]) -> Result:
         if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
             raise InputError(f"draws[{name!r}] must hold finite numbers.")
         values[name] = torch.from_numpy(array.astype(float)).to(model.device)
-    for name, prior in (
-        model.prior.precisions.priors() | model.likelihood.parameters.priors()
-    ).items():
-        if not (
-            prior.support.check(values[name]).all()
-            and prior.log_prob(values[name]).isfinite().all()
-        ):
-            is_precision = name.endswith("_precision")
+    priors = model.prior.precisions.priors() | model.likelihood.parameters.priors()
+    for name, prior in priors.items():
+        own = values[name]
+        if not (prior.support.check(own).all() and prior.log_prob(own).isfinite().all()):
             raise InputError(
-                f"draws[{name!r}] must be positive: precisions, not their logarithms."
-                if is_precision
-                else f"draws[{name!r}] has values that its prior rules out."
+                f"draws[{name!r}] has values that its prior rules out."
+                if name in declared
+                else f"draws[{name!r}] must be positive: precisions, not their logarithms."
             )
     state = model.from_sites(values)
     each = zip(*(part.flatten(0, 1) for part in state), strict=True)
