@@ -29,6 +29,7 @@ from .inference import read_method as read_method
 from .models import BNN as BNN
 from .models import MLP as MLP
 from .models import Bernoulli as Bernoulli
+from .models import Binomial as Binomial
 from .models import Categorical as Categorical
 from .models import Gaussian as Gaussian
 from .models import Heteroscedastic as Heteroscedastic

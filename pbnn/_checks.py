@@ -36,6 +36,15 @@ def one_of(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def column(name: str, value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(
+            f"{name} takes the name of a column of X, not a value of type {type(value).__name__}. "
+            'The columns of an array are "x0", "x1" and so on.'
+        )
+    return value
+
+
 def flag(name: str, value: Any) -> bool:
     if type(value).__name__ not in ("bool", "bool_"):  # NumPy's too, without importing it
         raise InputError(f"{name} must be true or false, not {value!r}.")

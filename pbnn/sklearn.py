@@ -65,17 +65,19 @@ class _Estimator(BaseEstimator):
         options = {"ensure_all_finite": "allow-nan", "allow_nd": True}
         return validate_data(self, X, reset=reset, dtype=np.float64, **options)
 
-    def _model(self, X: Any, y: Any, sample_weight: Any) -> BNN:
+    def _model(self, X: Any, y: Any, sample_weight: Any, **columns: Any) -> BNN:
         if isinstance(self.model, str) and self.model == "auto":
             # The estimator, not the target's type, decides between classes and numbers.
             if isinstance(self, BNNClassifier):
                 y = pd.Series(y).astype("category")
             else:
                 y = typed_targets(as_frame(y, "y"), "real")
-            model, _ = chosen_model(X, y, sample_weight, [self.method])
+            model, _ = chosen_model(X, y, sample_weight, [self.method], **columns)
             assert isinstance(model.network, MLP)
             hidden = model.network.hidden if self.hidden is None else self.hidden
             return replace(model, network=replace(model.network, hidden=hidden))
+        for role in (role for role, name in columns.items() if name is not None):
+            raise InputError(f'{role} is for model="auto". Or give it to the likelihood of a BNN.')
         if self.model is None:
             return BNN(MLP() if self.hidden is None else MLP(self.hidden), self._default_likelihood)
         if not isinstance(self.model, BNN):
@@ -84,8 +86,8 @@ class _Estimator(BaseEstimator):
             raise InputError("Give model or hidden, not both.")
         return self.model
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        model = self._model(X, y, sample_weight)
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **columns: Any) -> None:
+        model = self._model(X, y, sample_weight, **columns)
         if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
             raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
         seed = self.random_state
@@ -112,6 +114,8 @@ class BNNRegressor(RegressorMixin, _Estimator):
         model: a `BNN`, or "auto" for `BNN.for_data`; by default an `MLP` with Gaussian noise.
         method: an inference method; by default `NUTS()`.
         hidden: the layer widths of the default or "auto" model, for grid searches.
+        exposure: for the "auto" model, the column of X that counts are proportional to.
+        trials: for the "auto" model, the column of X out of which y counts the successes.
         weight_kind: what `sample_weight` means, as for `pbnn.fit`.
         random_state: the seed of the fit.
 
@@ -129,6 +133,23 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
     _default_likelihood = Gaussian()
 
+    def __init__(
+        self,
+        model: BNN | Literal["auto"] | None = None,
+        method: Method | None = None,
+        *,
+        hidden: Sequence[int] | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        weight_kind: Literal["auto", "counts", "relative"] = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        super().__init__(
+            model, method, hidden=hidden, weight_kind=weight_kind, random_state=random_state
+        )
+        self.exposure = exposure
+        self.trials = trials
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -138,7 +159,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
         self._require_targets(y)
         X = self._inputs(X, reset=True)
         y = y if is_labelled(y) else check_array(y, ensure_2d=False, input_name="y")
-        self._fit(X, y, sample_weight)
+        self._fit(X, y, sample_weight, exposure=self.exposure, trials=self.trials)
         return self
 
     def predict(
@@ -157,7 +178,9 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
 
 class BNNClassifier(ClassifierMixin, _Estimator):
-    """Classification, by default with `Categorical()`. The arguments are `BNNRegressor`'s.
+    """Classification, by default with `Categorical()`.
+
+    The arguments are `BNNRegressor`'s, but for `exposure` and `trials`.
 
     Examples:
         >>> from sklearn.datasets import load_iris

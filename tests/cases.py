@@ -48,6 +48,12 @@ LIKELIHOODS = {
     "ordinal": pbnn.Ordinal(["low", "mid", "high"]),
     "proportion": pbnn.Proportion(),
 }
+# These read a column of X, so they have `sized_data`, and tests of their own.
+SIZED = {
+    "poisson with exposure": pbnn.Poisson(exposure="size"),
+    "negative-binomial with exposure": pbnn.NegativeBinomial(exposure="size"),
+    "binomial": pbnn.Binomial(trials="size"),
+}
 _QUICK = ("gaussian", "categorical")
 PAIRS = [
     pytest.param(method, likelihood, marks=() if likelihood in _QUICK else pytest.mark.slow)
@@ -78,6 +84,20 @@ def data(likelihood="gaussian", rows=48, seed=0):
     shares = rng.beta(40 / (1 + np.exp(-1.5 * signal)), 40 / (1 + np.exp(1.5 * signal)))
     targets["proportion"] = np.where(rng.random(rows) < 0.1 * np.abs(signal), signal > 0, shares)
     return X, targets.get(likelihood, 10 + 3 * noisy)
+
+
+def sized_data(likelihood, rows=48, seed=0):
+    """Counts whose exposure or trials stand between the two inputs. The second row has none."""
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, rows))
+    signal, size = np.sin(1.5 * a) + 0.5 * b, np.ceil(rng.lognormal(2, 1, rows))
+    size[1:2] = 0
+    if likelihood == "binomial":
+        y = rng.binomial(size.astype(int), rng.beta(*30 / (1 + np.exp([-signal, signal]))))
+    else:
+        scatter = 1 if likelihood.startswith("poisson") else rng.gamma(10, 0.1, rows)
+        y = rng.poisson(size * np.exp(signal - 1) * scatter)
+    return pd.DataFrame({"a": a, "size": size, "b": b}), pd.Series(y, name="count")
 
 
 def qualified(likelihood, rows=48):

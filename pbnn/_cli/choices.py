@@ -67,6 +67,14 @@ class ModelOptions(NamedTuple):
     likelihood: str | None
     transform: str | None
     order: str | None
+    exposure: str | None
+    trials: str | None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Those that are named for the likelihood to read."""
+        named = {"exposure": self.exposure, "trials": self.trials}
+        return {role: name for role, name in named.items() if name is not None}
 
 
 def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]) -> BNN:
@@ -76,7 +84,9 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     is_real = options.transform is not None or not {"y_std", "censored"}.isdisjoint(table.given)
     if is_automatic:
         weights = table.given.get("sample_weight")
-        chosen, reasons = chosen_model(table.X, table.y, weights, methods, counts=not is_real)
+        chosen, reasons = chosen_model(
+            table.X, table.y, weights, methods, counts=not is_real, **options.columns
+        )
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
         chosen = replace(chosen, likelihood=_likelihood(chosen, table, options))
@@ -97,7 +107,7 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     could_be_codes = (
         is_plain_number(first) and (first % 1 == 0).all() and 1 < first.nunique() <= _FEW_VALUES
     )
-    if options.likelihood is None and not is_class and could_be_codes:
+    if options.likelihood is None and not (is_class or options.columns) and could_be_codes:
         note(
             f"If its {first.nunique()} values are classes, give --likelihood categorical, "
             "or ordinal if they have an order."
@@ -118,9 +128,14 @@ def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Lik
     elif _names_likelihood(options.path):
         kind = _kind(chosen)
     else:  # the rows decide only between classes and numbers
-        guess = BNN.for_data(table.X, table.y)
-        kind = _kind(guess if guess.likelihood.target_kind == "class" else BNN())
-    likelihood = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
+        guess = BNN.for_data(table.X, table.y, **options.columns)
+        kind = _kind(guess if guess.likelihood.target_kind == "class" or options.columns else BNN())
+    likelihood: Any = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
+    for role, column in options.columns.items():
+        if not hasattr(likelihood, role):
+            takers = " or ".join(name for name, one in LIKELIHOODS.items() if hasattr(one, role))
+            raise InputError(f"--{role} is for --likelihood {takers}, not {kind}.")
+        likelihood = replace(likelihood, **{role: column})
     if options.order is None:
         return likelihood
     if not isinstance(likelihood, Ordinal):

@@ -63,6 +63,8 @@ def fit(
     likelihood: o.Likelihood = None,
     transform: o.Transform = None,
     order: o.Order = None,
+    exposure: o.Exposure = None,
+    trials: o.Trials = None,
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
@@ -91,7 +93,7 @@ def fit(
     from pbnn._cli import choices
 
     method = choices.methods([inference], draws, chains)[inference]
-    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
+    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order, exposure, trials)
     chosen = choices.model(rows, wanted, [method])
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
     with _lock(output):
@@ -163,6 +165,8 @@ def compare(
     likelihood: o.Likelihood = None,
     transform: o.Transform = None,
     order: o.Order = None,
+    exposure: o.Exposure = None,
+    trials: o.Trials = None,
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
@@ -183,7 +187,7 @@ def compare(
     )
     groups = rows.given.pop("group", None)
     methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
-    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order)
+    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order, exposure, trials)
     chosen = choices.model(rows, wanted, methods.values())
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto"}
     scores, shortfall = compare_by_folds(

@@ -47,8 +47,8 @@ Likelihood = Annotated[
     Option(
         metavar="NAME",
         help="gaussian, student-t, heteroscedastic, poisson, negative-binomial, bernoulli, "
-        "categorical, ordinal or proportion. Without this or --model, the whole model is chosen "
-        "for the data.",
+        "categorical, ordinal, proportion or binomial. Without this or --model, the whole model is "
+        "chosen for the data.",
     ),
 ]
 Transform = Annotated[
@@ -56,6 +56,13 @@ Transform = Annotated[
 ]
 Order = Annotated[
     str | None, Option(metavar="A,B,C", help="The levels of an ordinal target, lowest first.")
+]
+Exposure = Annotated[
+    str | None,
+    Option(metavar="COL", help="What counts are proportional to, such as a time at risk."),
+]
+Trials = Annotated[
+    str | None, Option(metavar="COL", help="Out of how many the target counts the successes.")
 ]
 SampleWeight = Annotated[list[str] | None, _qualifier("How much each row counts.")]
 WeightKind = Annotated[

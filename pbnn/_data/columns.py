@@ -39,6 +39,7 @@ class Column:
     squash: float = 0.0
     has_few_gaps: bool = False
     unit: str = ""  # of a number, if its cells had one
+    role: str = ""  # as `roles.py` lists them; a column that has one gives no features
 
     @property
     def width(self) -> int:

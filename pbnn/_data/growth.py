@@ -98,7 +98,9 @@ def _require_qualifiers(source: Source, given: dict[str, Any]) -> None:
 def _require_new_rows(data: TrainingData, ends: list[int]) -> None:
     """Classes and counts do repeat by chance, but not as a whole table at a time."""
     inputs = data.inputs.values(data.features) if data.inputs.columns else data.features
-    parts = [part.reshape(len(data.rows), -1) for part in (inputs, data.observed)]
+    parts = [
+        part.reshape(len(data.rows), -1) for part in (inputs, *data.known.values(), data.observed)
+    ]
     keys = summaries.row_keys(np.hstack(parts))
     *earlier, new = (
         keys[(start <= data.rows) & (data.rows < end)] for start, end in pairwise([0, *ends])

@@ -1,6 +1,7 @@
 """The saved encoder from a user's inputs to the network's features."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pbnn import _limits
-from pbnn._data import summaries
+from pbnn._data import roles, summaries
 from pbnn._data.columns import Column, describe
 from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
 from pbnn._data.loaders import inputs_of
@@ -35,13 +36,17 @@ class InputEncoder:
         inputs: pd.DataFrame | np.ndarray,
         by_name: bool,
         scaling: Scaling,
-        weights: np.ndarray | None = None,
+        weights: np.ndarray | None,
+        with_roles: Mapping[str, Column],
     ) -> Self:
         if isinstance(inputs, np.ndarray):
             return cls._of_array(inputs, scaling, weights)
         _check_size(len(inputs), inputs.shape[1])
         columns = []
-        for _, raw in inputs.items():
+        for name, raw in inputs.items():
+            if name in with_roles:
+                columns.append(with_roles[name])
+                continue
             column, typed = describe(raw, bool(scaling))
             if column.kind != "unused":
                 values = column.read(typed)
@@ -50,7 +55,8 @@ class InputEncoder:
             columns.append(column)
         width = sum(column.width for column in columns)
         if width == 0:
-            raise InputError("X has no usable column: each one is empty or an identifier.")
+            others = "".join(f" but the {column.role}" for column in with_roles.values())
+            raise InputError(f"X has no usable column{others}: each one is empty or an identifier.")
         return cls((width,), tuple(columns), by_name)
 
     @classmethod
@@ -86,9 +92,14 @@ class InputEncoder:
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.width]
 
+    @cached_property
+    def needed(self) -> list[Column]:
+        """The columns that new rows must have: those that are used, and those with a role."""
+        return [column for column in self.columns if column.width or column.role]
+
     @property
     def names(self) -> list[str]:
-        return [column.name for column in self.used]
+        return [column.name for column in self.needed]
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -105,6 +116,18 @@ class InputEncoder:
         A caller that will average over what is unknown says in which columns that includes gaps.
         """
         return self._read(inputs_of(X, self.tensors), averaged)
+
+    def known(self, X: Any) -> roles.Known:
+        """The values of the columns that have a role."""
+        if not any(column.role for column in self.columns):
+            return {}
+        X = inputs_of(X, self.tensors)
+        cells = self._cells(as_frame(X, "X"), is_labelled(X))
+        return {one.role: roles.read(one, cells[one.name]) for one in self.needed if one.role}
+
+    def _cells(self, frame: pd.DataFrame, has_names: bool) -> dict[str, pd.Series]:
+        places = zip(self.names, self.positions(frame, has_names), strict=True)
+        return {name: frame.iloc[:, at].rename(name) for name, at in places}
 
     @property
     def tensors(self) -> int:
@@ -124,14 +147,13 @@ class InputEncoder:
             features = (array - self.centre) * self.gain
             return features, self.values(features)
         frame = as_frame(X, "X")
-        positions = self.positions(frame, is_labelled(X))
+        cells = self._cells(frame, is_labelled(X))
         _check_size(len(frame), self.shape[0])
         features = np.empty((len(frame), self.shape[0]))
-        values = np.empty((len(positions), len(frame)))
-        for index, (column, at) in enumerate(zip(self.used, positions, strict=True)):
-            raw = frame.iloc[:, at].rename(column.name)
+        values = np.empty((len(self.used), len(frame)))
+        for index, column in enumerate(self.used):
             values[index] = column.read_with_gaps(
-                raw, None if averaged is None else averaged[index]
+                cells[column.name], None if averaged is None else averaged[index]
             )
             features[:, self.spans[index]] = column.features(values[index])
         return features, values.T
@@ -159,8 +181,16 @@ class InputEncoder:
             {one.name: one.decode(features[:, span]) for one, span in pairs}, index
         )
         frame.attrs["by_name"] = self.by_name
-        frame.attrs["units"] = {one.name: one.unit for one in self.used if one.unit}
+        frame.attrs["units"] = {one.name: one.unit for one in self.needed if one.unit}
         return frame
+
+    def with_known(self, decoded: Any, known: roles.Known) -> Any:
+        """What `decode` gave, with each column that has a role in its place."""
+        for at, column in enumerate(self.needed):
+            if column.role:
+                decoded.insert(at, column.name, known[column.role][:, 0].copy())
+                decoded.attrs.setdefault("roles", {})[column.role] = column.name
+        return decoded
 
     def matches_by_name(self, frame: pd.DataFrame, has_names: bool) -> bool:
         return has_names and (self.by_name or set(self.names) <= set(frame.columns))
@@ -173,7 +203,7 @@ class InputEncoder:
                 f"X has {counted(frame.shape[1], 'column')}, but the fit had {len(self.columns)}: "
                 f"{listing(column.name for column in self.columns)}."
             )
-        return [position for position, column in enumerate(self.columns) if column.width]
+        return [at for at, column in enumerate(self.columns) if column.width or column.role]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,15 +1,17 @@
 """Rows to predict: what is unknown in them, and whether the training rows cover them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from pbnn._data import roles
 from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
 from pbnn._data.loaders import is_loader, paired
 from pbnn._data.outline import Outline
+from pbnn._data.training import TrainingData
 from pbnn._errors import counted, listing, warn
 
 COMPLETIONS = 64  # of a row with unknown inputs, over which its prediction is averaged
@@ -24,31 +26,41 @@ class NewRows:
     features: np.ndarray  # with the training average for whatever is unknown
     values: np.ndarray  # as `InputEncoder.read` gives them
     index: pd.Index
+    known: roles.Known = field(default_factory=dict)
 
     @classmethod
     def read(cls, outline: Outline, X: Any) -> Self:
         X = as_row(X, outline.inputs.names)
         features, values = outline.inputs.read(X, outline.averages_gaps)
         is_pandas = isinstance(X, pd.DataFrame | pd.Series)
-        return cls(outline, features, values, X.index if is_pandas else pd.RangeIndex(len(values)))
+        index = X.index if is_pandas else pd.RangeIndex(len(values))
+        return cls(outline, features, values, index, outline.inputs.known(X))
 
     @classmethod
-    def encoded(cls, outline: Outline, features: np.ndarray, index: Any = None) -> Self:
-        index = pd.RangeIndex(len(features)) if index is None else pd.Index(index)
-        return cls(outline, features, outline.inputs.values(features), index)
+    def of(cls, training: TrainingData) -> Self:
+        """A fit's own rows, each indexed by its position in the user's table."""
+        return cls.encoded(training, training.features, training.rows, training.known)
+
+    @classmethod
+    def encoded(
+        cls, outline: Outline, features: np.ndarray, index: Any, known: roles.Known
+    ) -> Self:
+        return cls(outline, features, outline.inputs.values(features), pd.Index(index), known)
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.outline, self.features[rows], self.values[rows], self.index[rows])
+        parts = self.features[rows], self.values[rows], self.index[rows]
+        return type(self)(self.outline, *parts, roles.at_rows(self.known, rows))
 
     def __add__(self, other: Self) -> Self:
         features, values = (
             np.concatenate([getattr(one, name) for one in (self, other)])
             for name in ("features", "values")
         )
-        return type(self)(self.outline, features, values, pd.RangeIndex(len(values)))
+        known = {role: np.concatenate([own, other.known[role]]) for role, own in self.known.items()}
+        return type(self)(self.outline, features, values, pd.RangeIndex(len(values)), known)
 
     def observed(self, y: Any) -> np.ndarray:
         """The targets of these rows, with NaN for gaps."""
@@ -60,7 +72,8 @@ class NewRows:
     def decoded(self) -> pd.DataFrame | np.ndarray:
         """With a gap for whatever is unknown."""
         found = self.outline.inputs.decode(self.features, self.index)
-        return found.mask(self.unknown) if isinstance(found, pd.DataFrame) else found
+        found = found.mask(self.unknown) if isinstance(found, pd.DataFrame) else found
+        return self.outline.inputs.with_known(found, self.known)
 
     @cached_property
     def _unseen(self) -> np.ndarray:

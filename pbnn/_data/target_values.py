@@ -51,9 +51,9 @@ def _measurements(column: pd.Series, kind: TargetKind) -> np.ndarray:
     values = as_numbers(column, unit_of(column))
     if kind == "count":
         negative_as_half = np.where(values < 0, 0.5, values)
-        _require_whole(
-            column, negative_as_half, "is not a count (0, 1, 2, ...), as the likelihood needs"
-        )
+        reason = "is not a count (0, 1, 2, ...), as the likelihood needs"
+        advice = ". Give counts, not shares or rates" * bool((values % 1 > 0).any())
+        _require_whole(column, negative_as_half, reason + advice)
     return values
 
 

@@ -1,7 +1,9 @@
 """The saved encoder from a user's targets to the likelihood's values, and back."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from pbnn._data.columns import level_positions
 from pbnn._data.frames import as_frame, as_written, check_unit, unit_of
 from pbnn._data.names import find_columns, match_names
 from pbnn._data.qualifiers import Qualifiers
+from pbnn._data.roles import Roles
 from pbnn._data.target_values import (
     TargetKind,
     classes_of,
@@ -24,6 +27,9 @@ from pbnn._data.transforms import Log, Power, Transform, library
 from pbnn._errors import InputError, counted, listing
 
 _STORED_AS = {"binary_labels": "answers", "offsets": "log_rate"}  # in archives
+# A ceiling is this far above the largest rate, and then rounded up to a power of the step, so that
+# a stored fit gives no row's value away.
+_CEILING_MARGIN, _CEILING_STEP = 1.5, 2**0.5
 
 
 class TargetSettings(NamedTuple):
@@ -38,8 +44,11 @@ class TargetSettings(NamedTuple):
     is_cellwise: bool = True  # a row can count with only some of its targets
     takes_binaries: bool = False
     # If given, targets keep their units, and standardising shifts the outputs instead: by this
-    # function of a target's values and weights.
+    # function of a target's values and weights. With an exposure or trials, the values are for one
+    # unit of those, and the weights are times them.
     offset: Callable[[np.ndarray, np.ndarray], float] | None = None
+    has_ceiling: bool = False  # past which a rate grows only linearly
+    roles: Roles = MappingProxyType({})  # the columns of X that the likelihood reads
 
     def for_columns(self, count: int) -> "TargetSettings":
         is_binary = self.takes_binaries and count > 1
@@ -66,12 +75,21 @@ class TargetEncoder:
         tuple[Any, ...], ...
     ] = ()  # each binary target's labels for no and for yes
     units: tuple[str, ...] = ()  # one a target, if the cells of any had one
+    ceilings: tuple[float, ...] = ()  # of each target's rate, if it has one
 
     @classmethod
     def learn(
-        cls, frame: pd.DataFrame, flat: bool, settings: TargetSettings, weights: np.ndarray | None
+        cls,
+        frame: pd.DataFrame,
+        flat: bool,
+        settings: TargetSettings,
+        weights: np.ndarray | None,
+        sizes: np.ndarray | None = None,
     ) -> Self:
-        """`frame` comes from `typed_targets`, less its empty rows. There is a weight a cell."""
+        """`frame` comes from `typed_targets`, less its empty rows. There is a weight a cell.
+
+        `sizes` is each row's exposure, or its trials.
+        """
         kind, names = settings.kind, tuple(frame.columns)
         if kind == "class":
             column, is_ordered = frame.iloc[:, 0], settings.is_ordered
@@ -80,10 +98,14 @@ class TargetEncoder:
         if kind == "binary":
             binary_labels = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
             return cls(kind, names, False, binary_labels=binary_labels)
-        transforms, scalings = [], []
+        transforms, scalings, ceilings = [], [], []
         for index, (_, raw) in enumerate(frame.items()):
             column, own = _measured(raw, None if weights is None else weights[:, index])
             values, shift, scale, offset = column.to_numpy(), 0.0, 1.0, 0.0
+            if sizes is not None:
+                values, own = _per_unit(column, own, sizes[raw.notna().to_numpy()])
+            if settings.has_ceiling:
+                ceilings.append(_ceiling(values.max() or 1 / (1 if own is None else own.mean())))
             if settings.transform:
                 transforms.append(_transform(column, settings.transform, own))
                 values = transforms[-1].forward(values)
@@ -95,7 +117,7 @@ class TargetEncoder:
         shifts, scales, offsets = zip(*scalings, strict=True)
         encoder = cls(kind, names, flat, (), shifts, scales, offsets, tuple(transforms))
         units = tuple(unit_of(column) for _, column in frame.items())
-        return replace(encoder, units=units) if any(units) else encoder
+        return replace(encoder, units=units if any(units) else (), ceilings=tuple(ceilings))
 
     def read(self, y: Any, rows: int) -> np.ndarray:
         """Observed targets for `rows` rows, with NaN for gaps."""
@@ -239,6 +261,19 @@ def _transform(column: pd.Series, name: str, weights: np.ndarray | None) -> Tran
 def _measured(column: pd.Series, weights: np.ndarray | None) -> tuple[pd.Series, Any]:
     is_measured = column.notna().to_numpy()
     return column[is_measured], None if weights is None else weights[is_measured]
+
+
+def _per_unit(
+    counts: pd.Series, weights: np.ndarray | None, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if not sizes.any():
+        raise InputError(f"No row of the target {counts.name!r} has any exposure or trials.")
+    rates = counts.to_numpy() / np.where(sizes > 0, sizes, 1.0)
+    return rates, sizes if weights is None else weights * sizes
+
+
+def _ceiling(largest: float) -> float:
+    return float(_CEILING_STEP ** math.ceil(math.log(_CEILING_MARGIN * largest, _CEILING_STEP)))
 
 
 def _shift_and_scale(

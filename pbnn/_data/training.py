@@ -1,13 +1,13 @@
 """Training data: the rows that count, encoded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pbnn._data import blurring
+from pbnn._data import blurring, roles
 from pbnn._data.bundles import Bundle, BundleEncoder
 from pbnn._data.cases import Cases, Weighting, require_every_target
 from pbnn._data.copula import Copula
@@ -36,6 +36,7 @@ class TrainingData(Outline):
     rows: np.ndarray  # the position of each in the user's table
     qualifiers: Qualifiers = NONE
     source: Source | None = None  # None for a fold
+    known: roles.Known = field(default_factory=dict)
 
     @classmethod
     def encode(
@@ -55,13 +56,18 @@ class TrainingData(Outline):
         qualifiers = cases.weighted(weighting).qualifiers
 
         flat = dimensions(y, "y") == 1
-        targets = TargetEncoder.learn(cases.y, flat, settings, qualifiers.sample_weight)
+        with_roles = roles.columns_with(settings.roles, cases.X)
+        known = {one.role: roles.read(one, cases.X[name]) for name, one in with_roles.items()}
+        if known:
+            roles.check_counts(known, cases.y.to_numpy(float), list(cases.y), cases.y.index)
+        sizes = roles.sizes(known)
+        targets = TargetEncoder.learn(cases.y, flat, settings, qualifiers.sample_weight, sizes)
         observed = targets.read(cases.y, len(cases.y))
         weights = qualifiers.row_weights(observed)
         inputs = (
             BundleEncoder.of(cases.X, scaling, weights)
             if isinstance(cases.X, Bundle)
-            else InputEncoder.learn(cases.X, is_labelled(X), scaling, weights)
+            else InputEncoder.learn(cases.X, is_labelled(X), scaling, weights, with_roles)
         )
         kept = every if inputs.columns else cases
         source = Source(
@@ -75,7 +81,7 @@ class TrainingData(Outline):
             given=columns_of(given),
         )
         features = inputs.encode(cases.X)
-        data = cls(inputs, targets, features, observed, cases.positions, qualifiers, source)
+        data = cls(inputs, targets, features, observed, cases.positions, qualifiers, source, known)
         data._warn_of_wild_cells(getattr(cases.X, "index", cases.y.index), scaling, settings)
         return data
 
@@ -135,14 +141,17 @@ class TrainingData(Outline):
         Column types, levels and classes stay those of the whole table.
         """
         targets, observed, qualifiers = self.targets, self.observed[kept], self.qualifiers[kept]
+        known = roles.at_rows(self.known, kept)
         if not targets.has_labels:
             frame = targets.as_table(observed, pd.RangeIndex(len(observed)))
             require_every_target(frame)
-            targets = TargetEncoder.learn(frame, targets.flat, settings, qualifiers.sample_weight)
+            targets = TargetEncoder.learn(
+                frame, targets.flat, settings, qualifiers.sample_weight, roles.sizes(known)
+            )
         weights = qualifiers.row_weights(observed)
         inputs, features = self.inputs.relearnt(self.features, kept, scaling, weights)
         training = type(self)(
-            inputs, targets, features[kept], observed, self.rows[kept], qualifiers
+            inputs, targets, features[kept], observed, self.rows[kept], qualifiers, known=known
         )
         return training, features
 
@@ -154,7 +163,8 @@ class TrainingData(Outline):
         """X and y in the user's units and labels, indexed by position in the user's table."""
         index = pd.Index(self.rows)
         y = self.targets.as_table(self.observed, index)
-        return self.inputs.decode(self.features, index), y.iloc[:, 0] if self.targets.flat else y
+        X = self.inputs.with_known(self.inputs.decode(self.features, index), self.known)
+        return X, y.iloc[:, 0] if self.targets.flat else y
 
 
 def _cells(name: str, rows: Any, values: np.ndarray) -> list[str]:

@@ -1,6 +1,7 @@
 """Kernels of the likelihoods for counts. `likelihoods.py` has their conventions.
 
-They work in float64, because with large counts the terms all but cancel.
+They work in float64, because with large counts the terms all but cancel. The third plane is the log
+of the exposure. The constants are each target's offset, and then the log of each one's ceiling.
 """
 
 import math
@@ -12,8 +13,16 @@ from pbnn._numba.simd import BLOCK
 
 
 @compiled
+def link(shifted: float, log_ceiling: float) -> tuple[float, float]:
+    """The log of the rate for one unit of exposure, and its slope."""
+    if shifted <= log_ceiling:
+        return shifted, 1.0
+    return log_ceiling + math.log1p(shifted - log_ceiling), 1 / (1 + shifted - log_ceiling)
+
+
+@compiled
 def poisson(
-    f: np.ndarray, y: np.ndarray, offsets: np.ndarray, errors: np.ndarray, targets: int, rows: int
+    f: np.ndarray, y: np.ndarray, constants: np.ndarray, errors: np.ndarray, targets: int, rows: int
 ) -> float:
     """A perfect fit costs 0."""
     cost = 0.0
@@ -21,10 +30,11 @@ def poisson(
         for at in range(o * BLOCK, o * BLOCK + rows):
             errors[at], weight = 0.0, y[at + targets * BLOCK]
             if weight > 0:
-                log_rate, count = f[at] + offsets[o], np.float64(y[at])
+                log_rate, slope = link(f[at] + constants[o], constants[targets + o])
+                log_rate, count = log_rate + y[at + 2 * targets * BLOCK], np.float64(y[at])
                 excess = math.exp(log_rate) - count
                 cost += weight * (excess - count * (log_rate - math.log(max(count, 1.0))))
-                errors[at] = weight * excess
+                errors[at] = weight * slope * excess
     return cost
 
 
@@ -33,21 +43,23 @@ def negative_binomial(
     f: np.ndarray,
     y: np.ndarray,
     shapes: np.ndarray,
-    offsets: np.ndarray,
+    constants: np.ndarray,
     errors: np.ndarray,
     targets: int,
     rows: int,
 ) -> float:
     cost = 0.0
     for o in range(targets):
-        shape, offset = shapes[o], offsets[o] - math.log(shapes[o])
+        shape, log_shape = shapes[o], math.log(shapes[o])
         for at in range(o * BLOCK, o * BLOCK + rows):
-            weight, logit, count = y[at + targets * BLOCK], f[at] + offset, np.float64(y[at])
+            weight, count = y[at + targets * BLOCK], np.float64(y[at])
+            log_rate, slope = link(f[at] + constants[o], constants[targets + o])
+            logit = log_rate + y[at + 2 * targets * BLOCK] - log_shape
             small = math.exp(-abs(logit))
             linear = shape * logit if logit > 0 else -count * logit
             cost += weight * (linear + (count + shape) * math.log1p(small))
             share = (1.0 if logit > 0 else small) / (1 + small)
-            errors[at] = weight * ((count + shape) * share - count)
+            errors[at] = weight * slope * ((count + shape) * share - count)
     return cost
 
 

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba import class_costs, count_costs, proportion_costs, real_costs
+from pbnn._numba import binomial_costs, class_costs, count_costs, proportion_costs, real_costs
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import BLOCK
 
 LIKELIHOODS = (
     "gaussian", "student-t", "heteroscedastic", "poisson", "negative-binomial", "bernoulli",
     "categorical", "ordinal", "proportion",
+    "binomial",
 )  # fmt: skip
 GAUSSIAN, STUDENT_T, HETEROSCEDASTIC, POISSON, NEGATIVE_BINOMIAL = range(5)
-BERNOULLI, CATEGORICAL, ORDINAL, PROPORTION = range(5, len(LIKELIHOODS))
+BERNOULLI, CATEGORICAL, ORDINAL, PROPORTION, BINOMIAL = range(5, len(LIKELIHOODS))
 
 
 class LikelihoodKernel(NamedTuple):
@@ -68,6 +69,8 @@ def negative_log_likelihood(
         return class_costs.ordinal(f, y, beta, errors, columns, rows)
     if kind == PROPORTION:
         return proportion_costs.proportion(f, y, beta, constants, errors, columns, rows)
+    if kind == BINOMIAL:
+        return binomial_costs.binomial(f, y, beta, constants, errors, columns, rows)
     raise NotImplementedError("No compiled kernel for this likelihood.")
 
 
@@ -85,4 +88,6 @@ def normaliser(likelihood: LikelihoodKernel, y: np.ndarray, rows: int) -> float:
         return count_costs.normaliser(y, beta, columns, rows)
     if kind == ORDINAL:
         return class_costs.ordinal_normaliser(y, beta, columns, rows)
+    if kind == BINOMIAL:
+        return binomial_costs.normaliser(y, beta, columns, rows)
     raise NotImplementedError("No compiled normaliser for this likelihood.")

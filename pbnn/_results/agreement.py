@@ -1,12 +1,11 @@
 """How far chains agree on what they predict, which both the verdict and the stopping rule read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pbnn._results.draws import Draws
 from pbnn.models.mlp import MLPNetwork
@@ -22,17 +21,17 @@ _CLASS_VARIANCE_FLOOR = (
 _SLOWEST = 0.1  # the quantile of the probes at which the chains' speed is read
 
 
-def probe_rows(network: Network, x: Tensor) -> Tensor:
+def probe_rows(network: Network, data: Rows) -> Rows:
     """Some training rows, and then as many points between and beyond them."""
-    generator = torch.Generator().manual_seed(0)
+    generator, x = torch.Generator().manual_seed(0), data.x
     count = min(len(x), max(_MIN_PROBES, _PROBE_VALUES // network.width))
-    near = x[torch.randperm(len(x), generator=generator)[:count]]
+    near = x[chosen := torch.randperm(len(x), generator=generator)[:count]]
     partners = x[torch.randint(len(x), (count,), generator=generator)]
     along = 2 * torch.rand(count, generator=generator, dtype=x.dtype).to(x.device) - 0.5
     away = torch.lerp(near, partners, along.view(-1, *[1] * (x.ndim - 1)))
     if not isinstance(network, MLPNetwork):  # a module may look its whole numbers up in a table
         away = partners.where((near == near.round()).all(0), away)
-    return torch.cat([near, away])
+    return replace(data[chosen.repeat(2)].unobserved(), x=torch.cat([near, away]))
 
 
 class Shares(NamedTuple):
@@ -56,10 +55,10 @@ class Agreement:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, approximation: Draws, probes: Tensor) -> Self:
+    def of(cls, approximation: Draws, probes: Rows) -> Self:
         likelihood, sample = approximation.model.likelihood, approximation.export()
-        f = likelihood.outputs.identified(sample.functions(probes))
-        parts = f, *likelihood.moments(f, sample.beta[:, None], Rows.at(probes))
+        f = likelihood.outputs.identified(sample.functions(probes.x))
+        parts = f, *likelihood.moments(f, sample.beta[:, None], probes)
         f, mean, variance = (part.unflatten(0, approximation.shape).cpu().numpy() for part in parts)
         return cls(f, mean, variance, approximation.model.targets.kind == "class")
 

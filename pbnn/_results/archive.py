@@ -78,7 +78,7 @@ def write(path: FilePath, fit: StoredFit, force: bool) -> None:
 def _rows(training: TrainingData) -> Arrays:
     assert training.source is not None
     arrays = _named("data", {name: getattr(training, name) for name in _TRAINING_ARRAYS})
-    arrays |= _named("qualifiers", training.qualifiers.arrays())
+    arrays |= _named("qualifiers", training.qualifiers.arrays()) | _named("known", training.known)
     return arrays | _named("source", training.source.arrays(training.inputs))
 
 
@@ -123,7 +123,8 @@ def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Ou
 def _training(inputs: InputEncoder, targets: TargetEncoder, arrays: Arrays) -> TrainingData:
     features, observed, rows = (arrays[f"data/{name}"] for name in _TRAINING_ARRAYS)
     qualifiers = Qualifiers(**under("qualifiers/", arrays))
-    return TrainingData(inputs, targets, features, observed, rows, qualifiers)
+    known = under("known/", arrays)
+    return TrainingData(inputs, targets, features, observed, rows, qualifiers, known=known)
 
 
 def _from_one_file(training: TrainingData) -> TrainingData:

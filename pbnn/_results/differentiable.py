@@ -1,11 +1,16 @@
 """A fit as a torch function of its inputs."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from pbnn._data import roles
 from pbnn._errors import InputError, counted, listing
 from pbnn._results import joint
 from pbnn._results.approximation import Approximation
+from pbnn.models.rows import Rows
 
 
 class MeanDraws:
@@ -17,7 +22,7 @@ class MeanDraws:
 
     def __init__(self, approximation: Approximation, draws: int) -> None:
         self._approximation, self._draws = approximation, draws
-        self._columns = approximation.model.inputs.used
+        self._columns = approximation.model.inputs.needed
         others = [column.name for column in self._columns if column.kind != "number"]
         if others or not self._columns:
             raise InputError(
@@ -26,20 +31,25 @@ class MeanDraws:
                 + ". Use pbnn.suggest with a table of candidates."
             )
 
-    def _features(self, X: Tensor) -> Tensor:
-        features = []
+    def _rows(self, X: Tensor) -> Rows:
+        """Sets of them, from X of shape (sets, rows, columns)."""
+        features, known = [], {}
         for column, values in zip(self._columns, X.double().unbind(-1), strict=True):
+            if column.role:
+                cells = values.detach().numpy()
+                roles.check_values(column, cells.ravel(), np.indices(cells.shape)[1].ravel())
+                known[column.role] = values[..., None]
+                continue
             scaled = (values - column.means[0] * column.centred) * column.gain
             features.append(scaled.asinh() * column.squash if column.squash else scaled)
             features += [torch.zeros_like(scaled)] * column.flagged
-        return torch.stack(features, -1)
+        return Rows.at(torch.stack(features, -1), known)
 
-    def _at(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _at(self, sets: Rows) -> tuple[Tensor, Tensor]:
         approximation = self._approximation
         chains, draws = approximation.export_shape(None)
         thinned = slice(None, None, -(-chains * draws // self._draws))
-        sets = x.reshape(x.shape[:-2].numel(), *x.shape[-2:])
-        mixture = approximation.joint(sets, thinned)
+        mixture = approximation.joint(sets.x, thinned)
         return joint.given_points(
             approximation.model, mixture.nested(self._draws // len(mixture.mean)), sets
         )
@@ -47,8 +57,8 @@ class MeanDraws:
     @property
     def outputs(self) -> int:
         """The number of targets or classes."""
-        features = self._features(torch.zeros(1, len(self._columns), device="cpu"))
-        return self._at(torch.zeros_like(features))[0].shape[-1]
+        sets = self._rows(torch.zeros(1, 1, len(self._columns), device="cpu"))
+        return self._at(replace(sets, x=torch.zeros_like(sets.x)))[0].shape[-1]
 
     def __call__(self, X: Tensor) -> tuple[Tensor, Tensor]:
         if not isinstance(X, Tensor) or X.ndim < 2 or X.shape[-1] != len(self._columns):
@@ -56,7 +66,7 @@ class MeanDraws:
                 f"X must be a tensor of rows by {counted(len(self._columns), 'column')}: "
                 f"{listing(column.name for column in self._columns)}."
             )
-        given = self._at(self._features(X.cpu()))
+        given = self._at(self._rows(X.cpu().reshape(X.shape[:-2].numel(), *X.shape[-2:])))
         dtype = X.dtype if X.is_floating_point() else torch.float64
         means, variances = (
             part.reshape(len(part), *X.shape[:-1], part.shape[-1]).to(X.device, dtype)

@@ -1,11 +1,11 @@
 """What the inputs do to the predicted mean: its slopes, and how far shuffling each moves it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
@@ -48,10 +48,12 @@ def gradient(approximation: Approximation, rows: NewRows) -> Gradient:
         steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
         steps[:, at] = steps.new_tensor([-step, step])
         for some in row_chunks(rows, 4 * approximation.values_per_row):
-            slopes = []
+            slopes, known = [], {role: one[some, None] for role, one in rows.known.items()}
             for x, draws in completed(rows[some], CPU):
                 mixture = approximation.joint(pairs := x[:, None] + steps, draws)
-                means, _ = joint.given_points(model, mixture.matched(_POINTS), pairs)
+                means, _ = joint.given_points(
+                    model, mixture.matched(_POINTS), Rows.at(pairs, known)
+                )
                 chain = column.slope(x[:, at].numpy())[:, None] / (2 * step)
                 slopes.append(means.diff(dim=2)[:, :, 0].numpy() * chain)
             every = np.concatenate(slopes)
@@ -73,21 +75,23 @@ def importance(approximation: Approximation, training: TrainingData) -> pd.DataF
     order = rng.permutation(len(training.rows))
     shares = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
     chosen = order[np.searchsorted(shares / shares[-1], (np.arange(_ROWS) + 0.5) / _ROWS)]
-    x, partners = torch.from_numpy(training.features[chosen]), rng.permutation(_ROWS)
+    rows = Rows.at(training.features, training.known)[chosen]
+    x, partners = rows.x, rng.permutation(_ROWS)
     sample, found = approximation.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
     # Several targets have no unit in common but their own spreads.
     is_mixed = len(model.targets.names) > 1 and not model.targets.has_labels
     spreads = np.nanstd(training.observed, axis=0) if is_mixed else 1.0
-    units, before = np.where(spreads, spreads, 1.0), _means(approximation, x)
+    units, before = np.where(spreads, spreads, 1.0), _means(approximation, rows)
     for column, span in zip(inputs.used, inputs.spans, strict=True):
         shuffled = x.clone()
         shuffled[:, span] = x[partners, span]
         if not len(changed := (shuffled != x).any(1).nonzero()[:, 0]):
             continue
-        moves = (_means(approximation, shuffled[changed]) - before[changed.numpy()]) / units
+        moved = replace(rows, x=shuffled)[changed]
+        moves = (_means(approximation, moved) - before[changed.numpy()]) / units
         size = float(np.sqrt(np.square(moves).sum() / before.size))
         some = changed[:_JOINT_ROWS]
-        both = Rows.at(torch.cat([x[some], shuffled[some]]))
+        both = replace(rows[some.repeat(2)], x=torch.cat([x[some], shuffled[some]]))
         means, _ = moments.given_outputs(
             model, sample.functions(both.x), sample.beta[:, None], both
         )
@@ -95,16 +99,16 @@ def importance(approximation: Approximation, training: TrainingData) -> pd.DataF
         lower, upper = _relative_bounds(((new - old).numpy() / units).reshape(_DRAWS, -1))
         found[column.name] = size, lower * size, upper * size
     table = pd.DataFrame.from_dict(found, "index", columns=["importance", "lower", "upper"])
-    table = table.reindex([column.name for column in inputs.columns], fill_value=0.0)
+    table = table.reindex([one.name for one in inputs.columns if not one.role], fill_value=0.0)
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
-def _means(approximation: Approximation, x: Tensor) -> np.ndarray:
+def _means(approximation: Approximation, every: Rows) -> np.ndarray:
     """The predicted mean of each target, or each class's probability."""
     chains, draws = approximation.export_shape(None)
     thinned = slice(None, None, -(-chains * draws // _DRAWS))
     model, means = approximation.model, []
-    for rows in Rows.at(x).chunks(approximation.values_per_row):
+    for rows in every.chunks(approximation.values_per_row):
         outputs = approximation.outputs(rows.x, thinned)
         if model.targets.kind == "class":
             means.append(model.likelihood.predictive_class_log_probs(outputs, rows).exp())

@@ -77,7 +77,7 @@ def groups(
     if new is not None:
         f = joint.functions(model, sample, new)
         found["predictions"] = draws.outputs(f, "new_row") | draws.replicas(
-            f, Rows.at(new.features), "new_row"
+            f, Rows.new(new), "new_row"
         )
         found["predictions_constant_data"] = _inputs(new.decoded(), "new_row")
     return {name: variables for name, variables in found.items() if variables}
@@ -194,7 +194,7 @@ def _constants(training: TrainingData) -> dict[str, Variable]:
 
 def coordinates(model: BoundModel, training: TrainingData) -> dict[str, Any]:
     """The labels along each dimension of `groups`."""
-    targets, scales, columns = model.targets, model.prior.precisions, model.inputs.used
+    targets, scales, columns = model.targets, model.prior.precisions, model.inputs.needed
     return {
         "row": training.rows,
         "target": list(targets.names),

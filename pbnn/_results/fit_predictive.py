@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from pbnn import _checks
+from pbnn._data import roles
 from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._errors import InputError
@@ -41,7 +42,7 @@ class FitPredictive(Predictive):
         super().__init__(rows, self._model.targets)
         self._on_device, self._on_cpu = on_device, on_cpu
         self._kept: dict[int, OutputMixture] = {}  # by the first row of each chunk
-        self._unobserved = Rows.at(rows.features)
+        self._unobserved = Rows.new(rows)
 
     def _at(self, positions: np.ndarray) -> Predictive:
         return FitPredictive(self._rows[positions], self._on_device, self._on_cpu)
@@ -82,6 +83,7 @@ class FitPredictive(Predictive):
         return self._likelihood.has_density(gaps)
 
     def _log_prob(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
+        roles.check_counts(self._rows.known, observed, self._targets.names, self._rows.index)
         is_outside = self._targets.is_outside(observed)
         observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
         data = self._with_targets(observed, given)

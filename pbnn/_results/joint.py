@@ -38,10 +38,13 @@ def functions(model: BoundModel, sample: Sample, rows: NewRows, seed: int = 0) -
     return f
 
 
-def given_points(model: BoundModel, points: Points, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The means and variances at points of `Approximation.joint`: (points, sets, rows, ...)."""
+def given_points(model: BoundModel, points: Points, sets: Rows) -> tuple[Tensor, Tensor]:
+    """The means and variances at points of `Approximation.joint`: (points, sets, rows, ...).
+
+    Each field of `sets` is (sets, rows, ...), or broadcasts to that.
+    """
     f = points.f.unflatten(-1, (-1, model.network.width))
-    return moments.given_outputs(model, f, points.beta[:, None], Rows.at(x))
+    return moments.given_outputs(model, f, points.beta[:, None], sets)
 
 
 @torch_defaults()
@@ -51,7 +54,7 @@ def joint_sample(approximation: Approximation, rows: NewRows, count: int, seed: 
     model = approximation.model
     draws = approximation.sample(count, torch.Generator().manual_seed(seed))
     f, rng = functions(model, draws, rows, seed), np.random.default_rng((seed, 1))
-    y = model.likelihood.simulate(f, draws.beta[:, None], Rows.at(rows.features), rng)
+    y = model.likelihood.simulate(f, draws.beta[:, None], Rows.new(rows), rng)
     return model.targets.answered(model.targets.restore(y))
 
 
@@ -66,7 +69,8 @@ def covariance(approximation: Approximation, rows: NewRows) -> np.ndarray:
     for x, draws in completed(rows, CPU, np.random.default_rng(0)):
         mixture = approximation.joint(x[None], draws)
         if len(mixture.mean):
-            means = given_points(model, mixture.matched(_POINTS), x[None])[0][:, 0].permute(2, 1, 0)
+            sets = Rows.at(x[None], rows.known)
+            means = given_points(model, mixture.matched(_POINTS), sets)[0][:, 0].permute(2, 1, 0)
             if origin is None:  # sums of squares about zero would lose their digits
                 origin = means.mean(-1, keepdim=True)
             means, count = means - origin, count + means.shape[-1]

@@ -223,9 +223,7 @@ class Posterior(Fitted):
         f = joint.functions(self._bound, sample := self._approximation.export(most), rows)
         if not moments.has_mean(self._bound):
             moments.warn_of_stand_ins(self._bound)
-        means, _ = moments.given_outputs(
-            self._bound, f, sample.beta[:, None], Rows.at(rows.features)
-        )
+        means, _ = moments.given_outputs(self._bound, f, sample.beta[:, None], Rows.new(rows))
         return targets.shaped(means.unflatten(0, shape).numpy())
 
     def _gradient(self, rows: NewRows) -> effects.Gradient:

@@ -30,7 +30,7 @@ def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
         linear, nonlinear = _effects(approximation, outline.donors)
         found = np.hypot(linear, nonlinear * found / np.linalg.norm(found))
     series = pd.Series(found, [one.name for one in inputs.used], name="relevance")
-    return series.reindex([one.name for one in inputs.columns], fill_value=0.0)
+    return series.reindex([one.name for one in inputs.columns if not one.role], fill_value=0.0)
 
 
 def _effects(approximation: Approximation, features: np.ndarray) -> tuple[np.ndarray, float]:

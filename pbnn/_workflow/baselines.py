@@ -26,7 +26,7 @@ def predict(name: str, model: BNN, training: TrainingData, rows: NewRows) -> Pre
     simple = replace(model, network=MLP(()), likelihood=likelihood, prior=Prior(groups="layer"))
     if name == "constant":
         training = _without_inputs(training)
-        rows = NewRows.encoded(training, np.zeros((len(rows), 1)), rows.index)
+        rows = NewRows.encoded(training, np.zeros((len(rows), 1)), rows.index, rows.known)
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit has warned
         posterior = fit_encoded(simple, training, Laplace(guard=False), 0, CPU, Monitor())
     return posterior._predictive(rows)

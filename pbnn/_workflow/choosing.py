@@ -9,10 +9,18 @@ from pbnn.models.choice import choose
 
 
 def chosen_model(
-    X: Any, y: Any, sample_weight: Any, methods: Iterable[Any], counts: bool = True
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    methods: Iterable[Any],
+    counts: bool = True,
+    **columns: str | None,
 ) -> tuple[BNN, list[str]]:
-    """A model that all the methods can fit, and why. Without `counts`, counts are real numbers."""
+    """A model that all the methods can fit, and why. Without `counts`, counts are real numbers.
+
+    `columns` names any that hold the `exposure` or the `trials`.
+    """
     # Whatever is no method is left for `fit` to refuse.
     simple_noise = any(isinstance(one, Method) and one._needs_simple_noise for one in methods)
-    settings, reasons = choose(X, y, sample_weight, simple_noise, counts)
+    settings, reasons = choose(X, y, sample_weight, simple_noise, counts, **columns)
     return BNN(**settings), reasons

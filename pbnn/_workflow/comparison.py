@@ -208,7 +208,7 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     entries, bad_k, notes = {}, {}, {}
     for name, posterior in posteriors.items():
         training, (log_probs, is_bad) = posterior._training, psis_loo(posterior)
-        predictive = posterior._predictive(NewRows.encoded(training, training.features))
+        predictive = posterior._predictive(NewRows.of(training))
         weight = posterior._training_rows.cell_weights.amax(1).numpy()
         scores = {"weight": weight, "log_likelihood": log_probs / weight}
         entries[name], bad_k[name] = _evaluation(posterior, predictive, scores), is_bad.mean()

@@ -137,7 +137,7 @@ def _fit_fold(
 def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData, NewRows]:
     """A fold's two parts, both standardised by its training rows alone."""
     training, features = data.only(split.training, model._scaling, model._target_settings)
-    return training, NewRows.encoded(training, features[split.held_out], data.rows[split.held_out])
+    return training, NewRows.encoded(training, features, data.rows, data.known)[split.held_out]
 
 
 def scored(predictive: Predictive, data: TrainingData, split: Split) -> Evaluation:

@@ -26,7 +26,7 @@ def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
             unused = source.X.drop(columns=inputs.names)
             left_out = {name: "category" * bool(one.notna().any()) for name, one in unused.items()}
     return Schema(
-        {column.name: column.kind for column in inputs.used},
+        {column.name: column.kind for column in inputs.needed},
         dict.fromkeys(targets.names, "category" if targets.has_labels else "number"),
         inputs.by_name,
         len(inputs.columns) or inputs.shape[0],

@@ -8,7 +8,7 @@ import torch
 from scipy import special
 
 from pbnn import _checks, _limits
-from pbnn._data import TargetEncoder
+from pbnn._data import TargetEncoder, roles
 from pbnn._data.frames import as_frame, as_row
 from pbnn._data.names import match_labels
 from pbnn._data.new_rows import NewRows
@@ -45,7 +45,8 @@ def suggest(
     Args:
         candidates: a table with the fit's input columns. Its index and other columns are kept.
         goal: "max" or "min" picks by the expected improvement on the best row so far. "learn"
-            picks what would tell most about the mean.
+            picks what would tell most about the mean. Counts with an exposure or trials are best by
+            their rate or share.
         target: the one to judge by, among several; or the class whose probability counts.
 
     Examples:
@@ -114,7 +115,7 @@ class _Search:
         self._model, self._outputs, self._seed = posterior._bound, outputs, seed
         self._sample = posterior._approximation.sample(_DRAWS, torch.Generator().manual_seed(seed))
         self._sign, training = {"max": 1, "min": -1, "learn": 0}[goal], posterior._training
-        self._incumbents = NewRows.encoded(training, training.features)
+        self._incumbents = NewRows.of(training)
         if self._sign and len(self._incumbents) > _INCUMBENTS:
             generator = torch.Generator().manual_seed(seed)
             few = posterior._approximation.sample(_SCREENING_DRAWS, generator)
@@ -129,7 +130,9 @@ class _Search:
         """The means, (draws, rows, outputs), and the noise's variance, (rows, outputs)."""
         sample = sample or self._sample
         f = joint.functions(self._model, sample, rows, self._seed)
-        given = f, sample.beta[:, None], Rows.at(rows.features)
+        # The best row has the best rate, not the most exposure; but more of that does tell more.
+        known = roles.of_unit_size(rows.known) if self._sign else rows.known
+        given = f, sample.beta[:, None], Rows.at(rows.features, known)
         means, variances = moments.given_outputs(self._model, *given)
         if not moments.has_mean(self._model):  # the noise is known only in the model's units
             means, variances = self._model.likelihood.moments(*given)

@@ -88,20 +88,31 @@ class BNN(Settings):
             with torch_defaults():
                 self._set("network", frozen_copy(self.network))
         _checks.one_of("target_kind", self.likelihood.target_kind, ("real", "count", "class"))
+        binding.roles(self.likelihood)
         if self.transform is not None:
             self._check("transform", _checks.one_of, TRANSFORMS)
             if self.likelihood.target_kind != "real":
                 raise InputError(f"transform is for real targets, not for {self.likelihood!r}.")
 
     @classmethod
-    def for_data(cls, X: Any, y: Any, *, sample_weight: Any = None) -> "BNN":
+    def for_data(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+    ) -> "BNN":
         """A model that suits these training rows. Its repr shows what was chosen.
 
         The target's type, range, skewness and length decide the likelihood and any transform.
         Numbers never become classes: for that, make them text or a categorical. If the fit will
-        have a `sample_weight`, give it here too.
+        have a `sample_weight`, give it here too. For counts, `exposure` or `trials` names the
+        column of X that holds those.
         """
-        return cls(**choice.choose(X, y, sample_weight).settings)
+        chosen = choice.choose(X, y, sample_weight, exposure=exposure, trials=trials)
+        return cls(**chosen.settings)
 
     @torch_defaults()
     def to_pyro(self, X: Any, y: Any) -> Program:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pbnn._data import summaries
+from pbnn._data import roles, summaries
 from pbnn._data.frames import as_frame, as_numbers, as_text, dimensions, is_plain_number
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.repeats import find_copies
@@ -14,6 +14,7 @@ from pbnn._data.transforms import Power
 from pbnn._errors import InputError, counted
 from pbnn.models.likelihoods import (
     Bernoulli,
+    Binomial,
     Categorical,
     Gaussian,
     Heteroscedastic,
@@ -37,7 +38,14 @@ class Choice(NamedTuple):
 
 
 def choose(
-    X: Any, y: Any, sample_weight: Any = None, simple_noise: bool = False, counts: bool = True
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    simple_noise: bool = False,
+    counts: bool = True,
+    *,
+    exposure: str | None = None,
+    trials: str | None = None,
 ) -> Choice:
     """With `simple_noise`, real targets get `Gaussian()`. Without `counts`, counts are real."""
     if dimensions(X, "X") > 2:
@@ -49,7 +57,9 @@ def choose(
     targets = pd.concat(typed, axis=1, keys=targets.columns)
     weights = Qualifiers.read(targets, sample_weight=sample_weight).sample_weight
     weights = np.ones(targets.shape) if weights is None else weights
-    if targets.shape[1] == 1 and not is_plain_number(targets.iloc[:, 0]):
+    if exposure is not None or trials is not None:
+        network, choice = FOR_NUMBERS, _for_sized_counts(X, targets, exposure, trials)
+    elif targets.shape[1] == 1 and not is_plain_number(targets.iloc[:, 0]):
         network, choice = FOR_CLASSES, _for_classes(targets.iloc[weights[:, 0] > 0, 0])
     elif _are_yes_or_no([one.dropna() for _, one in targets.items()]):
         network, choice = FOR_CLASSES, Choice({"likelihood": Bernoulli()}, ["is yes or no in each"])
@@ -92,6 +102,16 @@ def _for_classes(column: pd.Series) -> Choice:
         return Choice({"likelihood": Ordinal()}, [f"has {count} ordered levels"])
     likelihood = Bernoulli() if count == 2 else Categorical()
     return Choice({"likelihood": likelihood}, [f"has {count} classes"])
+
+
+def _for_sized_counts(X: Any, y: pd.DataFrame, exposure: str | None, trials: str | None) -> Choice:
+    if exposure is not None and trials is not None:
+        raise InputError("Give exposure, for counts with no upper limit, or trials, but not both.")
+    likelihood = NegativeBinomial(exposure=exposure) if trials is None else Binomial(trials)
+    roles.columns_with(likelihood._roles, as_frame(X, "X"))
+    typed_targets(y, "count")
+    reason = "holds counts over an exposure" if trials is None else "holds successes out of trials"
+    return Choice({"likelihood": likelihood}, [reason])
 
 
 def _are_counts(values: np.ndarray) -> bool:

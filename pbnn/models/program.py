@@ -112,7 +112,7 @@ class Program(PyroNetwork):
         model = self.model
         if X is not None and batch_size is not None:
             raise InputError("batch_size subsamples the training rows. Leave it out with new rows.")
-        every = self.rows if X is None else Rows.at(self.encode(X))
+        every = self.rows if X is None else Rows.at(self.encode(X), model.inputs.known(X))
         weights, beta = self._latent()
         beta = beta[..., None, :]
         with pyro.plate("rows", len(every), batch_size, dim=-1, device=model.device) as chosen:

@@ -1,8 +1,8 @@
 """Rows as one value, whether a model is fitted to them or predicts at them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pbnn import _limits
 from pbnn._data import TargetEncoder
+from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.training import TrainingData
 
@@ -35,14 +36,19 @@ class Rows:
     censored: Tensor | None = None  # −1 at most y, 0 exactly y, 1 at least y
 
     @classmethod
-    def at(cls, features: Tensor | np.ndarray) -> Self:
-        """Rows to predict at, from their encoded inputs."""
+    def at(cls, features: Tensor | np.ndarray, known: Mapping[str, Any] | None = None) -> Self:
+        """Rows to predict at, from their encoded inputs and the values of each role."""
         x = torch.as_tensor(features)
-        return cls(x, x.new_empty(len(x), 0))
+        others = {role: torch.as_tensor(one).to(x) for role, one in (known or {}).items()}
+        return cls(x, x.new_empty(len(x), 0), **others)
+
+    @classmethod
+    def new(cls, rows: NewRows) -> Self:
+        return cls.at(rows.features, rows.known)
 
     @classmethod
     def of(cls, training: TrainingData, device: torch.device) -> Self:
-        rows = cls.at(training.features)
+        rows = cls.at(training.features, training.known)
         return rows.observed(training.targets, training.observed, training.qualifiers).to(device)
 
     def observed(self, targets: TargetEncoder, values: np.ndarray, given: Qualifiers) -> Self:

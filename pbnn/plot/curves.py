@@ -19,8 +19,9 @@ from pbnn.plot.axes import (
     classes_of,
     has_labels,
     legend,
+    literal,
 )
-from pbnn.plot.inputs import Input, training_tables, typical_rows
+from pbnn.plot.inputs import Input, size_column, training_tables, typical_rows
 
 
 def _predict_on_purpose(posterior: Posterior, X: Any) -> Predictive:
@@ -34,7 +35,7 @@ def _only_input(posterior: Posterior, table: pd.DataFrame, X: Any) -> tuple[Inpu
     (one,) = Input.all_of(table, 1, "Use effect().")
     if X is None:
         return one, one.grid(margin=0.25, points=200)
-    return one, pd.DataFrame(_predict_on_purpose(posterior, X).inputs).iloc[:, 0].sort_values()
+    return one, pd.DataFrame(_predict_on_purpose(posterior, X).inputs)[one.seen.name].sort_values()
 
 
 def _mean_draws(
@@ -43,6 +44,17 @@ def _mean_draws(
     """Of one target's mean, or one class's probability: (draws, rows)."""
     found = posterior.mean_draws(rows, draws=draws)
     return found.reshape(found.shape[0] * found.shape[1], len(rows), -1)[..., position]
+
+
+def _per_unit(X: pd.DataFrame, rows: pd.DataFrame, values: Any) -> Any:
+    """Counts, (..., rows), as rates or shares. All else passes."""
+    size = size_column(X)
+    return values if size is None else values / rows[size].replace(0, np.nan).to_numpy()
+
+
+def _label_heights(X: pd.DataFrame, label: str, ax: Axes) -> None:
+    size = size_column(X)
+    ax.set_ylabel(label if size is None else f"{label} / {literal(size)}")
 
 
 def _draw_curve(
@@ -60,11 +72,12 @@ def _draw_curve(
     (position, label), rows = chosen_target(y, target), typical_rows(X, values)
     predictive, is_class = _predict_on_purpose(posterior, rows), has_labels(y)
     centres, name = centre_of(predictive)
-    centre = centres.reshape(len(rows), -1)[:, position]
+    centre = _per_unit(X, rows, centres.reshape(len(rows), -1)[:, position])
     (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label=name)
 
     def draw_band(band: Any, alpha: float, what: str) -> None:
         style: Any = {"color": line.get_color(), "alpha": alpha, "label": f"{level:.0%} for {what}"}
+        band = _per_unit(X, rows, band)
         if one.is_category:
             ax.vlines(at, *band, linewidth=8, **style)
         else:
@@ -74,19 +87,28 @@ def _draw_curve(
     draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, f"the {name}")
     if noise and not is_class:
         band = np.reshape(predictive.interval(level), (2, len(rows), -1))
-        draw_band(band[..., position], 0.15, "new data")
+        size = size_column(X)
+        where = "" if size is None else f" with {literal(size)} = {rows[size].iloc[0]:g}"
+        draw_band(band[..., position], 0.15, f"new data{where}")
     one.label(ax.xaxis)
-    ax.set_ylabel(label)
+    _label_heights(X, label, ax)
 
 
-def _draw_data(one: Input, y: pd.DataFrame, target: Any, ax: Axes) -> None:
+def _draw_data(one: Input, X: pd.DataFrame, y: pd.DataFrame, target: Any, ax: Axes) -> None:
     position, _ = chosen_target(y, target)
     heights = y.iloc[:, 0].cat.codes == position if classes_of(y) else y.iloc[:, position]
     if isinstance(heights.dtype, pd.CategoricalDtype):
         heights = heights.cat.codes.where(heights.notna())
     some = slice(None, None, 1 + len(y) // MAX_POINTS)
     at = one.positions(one.seen)[some]
-    ax.plot(at, heights.to_numpy()[some], ".", color="black", markersize=4, label="data")
+    ax.plot(
+        at,
+        _per_unit(X, X, heights.to_numpy())[some],
+        ".",
+        color="black",
+        markersize=4,
+        label="data",
+    )
 
 
 def bands(
@@ -112,7 +134,7 @@ def bands(
     one, values = _only_input(posterior, tables[0], X)
     ax = axes(ax)
     _draw_curve(posterior, tables, one, values, level, target, ax, noise=True)
-    _draw_data(one, tables[1], target, ax)
+    _draw_data(one, *tables, target, ax)
     return ax
 
 
@@ -131,13 +153,14 @@ def functions(
     table, y = training_tables(posterior)
     (one, values), n = _only_input(posterior, table, X), _checks.whole("n", n)
     position, label = chosen_target(y, target)
-    draws = _mean_draws(posterior, typical_rows(table, values), position, 2 * n)
+    rows = typical_rows(table, values)
+    draws = _per_unit(table, rows, _mean_draws(posterior, rows, position, 2 * n))
     chosen = draws[np.arange(n) * len(draws) // n]
     ax = axes(ax)
     ax.plot(one.positions(values), chosen.T, color="C0", linewidth=0.8, alpha=0.6)
-    _draw_data(one, y, target, ax)
+    _draw_data(one, table, y, target, ax)
     one.label(ax.xaxis)
-    ax.set_ylabel(label)
+    _label_heights(table, label, ax)
     return ax
 
 
@@ -152,7 +175,7 @@ def effect(
     """The mean and its band as one column varies, with the others at typical values.
 
     It spans the middle 95% of the training rows, which ticks mark. It describes the fit, not
-    causes.
+    causes. Counts with an exposure or trials are drawn as rates or shares.
 
     Examples:
         >>> import pbnn

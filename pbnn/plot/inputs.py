@@ -24,6 +24,12 @@ def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
     return X, pd.DataFrame(y)
 
 
+def size_column(X: pd.DataFrame) -> str | None:
+    """That of the exposure or the trials. Counts are drawn for one unit of it."""
+    roles: dict[str, str] = X.attrs.get("roles", {})
+    return roles.get("exposure", roles.get("trials"))
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """An input column, as one axis of a picture."""
@@ -37,10 +43,13 @@ class Input:
             position = _checks.whole("column", name, 0, len(names) - 1)
         else:
             (position,) = find_columns([str(name)], names)
+        if names[position] == size_column(X):
+            raise InputError(f"{names[position]!r} is no input: the mean is proportional to it.")
         return cls(X.iloc[:, position])
 
     @classmethod
     def all_of(cls, X: pd.DataFrame, count: int, instead: str) -> list[Self]:
+        X = X.drop(columns=[name for name in X if name == size_column(X)])
         if X.shape[1] != count:
             raise InputError(
                 f"This plot is for {counted(count, 'input column')}, not {X.shape[1]}. {instead}"
@@ -96,4 +105,6 @@ def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:
         name: column.mode()[0] if Input(column).is_category else column.median()
         for name, column in X.items()
     }
+    if (size := size_column(X)) is not None:  # trials must be whole
+        columns[size] = X[size][X[size] > 0].quantile(0.5, "nearest")
     return pd.DataFrame(columns | {one.name: one.reset_index(drop=True) for one in varied})

@@ -1,11 +1,13 @@
 """The model that a command chooses, and the columns that qualify its target."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import pbnn
-from tests.cases import BRIEF, data, qualified
+from tests.cases import BRIEF, SIZED, data, qualified, sized_data
 
 
 @pytest.fixture
@@ -73,6 +75,12 @@ def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, tabl
         ("--target grade --likelihood ordinal", "--order"),
         ("--target grade --order low,high", "row 1: mid is not in the order"),
         ("--target grade --likelihood categorical --order low,high", "--order is for"),
+        ("--target visits --exposure a", "Column 'a', row 3: -0.535669"),
+        ("--target visits --likelihood binomial", "--trials COL"),
+        (
+            "--target visits --likelihood poisson --trials a",
+            "--trials is for --likelihood binomial",
+        ),
     ],
 )
 def test_bad_values_are_named(run, table, options, message):
@@ -87,3 +95,29 @@ def test_a_test_target_outside_the_chosen_support_is_a_warning(run, table, targe
     table.assign(**{target: table[target] - 10.5}).to_csv("test.csv", index=False)
     outcome = run("report f --test test.csv -o page.html")
     assert outcome.code == 0 and "warning: y is outside what the fit can predict" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ("--exposure size", "negative-binomial with exposure"),
+        ("--exposure size --likelihood poisson", "poisson with exposure"),
+        ("--trials size --hidden 0", "binomial"),
+        ("--model model.toml", "binomial"),
+    ],
+)
+@pytest.mark.slow
+def test_an_exposure_or_trials_stay_with_the_fit(run, table, options, name):
+    X, y = sized_data(name)
+    X.assign(count=y)[:40].to_csv("old.csv", index=False)
+    X.assign(count=y)[40:].to_csv("new.csv", index=False)
+    Path("model.toml").write_text('[likelihood]\nkind = "binomial"\ntrials = "size"')
+    assert run("fit old.csv --target count --inference hmc --hidden 2 -o f", options).code == 0
+    assert run("update f new.csv").code == run("predict f new.csv -o out.csv").code == 0
+    posterior = pbnn.load("f")
+    assert posterior.model.likelihood == SIZED[name]
+    np.testing.assert_array_equal(posterior.training_data[0]["size"], X["size"])
+    expected = posterior.predict(X[40:]).mean
+    np.testing.assert_allclose(pd.read_csv("out.csv")["mean"], expected, rtol=1e-5)
+    X.assign(size=-X["size"]).to_csv("bad.csv", index=False)
+    assert "Column 'size', row 1: -" in run("predict f bad.csv").err

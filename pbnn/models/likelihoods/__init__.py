@@ -2,6 +2,7 @@
 
 from pbnn.models.likelihoods.base import Likelihood
 from pbnn.models.likelihoods.bernoulli import Bernoulli
+from pbnn.models.likelihoods.binomial import Binomial
 from pbnn.models.likelihoods.categorical import Categorical
 from pbnn.models.likelihoods.gaussian import Gaussian
 from pbnn.models.likelihoods.heteroscedastic import Heteroscedastic
@@ -13,6 +14,7 @@ from pbnn.models.likelihoods.student_t import StudentT
 
 __all__ = [
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "Gaussian",
     "Heteroscedastic",

@@ -10,6 +10,7 @@ import torch
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
+from pbnn._data.roles import Roles
 from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError
 from pbnn.models.likelihoods.base import Likelihood
@@ -49,8 +50,16 @@ def target_settings(
         return TargetSettings(likelihood.target_kind, False, transform, is_cellwise=False)
     settings = likelihood._target_settings(standardize, transform)
     if is_built_in(likelihood):
-        return settings
+        return settings._replace(roles=likelihood._roles)
     return settings._replace(is_cellwise=False, takes_binaries=False)
+
+
+def roles(likelihood: Likelihood) -> Roles:
+    """The columns of X that it reads. A user's `distribution` never sees them, so it has none."""
+    found = likelihood._roles if isinstance(likelihood, BuiltInLikelihood) else {}
+    for role in () if is_built_in(likelihood) else found:
+        raise InputError(f"{likelihood!r} has a distribution of its own, which cannot take {role}.")
+    return found
 
 
 def max_weight(likelihood: Likelihood) -> float:

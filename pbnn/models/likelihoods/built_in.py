@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
+from pbnn._data.roles import Roles
 from pbnn._data.targets import TargetSettings
 from pbnn._errors import InputError, counted
 from pbnn._settings import Settings
@@ -97,6 +98,11 @@ class BuiltInLikelihood(Settings, Likelihood):
     @abstractmethod
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]: ...
 
+    @property
+    def _roles(self) -> Roles:
+        """The columns of X that it reads. One that wraps another likelihood gives that one's."""
+        return {}
+
     def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
         is_number = self.target_kind != "class"
         return TargetSettings(
@@ -116,6 +122,8 @@ class BuiltInLikelihood(Settings, Likelihood):
 
     def _outside_a_fit(self, f: Tensor) -> _Context:
         """Of targets in their own units."""
+        for role in self._roles:
+            raise InputError(f"{self!r} has no distribution until a fit's rows give its {role}.")
         classes = tuple(getattr(self, "order", None) or range(max(2, f.shape[-1])))
         targets = TargetEncoder(self.target_kind, ("y",), True, classes)
         sizes = TargetSizes(np.ones(1), np.ones(1), np.zeros(1))

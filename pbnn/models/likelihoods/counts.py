@@ -1,17 +1,21 @@
 """What the likelihoods of counts share: a log link, and a mixture that they predict."""
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
+import torch
 from scipy import special
 from torch import Tensor
 
-from pbnn import _limits
+from pbnn import _checks, _limits
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
+from pbnn._data.roles import Roles
 from pbnn._data.targets import TargetSettings
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.links import LogLink, Predicted
@@ -23,35 +27,68 @@ MAX_LOG_RATE = 34.0  # beyond it, floats no longer tell neighbouring counts apar
 _TABULATED = 400  # counts, whose probabilities follow from each other far faster than by formula
 _STRIDES = 200  # in which the CRPS sums over larger ones
 _NEGLIGIBLE = 1e-13
+_NO_EXPOSURE = 1e-30  # stands for zero in a logarithm, so that a count of zero there costs nothing
 
 
 class CountLikelihood(BuiltInLikelihood):
-    """When standardising, its outputs are relative to the log of the mean count."""
+    """When standardising, its outputs are relative to the log of the mean rate."""
 
     target_kind = "count"
+    exposure: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("exposure", _checks.column)
+
+    @property
+    def _roles(self) -> Roles:
+        return {} if self.exposure is None else {"exposure": self.exposure}
 
     def _target_settings(self, standardize: bool, transform: str | None) -> TargetSettings:
-        return super()._target_settings(standardize, transform)._replace(offset=_log_mean)
+        settings = super()._target_settings(standardize, transform)
+        return settings._replace(offset=_log_mean, has_ceiling=True)
 
 
-def _log_mean(counts: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.log((weights @ counts + 0.5) / weights.sum()))
+def _log_mean(rates: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.log((weights @ rates + 0.5) / weights.sum()))
 
 
 class LogRate(ClosedForms):
-    """Each target's mean is exp f, times its mean count when standardising."""
+    """Each target's mean is its link's rate, times any exposure of the row."""
 
-    _is_cellwise = _is_log_concave = True
+    likelihood: CountLikelihood
+    _is_cellwise = _is_log_concave = True  # up to the ceiling, which no count is near
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
-        self._link = LogLink(self.targets.offsets)
+        ceilings = self.targets.ceilings or [math.inf] * len(self.targets.offsets)
+        self._link = LogLink(self.targets.offsets, [math.log(one) for one in ceilings])
         return [Predicted("rate", self._link, self.targets.names)]
 
-    def _log_rate(self, f: Tensor, rows: Rows) -> Tensor:
-        return self._link.shifted(f)
+    def _log_exposure(self, rows: Rows) -> Tensor | float:
+        if self.likelihood.exposure is None:
+            return 0.0
+        assert rows.exposure is not None
+        return rows.exposure.where(rows.exposure > 0, _NO_EXPOSURE).log()
 
-    def _rate(self, f: Tensor, rows: Rows) -> Tensor:
-        return self._log_rate(f, rows).clamp(max=MAX_LOG_RATE).exp()
+    def log_rate(self, f: Tensor, rows: Rows) -> Tensor:
+        """Of the mean count at each row's own exposure."""
+        return self._link.log_rate(f) + self._log_exposure(rows)
+
+    def rate(self, f: Tensor, rows: Rows) -> Tensor:
+        rate = self.log_rate(f, rows).clamp(max=MAX_LOG_RATE).exp()
+        return rate if rows.exposure is None else rate * (rows.exposure > 0)
+
+    @abstractmethod
+    def log_prob_of_zero(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+        """(..., rows, targets)."""
+
+    @property
+    def constants(self) -> list[float]:
+        """Of the kernel: each target's offset, and then the log of each one's ceiling."""
+        return [*self._link.offsets, *self._link.log_ceilings]
+
+    def planes(self, rows: Rows) -> list[Tensor]:
+        return [*super().planes(rows), torch.zeros_like(rows.y) + self._log_exposure(rows)]
 
 
 def _tabulate(rate: np.ndarray, shape: np.ndarray | None, weights: np.ndarray) -> list[np.ndarray]:

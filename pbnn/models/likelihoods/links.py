@@ -1,5 +1,6 @@
 """A likelihood's parameters that the network predicts, each with its link from the outputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -43,8 +44,25 @@ class OffsetLink(Link):
         return self.shifted(f)
 
 
+@dataclass(frozen=True, eq=False)
 class LogLink(OffsetLink):
-    """A mean of exp(f + offset)."""
+    """A rate of exp(f + offset). Past a ceiling it goes on along its tangent, as a line."""
+
+    log_ceilings: Sequence[float] = (math.inf,)
+
+    def _excess(self, f: Tensor) -> Tensor:
+        return (self.shifted(f) - f.new_tensor(self.log_ceilings)).clamp(min=0)
+
+    def log_rate(self, f: Tensor) -> Tensor:
+        excess = self._excess(f)
+        return self.shifted(f).where(excess == 0, f.new_tensor(self.log_ceilings) + excess.log1p())
+
+    def slope(self, f: Tensor) -> Tensor:
+        """Of `log_rate`."""
+        return 1 / (1 + self._excess(f))
+
+    def restored(self, f: Tensor, targets: TargetEncoder) -> Tensor:
+        return self.log_rate(f)
 
 
 class LogitLink(OffsetLink):

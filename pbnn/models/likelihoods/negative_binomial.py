@@ -1,7 +1,7 @@
 """Counts that scatter more than Poisson's do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pyro.distributions as dist
@@ -28,11 +28,14 @@ _STARTING_NOISE = 0.5
 class NegativeBinomial(CountLikelihood):
     """Counts of mean μ = exp f and variance μ + (noise × μ)².
 
-    When standardising, f is relative to the mean count.
+    When standardising, f is relative to the mean rate. From about twice the largest rate in the
+    training rows, μ grows only linearly in f.
 
     Args:
         noise: how far the rate varies between rows with the same inputs, as a share of its mean.
             It is fixed, fixed per target (a list), or `Learned`. Near zero, this is `Poisson`.
+        exposure: the column of X that μ is proportional to, such as a time at risk or a
+            population. It is then no input of the network.
 
     Examples:
         >>> import pbnn
@@ -47,6 +50,8 @@ class NegativeBinomial(CountLikelihood):
     _scales = {"noise": NOISE_DEFAULT}
 
     noise: Scale | Sequence[float] = Learned()
+    _: KW_ONLY
+    exposure: str | None = None
 
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
         return _NegativeBinomialForms
@@ -62,14 +67,14 @@ class _NegativeBinomialForms(LogRate):
         ]
 
     def _logits(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
-        return self._log_rate(f, rows) - beta.log()
+        return self.log_rate(f, rows) - beta.log()
 
     def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
         logits = self._logits(f, beta, rows)
         return dist.NegativeBinomial(beta, logits=logits, validate_args=False).to_event(1)
 
     def kernel(self) -> KernelSpec:
-        return KernelSpec("negative-binomial", self.targets.offsets)
+        return KernelSpec("negative-binomial", self.constants)
 
     def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
         # In float64, because the two log-gammas all but cancel.
@@ -78,16 +83,21 @@ class _NegativeBinomialForms(LogRate):
         return ways + y * logsigmoid(logits) + beta * logsigmoid(-logits)
 
     def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
-        return DiagonalFisher(beta * self._logits(f, beta, rows).sigmoid())
+        return DiagonalFisher(
+            beta * self._logits(f, beta, rows).sigmoid() * self._link.slope(f) ** 2
+        )
+
+    def log_prob_of_zero(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+        return beta * logsigmoid(-self._logits(f, beta, rows))
 
     def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        rate = self._rate(f, rows)
+        rate = self.rate(f, rows)
         return rate, rate + rate**2 / beta
 
     def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        rates = rng.gamma(beta.numpy(), (self._rate(f, rows) / beta).numpy())
+        rates = rng.gamma(beta.numpy(), (self.rate(f, rows) / beta).numpy())
         return rng.poisson(rates.clip(max=np.exp(MAX_LOG_RATE))).astype(float)
 
     def marginals(self, outputs: OutputMixture, rows: Rows, tails: bool = False) -> Marginals:
         f, beta, weights = outputs.points(tails)
-        return CountMixture(self._rate(f, rows).numpy(), weights, beta.expand_as(f).numpy())
+        return CountMixture(self.rate(f, rows).numpy(), weights, beta.expand_as(f).numpy())

@@ -18,7 +18,13 @@ from pbnn.models.rows import Rows
 
 @dataclass(frozen=True, repr=False)
 class Poisson(CountLikelihood):
-    """y ~ Poisson(exp f), for counts. When standardising, f is relative to the mean count.
+    """Counts of mean exp f. When standardising, f is relative to the mean rate.
+
+    From about twice the largest rate in the training rows, the mean grows only linearly in f.
+
+    Args:
+        exposure: the column of X that the mean is proportional to, such as a time at risk or a
+            population. It is then no input of the network.
 
     Examples:
         >>> import pbnn
@@ -31,33 +37,38 @@ class Poisson(CountLikelihood):
 
     _name = "poisson"
 
+    exposure: str | None = None
+
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:
         return _PoissonForms
 
 
 class _PoissonForms(LogRate):
-    """The rate is the mean, the variance and the Fisher information."""
+    """The rate is the mean, the variance and the Fisher information about its logarithm."""
 
     def distribution(self, f: Tensor, beta: Tensor, rows: Rows) -> dist.Distribution:
-        return dist.Poisson(self._log_rate(f, rows).exp(), validate_args=False).to_event(1)
+        return dist.Poisson(self.log_rate(f, rows).exp(), validate_args=False).to_event(1)
 
     def kernel(self) -> KernelSpec:
-        return KernelSpec("poisson", self.targets.offsets)
+        return KernelSpec("poisson", self.constants)
 
     def _log_density(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
-        log_rate = self._log_rate(f, rows)  # which stays finite where the rate underflows
+        log_rate = self.log_rate(f, rows)  # which stays finite where the rate underflows
         return rows.y * log_rate - log_rate.exp() - (rows.y + 1).lgamma()
 
     def _fisher(self, f: Tensor, beta: Tensor, rows: Rows) -> Fisher:
-        return DiagonalFisher(self._rate(f, rows))
+        return DiagonalFisher(self.rate(f, rows) * self._link.slope(f) ** 2)
+
+    def log_prob_of_zero(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+        return -self.log_rate(f, rows).exp()
 
     def moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        rate = self._rate(f, rows)
+        rate = self.rate(f, rows)
         return rate, rate
 
     def simulate(self, f: Tensor, beta: Tensor, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        return rng.poisson(self._rate(f, rows).numpy()).astype(float)
+        return rng.poisson(self.rate(f, rows).numpy()).astype(float)
 
     def marginals(self, outputs: OutputMixture, rows: Rows, tails: bool = False) -> Marginals:
         f, _, weights = outputs.points(tails)
-        return CountMixture(self._rate(f, rows).numpy(), weights)
+        return CountMixture(self.rate(f, rows).numpy(), weights)

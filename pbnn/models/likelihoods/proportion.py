@@ -1,7 +1,7 @@
 """Shares from 0 to 1, the ends included."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ from pbnn.models.rows import Rows
 
 _ODDS_DEFAULT = Learned(1e-4, shape=0.1)  # so that an end which never occurs gets almost nothing
 _STARTING_NOISE, _STARTING_ODDS = 0.3, 0.1
-_MAX_LOGIT = 60.0  # of the beta's mean; further out, its smaller shape would underflow
+MAX_LOGIT = 60.0  # of the beta's mean; further out, its smaller shape would underflow
 _LOGIT_RANGE = -700.0, 36.0  # of the floats between 0 and 1
 _MAX_ITERATIONS = 100  # of a quantile's search, enough to bisect that range
 _LAST_STEP = 1e-5  # in the logit; Newton's error after it is about its square
@@ -81,6 +81,18 @@ def _logit_of_mean(shares: np.ndarray, weights: np.ndarray) -> float:
     return math.log(weights @ shares / (weights @ (1 - shares))) if weights.any() else 0.0
 
 
+def beta_noise(scales: Mapping[str, Scale], offsets: Sequence[float]) -> Spread:
+    """Near an end, the same relative scatter is a smaller noise, by the root of the share."""
+    gains = [1 / math.cosh(offset / 2) for offset in offsets]
+    noises = {
+        name: replace(NOISE_DEFAULT, scale=gain * (NOISE_DEFAULT.scale or 0))
+        if one == NOISE_DEFAULT
+        else one
+        for gain, (name, one) in zip(gains, scales.items(), strict=True)
+    }
+    return Spread("noise", noises, _STARTING_NOISE * min(gains))
+
+
 class _InflatedBeta(dist.TorchDistribution):
     """A beta distribution, with a probability at each end besides."""
 
@@ -128,17 +140,9 @@ class _ProportionForms(ClosedForms):
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:
         self._link = LogitLink(self.targets.offsets)
-        # Near an end, the same relative scatter is a smaller noise, by the root of the share.
-        gains = [1 / math.cosh(offset / 2) for offset in self.targets.offsets]
-        noises = {
-            name: replace(NOISE_DEFAULT, scale=gain * (NOISE_DEFAULT.scale or 0))
-            if one == NOISE_DEFAULT
-            else one
-            for gain, (name, one) in zip(gains, self._by_target("noise").items(), strict=True)
-        }
         return [
             Predicted("mean", self._link, self.targets.names),
-            Spread("noise", noises, _STARTING_NOISE * min(gains)),
+            beta_noise(self._by_target("noise"), self.targets.offsets),
             Spread("zeros", self._by_target("zeros"), _STARTING_ODDS, power=2),
             Spread("ones", self._by_target("ones"), _STARTING_ODDS, power=2),
         ]
@@ -156,7 +160,7 @@ class _ProportionForms(ClosedForms):
         total, no_zeros, no_ones = beta.chunk(3, -1)
         odds = torch.broadcast_tensors(-f - no_zeros.log(), torch.zeros_like(f), f - no_ones.log())
         # In float64, because the beta's log-gammas all but cancel.
-        logit = self._link.shifted(f.double()).clamp(-_MAX_LOGIT, _MAX_LOGIT)
+        logit = self._link.shifted(f.double()).clamp(-MAX_LOGIT, MAX_LOGIT)
         shapes = total * logit.sigmoid(), total * (-logit).sigmoid()
         return _InflatedBeta(torch.stack(odds).log_softmax(0), *shapes)
 
@@ -164,7 +168,7 @@ class _ProportionForms(ClosedForms):
         return self._cells(f, beta).to_event(1)
 
     def kernel(self) -> KernelSpec:
-        return KernelSpec("proportion", [_MAX_LOGIT, *self.targets.offsets])
+        return KernelSpec("proportion", [MAX_LOGIT, *self.targets.offsets])
 
     def planes(self, rows: Rows) -> list[Tensor]:
         """float32 would round a share near one up, so the kernel gets the logarithms."""

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from pbnn._numba import likelihoods
+from pbnn._numba import count_costs, likelihoods
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import BLOCK
 from pbnn._numba.trajectories import TrajectorySettings
@@ -62,10 +62,16 @@ def draw_targets(kernel, beta, outputs, targets, limit, rng):
         elif kind == likelihoods.HETEROSCEDASTIC:
             noise = math.log1p(math.exp(f[1])) + constants[0]
             y = f[0] + math.sqrt(noise * noise + known) * rng.standard_normal()
-        elif kind == likelihoods.POISSON:
-            y = rng.poisson(math.exp(f[0] + constants[0]))
-        elif kind == likelihoods.NEGATIVE_BINOMIAL:
-            y = rng.poisson(math.exp(f[0] + constants[0]) * rng.standard_gamma(beta[0]) / beta[0])
+        elif kind == likelihoods.POISSON or kind == likelihoods.NEGATIVE_BINOMIAL:
+            rate = math.exp(count_costs.link(f[0] + constants[0], constants[1])[0] + cells[2])
+            y = rng.poisson(rate * rng.standard_gamma(beta[0]) / beta[0] if len(beta) else rate)
+        elif kind == likelihoods.BINOMIAL:
+            first = rng.standard_gamma(beta[0] / (1 + math.exp(-f[0] - constants[1])))
+            second = rng.standard_gamma(beta[0] / (1 + math.exp(f[0] + constants[1])))
+            y, trials = 0, cells[TARGET] + cells[2]
+            for _ in range(int(trials)):
+                y += rng.random() * (first + second) < first
+            cells[2] = trials - y
         elif kind == likelihoods.CATEGORICAL:
             y = _category(f, rng.random())
         elif kind == likelihoods.ORDINAL:

@@ -17,6 +17,7 @@ from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.compiled import CompiledObjective, obstacle
 from tests.cases import (
     LIKELIHOODS,
+    SIZED,
     bound,
     compiled_sampler,
     data,
@@ -25,6 +26,7 @@ from tests.cases import (
     program_for,
     qualified,
     quiet_fit,
+    sized_data,
 )
 
 PRIORS = [
@@ -109,6 +111,18 @@ def test_density_with_a_linear_path_and_qualified_targets(names, likelihood):
     X, y, given = qualified(likelihood, rows=110)
     bnn = pbnn.BNN(pbnn.MLP([6, 3], skip=True), LIKELIHOODS[likelihood])
     assert_same_density(program_for(bnn, X, y, **{name: given.get(name) for name in names}))
+
+
+@pytest.mark.parametrize("likelihood", SIZED)
+@pytest.mark.parametrize("ceiling", [None, 0.05], ids=["own ceiling", "low ceiling"])
+def test_density_with_an_exposure_or_trials(ceiling, likelihood, monkeypatch):
+    if ceiling:  # so that many rows are on the link's straight part
+        monkeypatch.setattr("pbnn._data.targets._CEILING_MARGIN", ceiling)
+    X, y = sized_data(likelihood, rows=110)
+    Y = np.column_stack([y, y // 2])
+    weights = np.random.default_rng(0).uniform(0.2, 3, Y.shape)
+    bnn = pbnn.BNN(pbnn.MLP([6, 3], skip=True), SIZED[likelihood])
+    assert_same_density(program_for(bnn, X, Y, sample_weight=weights))
 
 
 @pytest.mark.parametrize("df", [2.1, 4.0, 30.0, 2000.0, np.inf])

@@ -9,7 +9,7 @@ from scipy import special
 
 import pbnn
 from pbnn.models.compiled import target_table
-from tests.cases import LIKELIHOODS, compiled_sampler, data, program_for
+from tests.cases import LIKELIHOODS, SIZED, compiled_sampler, data, program_for, sized_data
 from tests.inference.mcmc.geweke import by_row, draw_targets, successive_draws
 from tests.truths import MAX_Z, assert_mean, z_scores
 
@@ -28,6 +28,8 @@ CASES = [
     ("nuts", "negative-binomial", WITH_PATH, np.inf),
     ("nuts", "ordinal", WITH_PATH, np.inf),
     ("nuts", "proportion", SMALL, np.inf),
+    ("nuts", "binomial", SMALL, np.inf),
+    ("nuts", "negative-binomial with exposure", SMALL, np.inf),
     ("nuts", "gaussian", WITH_PATH, 0.8),
     ("nuts", "student-t", WITH_PATH, 0.8),
     ("nuts", "heteroscedastic", WITH_PATH, 0.8),
@@ -40,7 +42,7 @@ def scale_for(likelihood):
     # Wider weights give counts in the thousands, or almost no noise, and the chain then crawls.
     return (
         0.4
-        if likelihood in ("poisson", "negative-binomial", "heteroscedastic", "proportion")
+        if likelihood in ("poisson", "negative-binomial", "heteroscedastic", "proportion", *SIZED)
         else 0.8
     )
 
@@ -54,9 +56,13 @@ def program_with_one_hyperprior(likelihood, network, limit):
         "negative-binomial": pbnn.NegativeBinomial(learnt),
         "ordinal": pbnn.Ordinal(["low", "mid", "high", "top"], gaps=learnt),
         "proportion": pbnn.Proportion(learnt, zeros=odds, ones=odds),
+        "binomial": pbnn.Binomial("size", learnt),
+        "negative-binomial with exposure": pbnn.NegativeBinomial(learnt, exposure="size"),
     }
     prior = pbnn.Prior(weight=learnt, bias=learnt)
-    bnn = pbnn.BNN(network, own.get(likelihood, LIKELIHOODS[likelihood]), prior)
+    bnn = pbnn.BNN(network, own.get(likelihood) or LIKELIHOODS[likelihood], prior)
+    if likelihood in SIZED:
+        return program_for(bnn, *sized_data(likelihood, ROWS))
     X, y = data(likelihood, rows=ROWS)
     inexact = {} if limit == np.inf else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
     return program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate

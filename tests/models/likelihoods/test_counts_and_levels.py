@@ -10,7 +10,7 @@ from scipy import special, stats
 import pbnn
 from pbnn.models.likelihoods.counts import CountMixture
 from pbnn.models.rows import Rows
-from tests.cases import METHODS, bound, data, fitted, quiet_fit
+from tests.cases import LIKELIHOODS, METHODS, bound, data, expects_outside, fitted, quiet_fit
 from tests.truths import assert_mean
 
 RECOVERING = {name: METHODS[name] for name in ("laplace", "nuts")}
@@ -123,3 +123,36 @@ def test_ordinal_and_categorical_fits_compare():
     fits = {name: fitted("nuts", name) for name in ("ordinal", "categorical")}
     assert pbnn.compare(fits, *data("ordinal", seed=1))["mean_gap"].max() < 0.5
     assert len(pbnn.compare(fits)) == 2
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative-binomial"])
+@pytest.mark.parametrize("method", ["laplace", "hmc", "gp"])
+@expects_outside
+@pytest.mark.slow
+def test_far_outside_the_data_a_mean_count_grows_no_faster_than_a_line(method, name):
+    x = np.linspace(0, 4, 40)
+    y = np.random.default_rng(0).poisson(np.exp(x))
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), LIKELIHOODS[name]), x, y, METHODS[method])
+    edge, near, far, farther = posterior.predict([4.0, 10.0, 30.0, 50.0]).mean
+    assert edge == pytest.approx(np.exp(4), rel=0.25)
+    assert farther - far <= 1.01 * (far - near) and farther < 150 * y.max()
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative-binomial"])
+def test_the_link_leaves_the_exponential_along_its_tangent(name):
+    X, y = data(name)
+    net, rows = bound(pbnn.BNN(likelihood=LIKELIHOODS[name]), X, y)
+    (ceiling,), (offset,), forms = net.targets.ceilings, net.targets.offsets, net.likelihood
+    assert 1.5 <= ceiling / y.max() < 2.2 and np.log2(ceiling**2) == pytest.approx(
+        round(np.log2(ceiling**2))
+    )
+    past, beta = torch.tensor([[-1.0], [0.5], [30.0]]).double(), torch.tensor([3.0]).double()
+    f, zeros = past + np.log(ceiling) - offset, Rows(rows.x[:3], 0 * rows.y[:3])
+    mean, variance = forms.moments(f, beta, zeros)
+    np.testing.assert_allclose(mean[:, 0], ceiling * np.array([np.exp(-1), 1.5, 31]))
+    np.testing.assert_allclose(forms.distribution(f, beta, zeros).mean, mean)
+    slopes = ceiling * past.clamp(max=0).exp()
+    np.testing.assert_allclose(forms.fisher(f, beta, zeros).diagonal(), slopes**2 / variance)
+    np.testing.assert_allclose(
+        forms.log_prob_of_zero(f, beta, zeros)[:, 0], forms.log_prob(f, beta, zeros)
+    )
