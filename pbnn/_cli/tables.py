@@ -107,6 +107,32 @@ def added_table(
     return _read_as(schema._replace(inputs=schema.inputs | present), file, True, (), qualifiers)
 
 
+def scored_table(
+    schema: "Schema",
+    path: str,
+    reading: Reading,
+    fitted: Mapping[str, Sequence[str]],
+    roles: Mapping[str, Sequence[str] | None],
+) -> FittedTable:
+    """For scores: with the columns that qualified the fit, unless `roles` names others."""
+    file = Table(path, **reading._asdict())
+    qualifiers = {role: names for role, names in roles.items() if names}
+    for role, names in fitted.items():
+        if role in qualifiers:
+            continue
+        if min(match_names(names, list(file.columns)), default=-1) >= 0:
+            qualifiers[role] = names
+            continue
+        cause = f"took {role} from {listing(names)}, which is not here" if names else f"had {role}"
+        remedy = f"Name its column with --{role.replace('_', '-')}"
+        if role == "censored":  # or its bounds would pass for values
+            raise InputError(
+                f"{file.place}: the fit {cause}. {remedy}; it is 0 where a target is exact."
+            )
+        warn(f"{file.place}: the fit {cause}. These rows are scored without it. {remedy}.")
+    return _read_as(schema, file, True, (), qualifiers)
+
+
 def _read_as(
     schema: "Schema",
     file: Table,

@@ -94,20 +94,28 @@ def report(
     test: Annotated[
         str | None, Option(metavar="DATA", help="Held-out rows, with their targets, to score on.")
     ] = None,
+    sample_weight: o.SampleWeight = None,
+    y_std: o.YStd = None,
+    censored: o.Censored = None,
     force: o.Force = False,
     *,
     reading: o.Reading,
 ) -> None:
     """Write one HTML page: the verdict, scores, calibration, importance, effects and traces."""
+    roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+    for role in (role for role, names in roles.items() if names and test is None):
+        raise pbnn.InputError(
+            f"--{role.replace('_', '-')} names a column of --test. Give that too."
+        )
     destinations.check_report(output, [fit, test], force)
     from pbnn import _report
     from pbnn._cli import tables
     from pbnn._workflow.comparison import beside_baselines
-    from pbnn._workflow.schema import schema_of
+    from pbnn._workflow.schema import qualifier_columns, schema_of
 
-    posterior = pbnn.load(fit)
-    held_out = (
-        None if test is None else tables.table_for(schema_of(posterior), test, reading, True)[:2]
-    )
+    posterior, held_out = pbnn.load(fit), None
+    if test is not None:
+        fitted = qualifier_columns(posterior)
+        held_out = tables.scored_table(schema_of(posterior), test, reading, fitted, roles)[:3]
     write_atomically(output, _report.render(posterior, held_out, beside_baselines).encode())
     note(f"Saved {output}.")

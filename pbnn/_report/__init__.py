@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from pandas.util import hash_pandas_object
 
 from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, plot
+from pbnn._data.qualifiers import Qualifiers
+from pbnn._workflow.schema import training_qualifiers
 
 # So that the page stays short, and quick to make:
 _MAX_TARGETS = 4  # or classes, that get pictures
@@ -27,6 +29,7 @@ _SCORES = {
     "rmse": ("RMSE", "error of the mean; lower is better"),
     "crps": ("CRPS", "error of the whole distribution; lower is better"),
     "coverage": ("Coverage", "share inside the 90% intervals; 0.9 is ideal"),
+    "concordance": ("Concordance", "share of pairs put in their known order; 0.5 is a guess"),
     "accuracy": ("Accuracy", "share of right labels"),
     "auc": ("AUC", "chance of ranking two rows of different classes rightly; 0.5 is a guess"),
     "brier": ("Brier score", "squared error of the probabilities; lower is better"),
@@ -34,7 +37,7 @@ _SCORES = {
 }
 
 # The scores of the network and of the baselines, and a sentence if it does not beat them.
-Judge = Callable[[Posterior, Any, Any], tuple[pd.DataFrame, str | None]]
+Judge = Callable[..., tuple[pd.DataFrame, str | None]]
 
 
 @dataclass(frozen=True)
@@ -63,19 +66,23 @@ def _picture(description: str, draw: Callable[..., Any]) -> Picture:
     return _encoded(description, _figure(draw))
 
 
-def _calibration(predictive: Predictive, y: Any, targets: Sequence[Any]) -> list[Picture]:
+def _calibration(
+    predictive: Predictive, y: Any, given: Qualifiers, targets: Sequence[Any]
+) -> list[Picture]:
+    options: dict[str, Any] = {"sample_weight": given.sample_weight, "censored": given.censored}
     if hasattr(predictive, "classes"):
-        draw = partial(plot.reliability, predictive, y)
+        draw = partial(plot.reliability, predictive, y, **options)
         if predictive.classes.ndim == 1:
             return [_picture("Accuracy against confidence", draw)]
         return [_picture(f"Accuracy: {one}", partial(draw, target=one)) for one in targets]
-    kinds = {
+    kinds = {} if given.censored is None else {"Survival, over all the rows": plot.survival}
+    kinds |= {
         "Predicted against observed": plot.predicted_vs_observed,
         "Where the targets fell": plot.pit,
         "Coverage against level": plot.reliability,
     }
     return [
-        _picture(f"{title}: {target}", partial(kind, predictive, y, target=target))
+        _picture(f"{title}: {target}", partial(kind, predictive, y, target=target, **options))
         for target in targets
         for title, kind in kinds.items()
     ]
@@ -103,14 +110,20 @@ def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
     return int(keys(*scored).isin(keys(*training)).sum())
 
 
-def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> str:
+def render(posterior: Posterior, test: tuple[Any, ...] | None, judge: Judge) -> str:
+    """`test` is X and y, and then any of their qualifiers in a dictionary."""
     X, fitted_y = posterior.training_data
     fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MAX_TRAINING_ROWS)
-    rows, y = test or (X[some], fitted_y[some])
+    if test:
+        rows, y, qualifiers = test[0], test[1], dict(*test[2:])
+    else:
+        rows, y = X[some], fitted_y[some]
+        qualifiers = {name: one[some] for name, one in training_qualifiers(posterior).items()}
     # The fit has already warned of anything odd in the training rows.
     with warnings.catch_warnings(action=None if test else "ignore", category=InputWarning):
         predictive = posterior.predict(rows)
-        scores, shortfall = judge(posterior, rows, y)
+        scores, shortfall = judge(posterior, rows, y, **qualifiers)
+    given = Qualifiers.read(predictive.observed(y), **qualifiers)
     names = fitted_y.columns.tolist()
     if hasattr(predictive, "classes") and len(names) == 1:
         names = predictive.classes.tolist()
@@ -141,9 +154,11 @@ def render(posterior: Posterior, test: tuple[Any, Any] | None, judge: Judge) -> 
         rows=len(predictive),
         seen=_rows_seen(posterior, predictive, y),
         outside=int(predictive.outside.sum()),
+        given=given.arrays(),
+        bounds=0 if given.censored is None else int(given.censored.any(1).sum()),
         scores=[(*words, scores[name]) for name, words in _SCORES.items() if name in scores],
         shortfall=shortfall,
-        calibration=_calibration(predictive, y, targets),
+        calibration=_calibration(predictive, y, given, targets),
         importance=importance,
         effects=effects,
         traces=traces,

@@ -87,8 +87,16 @@ class FitPredictive(Predictive):
         is_outside = self._targets.is_outside(observed)
         observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
         data = self._with_targets(observed, given)
+        if given.arrays():  # with any valid value in the gaps, which would pass for weights of zero
+            with torch_defaults():
+                checked = self._with_targets(np.nan_to_num(observed, nan=1.0), given)
+                self._on_cpu.model.likelihood.check_qualifiers(checked)
         found = self._by_chunks(self._likelihood.predictive_log_prob, data)
         found += self._targets.log_jacobian(observed, given)
+        if given.censored is not None:  # to be at least a value below them all is certain
+            is_outside = is_outside & (given.censored < 1)
+        if given.sample_weight is not None:
+            is_outside = is_outside & (given.sample_weight > 0)
         return np.where(is_outside.any(1), -np.inf, found)
 
     def _sample(self, count: int, seed: int, is_joint: bool) -> np.ndarray:
@@ -147,11 +155,12 @@ class FitPredictive(Predictive):
 
     def _cdf(self, values: np.ndarray) -> np.ndarray:
         def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
-            return self._marginal_cdf(
-                self._likelihood.marginals(outputs, rows, True), rows.y.numpy()
-            )
+            marginals, each = self._likelihood.marginals(outputs, rows, True), rows.y.unbind(1)
+            return np.stack([self._marginal_cdf(marginals, y.numpy()) for y in each], axis=1)
 
-        return self._by_chunks(compute, self._with_raw_targets(values, self._unobserved))
+        by_row = values.reshape(-1, *values.shape[-2:]).swapaxes(0, 1)
+        found = self._by_chunks(compute, self._with_raw_targets(by_row, self._unobserved))
+        return found.swapaxes(0, 1).reshape(values.shape)
 
     def _pit_and_crps(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
         has_zeros = any(one.reaches_zero for one in self._targets.transforms)

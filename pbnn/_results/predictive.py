@@ -1,7 +1,8 @@
 """The predictive distribution at new rows: the one interface, whatever made the predictions."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any, Literal
 
@@ -11,9 +12,10 @@ import torch
 
 from pbnn import _checks
 from pbnn._data import TargetEncoder
-from pbnn._data.frames import dimensions
+from pbnn._data.frames import as_array, dimensions, is_labelled
 from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import NONE, Qualifiers
+from pbnn._data.training import TrainingData
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted, warn
 from pbnn._results import moments, scores
@@ -88,7 +90,8 @@ class Predictive(Summarised, ABC):
         """The mean's covariance between rows: (rows, rows, targets)."""
 
     @abstractmethod
-    def _cdf(self, values: np.ndarray) -> np.ndarray: ...
+    def _cdf(self, values: np.ndarray) -> np.ndarray:
+        """At one value a cell, or at several: (..., rows, targets)."""
 
     @abstractmethod
     def _quantiles(self, levels: list[float]) -> np.ndarray:
@@ -174,41 +177,56 @@ class Predictive(Summarised, ABC):
         n, seed = _checks.whole("n", n), _checks.seed(seed)
         return self._targets.shaped(self._sample(n, seed, _checks.flag("joint", joint)))
 
-    def score(self, y: Any) -> dict[str, float]:
-        """Mean scores over the rows that have a target.
+    def score(self, y: Any, *, sample_weight: Any = None, censored: Any = None) -> dict[str, float]:
+        """Mean scores over the rows that have a target. The other arguments are as for `fit`.
 
         Numbers get `log_likelihood`, `rmse`, `crps` and `coverage` (of 90% intervals); classes
-        get `log_likelihood`, `accuracy`, `brier` and `calibration_error`.
+        get `log_likelihood`, `accuracy`, `brier` and `calibration_error`. A censored row is scored
+        by its tail. If there is one, Harrell's `concordance` takes the place of `rmse` and `crps`.
         """
-        return scores.summarise(self._row_scores(y))
+        return scores.summarise(self._row_scores(y, sample_weight=sample_weight, censored=censored))
 
-    def _row_scores(self, y: Any) -> scores.RowScores:
-        """The scores of the rows that have a target."""
-        observed = self._rows.observed(y)
+    def _row_scores(self, y: Any, **qualifiers: Any) -> scores.RowScores:
+        """The scores of the rows that have a target with some weight."""
+        observed, outline = self._rows.observed(y), self._rows.outline
         known = self._has_density(np.isnan(observed).reshape(len(observed), -1))
-        if known.all():
-            return self._scores_of(observed, NONE)
         if not known.any():
             raise InputError("No row of y has a value to score.")
-        warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
-        return self._at(known)._scores_of(observed[known], NONE)
+        has_index = isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(self)
+        table = self._targets.as_table(observed, y.index if has_index else self._rows.index)
+        given = Qualifiers.read(table, **qualifiers)
+        had_bounds = isinstance(outline, TrainingData) and outline.qualifiers.censored is not None
+        if had_bounds and qualifiers.get("censored") is None:
+            warn(
+                "The fit had censored rows, but these scores take every y as exact. Give "
+                "censored, which is 0 if they are."
+            )
+        if not known.all():
+            warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
+        if (weight := given.row_weights(observed)) is not None:
+            known = known & (weight > 0)
+            if not known.any():
+                raise InputError("sample_weight is zero for every row that can be scored.")
+        return (self if known.all() else self._at(known))._scores_of(observed[known], given[known])
 
     def _scores_of(self, observed: np.ndarray, given: Qualifiers) -> scores.RowScores:
         """Each row's scores, for targets that are already read."""
-        weight = given.row_weights(observed)
-        weight = np.ones(len(observed)) if weight is None else weight
+        is_measured = ~np.isnan(observed).reshape(len(observed), -1)
+        cell_weight = is_measured * (1.0 if given.sample_weight is None else given.sample_weight)
+        weight = cell_weight.max(1)
         log_probs = self._log_prob(observed, given) / weight
-        self._warn_of_impossible(log_probs, "The log-likelihood leaves those rows out.")
-        log_probs = np.where(np.isneginf(log_probs), np.nan, log_probs)
+        self._warn_of_impossible(log_probs, "So its log-likelihood is minus infinity.")
         found = {"weight": weight, "log_likelihood": log_probs}
         if self._targets.binary_labels:
-            return found | scores.of_binaries(self._probs, observed)
+            return found | scores.of_binaries(self._probs, observed, cell_weight)
         if self._targets.has_labels:
             return found | scores.of_classes(self._probs, observed)
-        is_exact, mean = given.is_exact(observed), self._mean()
-        observed = np.where(is_exact, observed, mean)  # any valid value, for cells left unscored
-        pit_and_crps = self._pit_and_crps(observed, given)
-        return found | scores.of_numbers(mean - observed, pit_and_crps, is_exact)
+        centre = self._mean() if given.censored is None else self._quantiles([0.5])[0]
+        y = np.where(is_measured, observed, centre)  # any valid value, for cells left unscored
+        pit_and_crps = self._pit_and_crps(y, given)
+        if given.censored is None:
+            return found | scores.of_numbers(centre - y, pit_and_crps, cell_weight)
+        return found | scores.of_censored(centre, y, given.censored, pit_and_crps[:2], cell_weight)
 
     def _mean(self) -> np.ndarray:
         """The mean, or with a warning the median."""
@@ -305,14 +323,37 @@ class Predictive(Summarised, ABC):
         """The probability that a new observation is at most y.
 
         y is one number for all, one for each of several targets, or one for each row and target.
+
+        An array of shape (k, 1) gives a curve for each row: (k, rows[, targets]). A frame never
+        does. Nor does an array of just the predictions' shape, as (rows, 1) is if the fit's y was
+        a table of one column; (k, 1, 1) gives curves there too.
         """
         self._require_numbers("cdf")
+        if (grid := self._grid(y)) is not None:
+            shape = len(grid), len(self), len(self._targets.names)
+            _checks.storable(
+                f"{len(grid):,} values at {len(self):,} rows", math.prod(shape), "Ask for fewer."
+            )
+            return self._targets.shaped(self._cdf(np.broadcast_to(grid, shape)))
         names = self._targets.names
         if isinstance(y, Mapping | pd.Series) and set(names) <= set(y.keys()):
             y = np.transpose(np.broadcast_arrays(*(y[name] for name in names)))
         if isinstance(y, Real) or (dimensions(y, "y") == 1 and len(y) == len(names)):
             y = np.broadcast_to(y, (len(self), len(names)))
         return self._targets.shaped(self._cdf(self._without_gaps(y)))
+
+    def _grid(self, y: Any) -> np.ndarray | None:
+        """As (k, 1, 1), if y is values that all the rows share."""
+        if is_labelled(y) or not isinstance(y, Sized) or dimensions(y, "y") < 2:
+            return None
+        values, targets = as_array(y, "y"), self._targets
+        is_by_row = not targets.flat and values.shape == (len(self), len(targets.names))
+        if is_by_row or values.shape[1:] not in ((1,), (1, 1)):
+            return None
+        grid = targets.read(values.reshape(-1, 1).repeat(len(targets.names), 1), len(values))[:, 0]
+        if np.isnan(grid).any():
+            raise InputError(f"y is missing in row {np.isnan(grid).argmax()}.")
+        return grid[:, None, None]
 
     def quantile(self, q: Any) -> np.ndarray:
         """The q-quantile of a new observation. A list of q adds a first axis."""

@@ -10,7 +10,7 @@ import torch
 
 from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
-from pbnn._errors import InputError
+from pbnn._errors import InputError, counted
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import Posterior, Predictive, arviz_bridge, export
 from pbnn._results.method import Method
@@ -31,12 +31,23 @@ _ESS_ROWS = 50  # enough for a median effective sample size
 _MIN_RELATIVE_ESS = 0.01  # so that stuck chains still get an estimate
 
 
-def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -> pd.DataFrame:
+def compare(
+    posteriors: Mapping[str, Posterior],
+    X: Any = None,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    censored: Any = None,
+) -> pd.DataFrame:
     """One row a fit, best first: scores on held-out X and y, or without them PSIS-LOO.
 
     `log_likelihood` is a mean over rows, `diff` is its distance from the best fit's, and
     `diff_se` is the standard error of that distance, paired row by row. If a sampler's fit is
     among them, `mean_gap` and `spread_ratio` show how far each prediction lies from its one.
+    `sample_weight` and `censored` are those of the held-out rows, as in `Predictive.score`.
+
+    A fit that calls a row impossible has a log-likelihood of minus infinity, and a column
+    `impossible` then counts such rows.
 
     Examples:
         >>> import pbnn
@@ -52,12 +63,15 @@ def compare(posteriors: Mapping[str, Posterior], X: Any = None, y: Any = None) -
     _check_comparable(posteriors)
     if (X is None) != (y is None):
         raise InputError("Give both X and y for held-out scores, or neither for PSIS-LOO.")
+    given = {"sample_weight": sample_weight, "censored": censored}
     if X is None:
+        for name in (name for name, value in given.items() if value is not None):
+            raise InputError(f"{name} is for held-out X and y. PSIS-LOO takes the fits' own.")
         return _leave_one_out(posteriors)
     entries = {}
     for name, posterior in posteriors.items():
         predictive = posterior.predict(X)
-        entries[name] = _evaluation(posterior, predictive, predictive._row_scores(y))
+        entries[name] = _evaluation(posterior, predictive, predictive._row_scores(y, **given))
     return tabulate(entries)
 
 
@@ -87,7 +101,9 @@ def compare_by_folds(
     return tabulate(entries), _shortfall(entries)
 
 
-def beside_baselines(posterior: Posterior, X: Any, y: Any) -> tuple[pd.DataFrame, str | None]:
+def beside_baselines(
+    posterior: Posterior, X: Any, y: Any, **given: Any
+) -> tuple[pd.DataFrame, str | None]:
     """As `compare_by_folds`, for one fit on these rows. The table calls it "network"."""
     training, rows = posterior._training, posterior._read(X)
     each = {"network": posterior._predictive(rows)}
@@ -96,27 +112,32 @@ def beside_baselines(posterior: Posterior, X: Any, y: Any) -> tuple[pd.DataFrame
         for name in baselines.BASELINES
     }
     entries = {
-        name: Evaluation(found._row_scores(y), found._mean_and_std())
+        name: Evaluation(found._row_scores(y, **given), found._mean_and_std())
         for name, found in each.items()
     }
     return tabulate(entries).loc[list(entries)], _shortfall(entries)
 
 
 def _shortfall(entries: Mapping[str, Evaluation]) -> str | None:
-    """A plain sentence, if the best network is not clearly ahead of a baseline."""
-    weight = next(iter(entries.values())).scores["weight"]
-    log_probs = {name: entry.scores["log_likelihood"] for name, entry in entries.items()}
-    networks = [own for name, own in log_probs.items() if name not in baselines.BASELINES]
-    best = max(networks, key=lambda own: average(own, weight))
+    """Plain words, if the best network rules rows out or is not clearly ahead of a baseline."""
+    network = next(name for name in _best_first(entries) if name not in baselines.BASELINES)
+    best, weight = (entries[network].scores[part] for part in ("log_likelihood", "weight"))
+    sentences, rows = [], "these rows"
+    if impossible := int(np.isneginf(best).sum()):
+        rows = "the other rows"
+        sentences.append(
+            f"The network calls {counted(impossible, 'row')} impossible, so its log-likelihood is "
+            "minus infinity."
+        )
     for name, what in {"constant": "a constant", "linear": "a linear model"}.items():
-        lead = average(best - log_probs[name], weight)
-        error = _standard_error(best - log_probs[name], weight)
-        if not lead > max(_MIN_STANDARD_ERRORS * error, _MIN_LEAD):
-            return (
-                f"The network does no better than {what} on these rows: its log-likelihood differs "
+        lead, error = _difference(best, entries[name].scores["log_likelihood"], weight)
+        if math.isfinite(lead) and lead <= max(_MIN_STANDARD_ERRORS * error, _MIN_LEAD):
+            sentences.append(
+                f"The network does no better than {what} on {rows}: its log-likelihood differs "
                 f"by {lead:+.3f} a row, with a standard error of {error:.3f}."
             )
-    return None
+            break
+    return " ".join(sentences) or None
 
 
 def _check_comparable(posteriors: Any) -> None:
@@ -141,21 +162,39 @@ def _evaluation(posterior: Posterior, predictive: Predictive, scores: RowScores)
 
 def _standard_error(values: np.ndarray, weight: np.ndarray) -> float:
     """The standard error of the weighted mean, over the rows that have a value."""
+    if np.isinf(values).any():
+        return np.nan
     errors = np.nan_to_num(weight * (values - average(values, weight)))
     rows, total = np.sum(~np.isnan(values)), weight @ ~np.isnan(values)
     return math.sqrt(errors @ errors * rows / max(1, rows - 1)) / total if total else np.nan
 
 
+def _difference(own: np.ndarray, other: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The mean lead and its error. A row that both call impossible does not tell them apart."""
+    with np.errstate(invalid="ignore"):
+        leads = own - other
+    if np.isneginf(leads).any():
+        return -np.inf, np.nan
+    return average(leads, weight), _standard_error(leads, weight)
+
+
+def _best_first(entries: Mapping[str, Evaluation]) -> list[str]:
+    """By the weight of the rows that each calls impossible, and then by its mean on the others."""
+
+    def loss(name: str) -> tuple[float, float]:
+        own, weight = (entries[name].scores[part] for part in ("log_likelihood", "weight"))
+        is_impossible = np.isneginf(own)
+        mean = average(np.where(is_impossible, np.nan, own), weight)
+        return float(weight @ is_impossible), -mean
+
+    return sorted(entries, key=loss)
+
+
 def tabulate(entries: Mapping[str, Evaluation]) -> pd.DataFrame:
-    # A row that one fit cannot score is left out for all, so that the means compare.
-    is_scored = ~np.isnan([one.scores["log_likelihood"] for one in entries.values()]).any(0)
-    log_probs = {
-        name: np.where(is_scored, one.scores["log_likelihood"], np.nan)
-        for name, one in entries.items()
-    }
-    weight = next(iter(entries.values())).scores["weight"]
-    order = sorted(entries, key=lambda name: -average(log_probs[name], weight))
-    best = log_probs[order[0]]
+    log_probs = {name: entry.scores["log_likelihood"] for name, entry in entries.items()}
+    order = _best_first(entries)
+    best, weight = log_probs[order[0]], entries[order[0]].scores["weight"]
+    has_impossible = np.isneginf(list(log_probs.values())).any()
     samplers = [entries[name] for name in order if entries[name].has_chains]
     reference = min(samplers, key=lambda entry: entry.verdict == "failed", default=None)
     rows = []
@@ -164,9 +203,10 @@ def tabulate(entries: Mapping[str, Evaluation]) -> pd.DataFrame:
         row: dict[str, Any] = {
             "log_likelihood": average(own, weight),
             "se": _standard_error(own, weight),
-            "diff": average(own - best, weight),
-            "diff_se": _standard_error(own - best, weight),
         }
+        row["diff"], row["diff_se"] = _difference(own, best, weight)
+        if has_impossible:
+            row["impossible"] = int(np.isneginf(own).sum())
         row |= {key: value for key, value in summarise(entry.scores).items() if key not in row}
         if "truth" in entry.scores:
             row["auc"] = area_under_curve(entry.scores)

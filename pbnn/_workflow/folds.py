@@ -142,4 +142,6 @@ def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData
 
 def scored(predictive: Predictive, data: TrainingData, split: Split) -> Evaluation:
     observed, given = data.observed[split.held_out], data.qualifiers[split.held_out]
+    if data.qualifiers.censored is not None:  # so that a fold with no bound has the same scores
+        given = replace(given, censored=data.qualifiers.censored[split.held_out])
     return Evaluation(predictive._scores_of(observed, given), predictive._mean_and_std())

@@ -1,6 +1,8 @@
-"""The columns that a fit expects of a file."""
+"""The columns that a fit expects of a file, and those that qualified its own rows."""
 
 from typing import NamedTuple
+
+import numpy as np
 
 from pbnn._results import Posterior
 
@@ -33,3 +35,14 @@ def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
         left_out,
         qualifiers,
     )
+
+
+def qualifier_columns(posterior: Posterior) -> dict[str, list[str]]:
+    """Each qualifier that the fit was given, with its columns if those were a file's."""
+    source = posterior._training.source
+    return {} if source is None else source.given
+
+
+def training_qualifiers(posterior: Posterior) -> dict[str, np.ndarray]:
+    """The weights, known errors and censoring of `training_data`, where it has any."""
+    return posterior._training.qualifiers.arrays()

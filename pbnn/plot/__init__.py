@@ -3,7 +3,7 @@
 Where a fit has several targets, `target` names the one to show; for classes, it names the class.
 """
 
-from pbnn.plot.calibration import pit, predicted_vs_observed, reliability
+from pbnn.plot.calibration import pit, predicted_vs_observed, reliability, survival
 from pbnn.plot.curves import bands, decision_surface, effect, functions
 from pbnn.plot.draws import importance, relevance, softmax_scatter, traces
 
@@ -18,5 +18,6 @@ __all__ = [
     "relevance",
     "reliability",
     "softmax_scatter",
+    "survival",
     "traces",
 ]

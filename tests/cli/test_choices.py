@@ -95,6 +95,8 @@ def test_a_test_target_outside_the_chosen_support_is_a_warning(run, table, targe
     table.assign(**{target: table[target] - 10.5}).to_csv("test.csv", index=False)
     outcome = run("report f --test test.csv -o page.html")
     assert outcome.code == 0 and "warning: y is outside what the fit can predict" in outcome.err
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "rows impossible" in page and "<th>Log-likelihood</th><td>−∞</td>" in page
 
 
 @pytest.mark.parametrize(

@@ -213,3 +213,23 @@ def test_encoding_skip_and_missing_reach_the_reader(run):
     X = pbnn.load("cz.pbnn").training_data[0]
     assert X["a"].isna().sum() == 1 and set(X["town"]) == {"Plzeň", "Šťáhlavy"}
     assert len(run("predict cz.pbnn cz.csv", flags).out.splitlines()) == 49
+
+
+@pytest.mark.slow
+def test_a_report_reads_the_columns_that_qualified_the_fit(run, tmp_path):
+    table = pd.read_csv("data.csv")[["a", "y"]]
+    table = table.assign(
+        y=table["y"].clip(upper=11), cut=1 * (table["y"] > 11), w=0.5 + table.index % 2
+    )
+    table.to_csv("cut.csv", index=False)
+    table.rename(columns={"cut": "other"}).drop(columns="w").to_csv("renamed.csv", index=False)
+    run("fit cut.csv --target y --hidden 0 --inference gp --censored cut --sample-weight w -o f")
+    predictive = pbnn.load("f").predict(table)
+    for options, weight in [("cut.csv", table["w"]), ("renamed.csv --censored other", None)]:
+        outcome = run("report f -o page.html --test", options)
+        assert outcome.code == 0 and ("scored without it" in outcome.err) == (weight is None)
+        scores = predictive.score(table["y"], censored=table["cut"], sample_weight=weight)
+        page = (tmp_path / "page.html").read_text(encoding="utf-8")
+        assert f"<th>Log-likelihood</th><td>{scores['log_likelihood']:.2f}<" in page
+    assert "censored from 'cut', which is not here" in run("report f --test renamed.csv -o p").err
+    assert "names a column of --test" in run("report f --censored cut -o p").err

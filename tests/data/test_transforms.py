@@ -172,8 +172,8 @@ def test_a_target_outside_the_support_stops_a_fit_but_not_a_score(transform, val
     predictive = fitted("laplace", "gaussian", transform).predict(X)
     with pytest.warns(pbnn.InputWarning, match="outside .* 1 row, first in row 7"):
         log_probs, scores = predictive.log_prob(y), predictive.score(y)
-    assert log_probs[7] == -np.inf and np.isfinite(list(scores.values())).all()
-    assert scores["log_likelihood"] == pytest.approx(np.delete(log_probs, 7).mean())
+    assert log_probs[7] == scores.pop("log_likelihood") == -np.inf
+    assert np.isfinite([*np.delete(log_probs, 7), *scores.values()]).all()
 
 
 def test_only_real_targets_have_a_transform():

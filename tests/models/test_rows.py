@@ -239,8 +239,7 @@ def test_cross_validation_scores_with_the_weights_the_errors_and_the_bounds():
     assert found["log_likelihood"] == pytest.approx(
         np.average(log_probs, weights=weight[held]), abs=2e-3
     )
-    squares = (predictive.mean - y[held]) ** 2
-    assert found["rmse"] == pytest.approx(np.average(squares, weights=weight[held] * exact) ** 0.5)
+    assert list(found.index[:3]) == ["log_likelihood", "coverage", "concordance"]
 
 
 def at_row_5(value, rest=1.0):

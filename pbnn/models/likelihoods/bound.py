@@ -75,6 +75,10 @@ class BoundLikelihood(ABC):
 
     def check_rows(self, rows: Rows, positions: np.ndarray) -> None:
         """Refuse what it cannot fit. `positions` are those of the rows in the user's table."""
+        self.check_qualifiers(rows)
+
+    def check_qualifiers(self, rows: Rows) -> None:
+        """Refuse weights, errors or censoring that it can neither fit nor score."""
         weights = rows.cell_weights
         if not self._is_cellwise and (weights != weights[:, :1]).any():
             raise InputError(

@@ -46,10 +46,11 @@ def test_count_mixtures_equal_sums_over_the_counts(shape, rate):
     np.testing.assert_allclose(mixture.crps(y, None)[:, 0], exact, rtol=2e-3)
 
 
-def test_a_target_that_is_no_count_is_left_out_of_the_log_likelihood():
+def test_a_target_that_is_no_count_makes_the_log_likelihood_infinite():
     posterior, (X, _) = fitted("nuts", "negative-binomial"), data()
     with pytest.warns(pbnn.InputWarning, match="outside .* 2 rows"):
-        assert np.isfinite(list(posterior.predict(X[:3]).score([2.5, -1, 3]).values())).all()
+        scores = posterior.predict(X[:3]).score([2.5, -1, 3])
+    assert scores.pop("log_likelihood") == -np.inf and np.isfinite(list(scores.values())).all()
 
 
 def ordinal_probs(x):
