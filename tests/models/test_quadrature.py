@@ -14,8 +14,13 @@ GRID = np.linspace(-45, 45, 90_001)
 LOG_WEIGHTS = stats.norm.logpdf(GRID) + np.log(GRID[1] - GRID[0])
 
 
-def log_prob(likelihood, name, mean, covariance, y, beta=()):
-    net, _ = bound(pbnn.BNN(pbnn.MLP(()), likelihood, standardize=False), *data(name))
+def rates_of(log_rates, ceiling):
+    excess = log_rates - np.log(ceiling)
+    return ceiling * (np.exp(excess.clip(max=0)) + excess.clip(min=0))
+
+
+def log_prob(likelihood, name, mean, covariance, y, beta=(), table=None):
+    net, _ = bound(pbnn.BNN(pbnn.MLP(()), likelihood, standardize=False), *(table or data(name)))
     mean, covariance, beta, y = (
         torch.tensor(part, dtype=torch.float64) for part in (mean, covariance, beta, y)
     )
@@ -26,10 +31,12 @@ def log_prob(likelihood, name, mean, covariance, y, beta=()):
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(6.0, 0.3), (3.0, 1.0), (0.0, 0.05)])
-def test_poisson(mean, spread):
-    y = np.exp(mean + spread * np.array([-6, -3.5, 0, 1, 3.5, 6, 10])).round()
-    exact = stats.poisson.logpmf(y[:, None], np.exp(mean + spread * GRID)) + LOG_WEIGHTS
-    found = log_prob(pbnn.Poisson(), "poisson", [mean], [[spread**2]], y)
+@pytest.mark.parametrize(("largest", "ceiling"), [(10**7, 2**24), (300, 512)])
+def test_poisson(largest, ceiling, mean, spread):
+    y = rates_of(mean + spread * np.array([-6, -3.5, 0, 1, 3.5, 6, 10]), ceiling).round()
+    exact = stats.poisson.logpmf(y[:, None], rates_of(mean + spread * GRID, ceiling)) + LOG_WEIGHTS
+    table = [0.0, 1.0], [0, largest]
+    found = log_prob(pbnn.Poisson(), "poisson", [mean], [[spread**2]], y, table=table)
     np.testing.assert_allclose(found, special.logsumexp(exact, 1), atol=0.02)
 
 
@@ -78,8 +85,9 @@ def test_a_fits_far_counts_and_quantiles(method):
     posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Poisson()), X, 30 * y, method)
     row = np.array([[12.0, -12.0]])
     outputs = posterior._approximation.outputs(posterior.to_pyro().encode(row))
-    centre = posterior._bound.likelihood.restored(outputs.mean).item()
-    rates = np.exp(centre + outputs.variance.sqrt().item() * GRID)
+    targets = posterior._bound.targets
+    centre = outputs.mean.item() + targets.offsets[0]
+    rates = rates_of(centre + outputs.variance.sqrt().item() * GRID, targets.ceilings[0])
     predictive, count = posterior.predict(row), np.round(rates[np.searchsorted(GRID, 3.5)])
     exact = special.logsumexp(stats.poisson.logpmf(count, rates) + LOG_WEIGHTS)
     assert predictive.log_prob([count])[0] == pytest.approx(exact, abs=0.02)
