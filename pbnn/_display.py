@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 class Summarised:
-    """Prints as a title above a list of labelled facts."""
+    """Prints as a title, and any further lines of it as paragraphs, above labelled facts."""
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         raise NotImplementedError
@@ -31,10 +31,12 @@ class Summarised:
             f'<td style="text-align:left">{html.escape(fact)}</td></tr>'
             for label, fact in facts.items()
         )
+        title, *paragraphs = map(html.escape, title.split("\n"))
+        text = "".join(f"<p>{one}</p>" for one in paragraphs)
         # The class stops Jupyter from typesetting a label such as $x^2$.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><strong>{html.escape(title)}</strong></p><table>{rows}</table></div>"
+            f"<p><strong>{title}</strong></p>{text}<table>{rows}</table></div>"
         )
 
     __html__ = _repr_html_  # the same, for templates

@@ -37,7 +37,7 @@ class InputWarning(UserWarning):
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit failed its diagnostics, so its predictions should not be trusted.
+    """A fit failed its diagnostics or is a misfit, so its predictions should not be trusted.
 
     Examples:
         >>> import warnings

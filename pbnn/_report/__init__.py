@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,17 @@ _SCORES = {
     "auc": ("AUC", "chance of ranking two rows of different classes rightly; 0.5 is a guess"),
     "brier": ("Brier score", "squared error of the probabilities; lower is better"),
     "calibration_error": ("Calibration error", "gap between confidence and accuracy; 0 is ideal"),
+}
+
+_CHECKS = {
+    "zeros": "share of targets that are zero",
+    "at bounds": "share tied at an end of their range",
+    "out of bounds": "share that are negative, or over 1 or 100",
+    "total per row": "mean of the targets, or the share of the class that is predicted worst",
+    "calibration": "largest gap between a predicted quantile and the share of targets below it",
+    "far tails": "share outside the 99% intervals",
+    "against a constant": "RMSE over that of a constant",
+    "against a linear model": "RMSE over that of ridge regression",
 }
 
 # The scores of the network and of the baselines, and a sentence if it does not beat them.
@@ -98,6 +110,17 @@ def _effects(posterior: Posterior, columns: Sequence[str], target: Any) -> list[
     return [_encoded(f"Effect of {column} on {target}", figure) for column, figure in pairs]
 
 
+def _checks(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """With as many digits as tell the ends of each range apart."""
+    shown = []
+    for name, row in table.iterrows():
+        digits = max(0, 1 - math.floor(math.log10((row["upper"] - row["lower"]) / 2)))
+        figures = {key: f"{row[key]:,.{digits}f}" for key in ("observed", "lower", "upper")}
+        meaning = _CHECKS[str(name).partition("[")[0]]
+        shown.append(figures | {"name": name, "ok": row["ok"], "meaning": meaning})
+    return shown
+
+
 def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
     """How many of the rows were in the fit, inputs and targets alike."""
 
@@ -150,6 +173,7 @@ def render(posterior: Posterior, test: tuple[Any, ...] | None, judge: Judge) -> 
         title=f"Posterior of {', '.join(fitted_y.columns)}",
         posterior=posterior,
         diagnostics=diagnostics,
+        checks=_checks(posterior.check()) if diagnostics.model_fit else [],
         is_held_out=test is not None,
         rows=len(predictive),
         seen=_rows_seen(posterior, predictive, y),

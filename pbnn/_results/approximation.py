@@ -44,6 +44,8 @@ class Approximation(ABC):
 
     kind: ClassVar[str]
     holds_rows: ClassVar[bool] = False  # whether its tensors have an entry for each training row
+    # Whether each training row added just its likelihood's `curvature` to a Gaussian's precision.
+    has_exact_curvature: ClassVar[bool] = False
     model: BoundModel
 
     def __init_subclass__(cls) -> None:
@@ -83,6 +85,10 @@ class Approximation(ABC):
 
     @property
     def learns_prior(self) -> bool:
+        return True
+
+    @property
+    def has_seen_targets(self) -> bool:
         return True
 
     @property

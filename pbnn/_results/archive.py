@@ -18,6 +18,7 @@ from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, resolved
 from pbnn._results import probes
 from pbnn._results.approximation import Approximation, under
+from pbnn._results.checking.outcome import Outcome
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.result import Result
 from pbnn._settings import located
@@ -69,6 +70,7 @@ def write(path: FilePath, fit: StoredFit, force: bool) -> None:
         "belief": approximation.kind,
         "log_evidence": result.log_evidence,
         "diagnostics": result.diagnostics and asdict(result.diagnostics),
+        "check": result.checked and asdict(result.checked),
         "rows": key,
         "lineage": list(fit.lineage),
     }
@@ -160,4 +162,5 @@ def _result(
         stored["diagnostics"] and Diagnostics(**stored["diagnostics"]),
         under("stats/", arrays),
         state=under("state/", arrays),
+        checked=Outcome(**stored["check"]) if stored.get("check") else None,
     )

@@ -29,8 +29,11 @@ class Diagnostics(Summarised):
     """Whether a fit can be trusted.
 
     Attributes:
-        verdict: "converged", "usable" or "failed".
+        verdict: "converged" or "usable"; "misfit" if the computation is one of those, but the model
+            does not reproduce its data; or "failed" if the computation did.
         advice: why, and what to do next.
+        model_fit: in words, whether the model passes the checks of `Posterior.check`.
+        computation: in words, how the method fared.
         max_rhat: the largest rank-normalised R-hat of the predictions, noise and log joint.
         min_ess: their least effective sample size, bulk or tail.
         divergences: the number of divergent transitions.
@@ -46,15 +49,19 @@ class Diagnostics(Summarised):
         ('converged', None)
     """
 
-    verdict: Literal["converged", "usable", "failed"]
+    verdict: Literal["converged", "usable", "misfit", "failed"]
     advice: str
     _: KW_ONLY
+    model_fit: str = ""
+    computation: str = ""
     max_rhat: float | None = None
     min_ess: float | None = None
     divergences: int | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
 
-    def _figures(self) -> dict[str, str]:
+    @property
+    def figures(self) -> dict[str, str]:
+        """Every figure of the computation, labelled and rounded for a reader."""
         headline = {name: getattr(self, name) for name in ("max_rhat", "min_ess", "divergences")}
         return {
             _LABELS.get(name, name.replace("_", " ")): _shown(name, value)
@@ -63,7 +70,8 @@ class Diagnostics(Summarised):
         }
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
-        return f"{self.verdict.capitalize()}. {self.advice}", self._figures()
+        text = f"{self.model_fit}\n{self.computation}" if self.model_fit else self.advice
+        return f"{self.verdict.capitalize()}. {text}", self.figures
 
 
 def _shown(name: str, value: Any) -> str:

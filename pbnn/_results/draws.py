@@ -139,6 +139,10 @@ class Draws(WeightSamples):
         return self.origin != "prior"
 
     @property
+    def has_seen_targets(self) -> bool:
+        return self.origin != "prior"
+
+    @property
     def has_chains(self) -> bool:
         return self.origin == "chains"
 

@@ -1,6 +1,7 @@
 """The operations that do not depend on whether predictions come from one fit or from several."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pbnn._data.training import TrainingData
 from pbnn._display import Summarised
 from pbnn._errors import ConvergenceWarning, InputError, warn
 from pbnn._isolation import torch_defaults
+from pbnn._results.checking.outcome import Outcome
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.effects import Gradient
 from pbnn._results.predictive import Predictive
@@ -39,8 +41,27 @@ class Fitted(Summarised, ABC):
 
     @property
     @abstractmethod
+    def _computation(self) -> Diagnostics:
+        """The verdict on the method alone."""
+
+    @property
+    @abstractmethod
+    def _checked(self) -> Outcome | None:
+        """None if no target has been fitted."""
+
+    @cached_property
     def _diagnostics(self) -> Diagnostics:
         """`diagnostics`, without its warning."""
+        checked = self._checked
+        return self._computation if checked is None else checked.verdict(self._computation)
+
+    def _brief_verdict(self) -> str:
+        verdict, checked = self._diagnostics.verdict, self._checked
+        if checked is not None and checked.faults:
+            return f"{verdict}: the model does not reproduce its data"
+        if checked is None or not checked.figures or verdict == "failed":
+            return verdict
+        return f"{verdict}: the model reproduces its data"
 
     @property
     @abstractmethod
@@ -97,8 +118,30 @@ class Fitted(Summarised, ABC):
         """
         return self._importance.copy()
 
+    def check(self) -> pd.DataFrame:
+        """Whether the model reproduces its data, with each row predicted as if it were left out.
+
+        There is a row for each check that applies to the targets. It is `ok` if `observed` lies
+        from `lower` to `upper`, which take in both chance and any difference too small to matter.
+        One that is not gives the verdict "misfit".
+
+        Examples:
+            >>> import pbnn
+            >>> X, y = pbnn.datasets.toy(50)
+            >>> checks = pbnn.fit(pbnn.BNN(), X, y, pbnn.GPLimit()).check()
+            >>> checks.columns.tolist(), checks.loc["calibration", "ok"].item()
+            (['observed', 'lower', 'upper', 'ok'], True)
+        """
+        if self._checked is None:
+            raise InputError(
+                "Draws from the prior have not been fitted. Fit the model to check it."
+            )
+        return self._checked.frame()
+
     def diagnostics(self) -> Diagnostics:
-        """Whether the fit can be trusted. A verdict of "failed" gives a `ConvergenceWarning`."""
+        """Whether the fit can be trusted. "misfit" and "failed" give a `ConvergenceWarning`."""
+        if self._diagnostics.verdict == "misfit":
+            warn(self._diagnostics.advice, ConvergenceWarning)
         if self._diagnostics.verdict == "failed":
             warn(f"The fit failed its diagnostics. {self._diagnostics.advice}", ConvergenceWarning)
         return self._diagnostics

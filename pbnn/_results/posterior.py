@@ -29,6 +29,8 @@ from pbnn._results import (
     moments,
     relevance,
 )
+from pbnn._results.checking.outcome import Outcome
+from pbnn._results.checking.procedure import check
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.differentiable import MeanDraws
 from pbnn._results.fit_predictive import FitPredictive
@@ -270,10 +272,18 @@ class Posterior(Fitted):
     @cached_property
     @torch_defaults()
     @torch.no_grad()
-    def _diagnostics(self) -> Diagnostics:
+    def _computation(self) -> Diagnostics:
         if self._result.diagnostics is not None:
             return self._result.diagnostics
         return convergence.diagnose(self._result, self._training_rows, self._method)
+
+    @cached_property
+    @torch_defaults()
+    @torch.no_grad()
+    def _checked(self) -> Outcome | None:
+        if self._result.checked is not None or not self._approximation.has_seen_targets:
+            return self._result.checked
+        return check(self._model, self._predictor, self._training, self._training_rows)
 
     @torch_defaults()
     def relevance(self) -> pd.Series:
@@ -291,7 +301,8 @@ class Posterior(Fitted):
         Only its owner can read the second file, and `pbnn.load` predicts without it. If `path`
         holds rows that another update of this fit added, it is replaced only with `force`.
         """
-        judged = replace(self._result, diagnostics=self._diagnostics)  # so loading is quick
+        # So that loading is quick, and the verdict needs no rows.
+        judged = replace(self._result, diagnostics=self._computation, checked=self._checked)
         parts = archive.StoredFit(self._model, self._outline, self._settings, judged, self._lineage)
         archive.write(path, parts, _checks.flag("force", force))
 
@@ -316,6 +327,7 @@ class Posterior(Fitted):
         settings = ", ".join(f"{key}={value}" for key, value in method.items() if value != "auto")
         columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
         facts = {
+            "verdict": self._brief_verdict(),
             "model": repr(self.model),
             "method": name + (f" ({settings})" if settings else ""),
             "data": f"{counted(outline.row_count, 'row')}, {columns}",
@@ -325,5 +337,4 @@ class Posterior(Fitted):
             facts["draws"] = f"{counted(chains, 'chain')} of {draws:,}"
         if self.log_evidence is not None:
             facts["log evidence"] = f"{self.log_evidence:,.2f}"
-        facts["verdict"] = self._diagnostics.verdict
         return f"Posterior of {', '.join(outline.targets.names)}", facts

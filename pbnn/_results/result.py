@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbnn._results.approximation import Approximation
+from pbnn._results.checking.outcome import Outcome
 from pbnn._results.diagnostics import Diagnostics
 
 
@@ -21,6 +22,7 @@ class Result:
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # (chains, draws) each
     guide: Any = None  # a trained Pyro guide, if the approximation cannot rebuild it
     state: dict[str, np.ndarray] = field(default_factory=dict)  # what a method needs to go on
+    checked: Outcome | None = None  # as an archive holds it; no method gives one
 
 
 class Interrupted(KeyboardInterrupt):

@@ -47,7 +47,7 @@ def fit(
     progress: bool | Literal["auto"] = "auto",
     device: str | torch.device = "cpu",
 ) -> Posterior:
-    """Fit a model to data. A fit that fails its diagnostics gives a `ConvergenceWarning`.
+    """Fit a model to data. A verdict of "misfit" or "failed" gives a `ConvergenceWarning`.
 
     Args:
         X: an array, a list, a tensor, or any frame with named columns, with one row a case.
@@ -90,7 +90,7 @@ def fit_encoded(
     device: torch.device,
     monitor: Monitor,
 ) -> Posterior:
-    """`fit`, for rows that are already read. It does not warn of a failed verdict."""
+    """`fit`, for rows that are already read. It leaves the verdict until that is asked for."""
 
     def posterior_of(result: Result) -> Posterior:
         return Posterior(model, training, method, method._to_dict(), result)

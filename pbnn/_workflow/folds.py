@@ -131,7 +131,7 @@ def _fit_fold(
     training, rows = held_out(model, data, split)
     posterior = fit_encoded(model, training, method, seed, device, monitor)
     found = scored(posterior._predictive(rows), data, split)
-    return replace(found, verdict=posterior._diagnostics.verdict, has_chains=posterior._has_chains)
+    return replace(found, verdict=posterior._computation.verdict, has_chains=posterior._has_chains)
 
 
 def held_out(model: BNN, data: TrainingData, split: Split) -> tuple[TrainingData, NewRows]:

@@ -107,7 +107,7 @@ def test_a_fixed_noise_in_the_wrong_units_is_pointed_out():
     X, y = data()
     with pytest.warns(pbnn.InputWarning, match=r"noise=2 means \d+ .* y_std"):
         pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(2.0)), X, 25 * y, pbnn.Laplace())
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=pbnn.InputWarning):
         pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Gaussian(0.2)), X, 25 * y, pbnn.Laplace())
 
 

@@ -37,6 +37,7 @@ def copies():
 
 
 def adopted(draws):
+    """The draws are made up, so they do not fit these targets."""
     return pbnn.Posterior.from_draws(NET, *data(), draws)
 
 
@@ -49,7 +50,7 @@ def assert_fails(posterior, message):
 def test_permuted_copies_converge_though_their_weights_disagree(copies):
     weights = xarray.Dataset({"w": (("chain", "draw", "unit"), copies["bias_1"])})
     assert float(az.rhat(weights)["w"].max()) > 1.5
-    found = adopted(copies).diagnostics()
+    found = adopted(copies)._computation
     assert (found.verdict, found.divergences) == ("converged", None)
     assert found.max_rhat < 1.01 and found.min_ess > 400
 
@@ -57,7 +58,7 @@ def test_permuted_copies_converge_though_their_weights_disagree(copies):
 @pytest.mark.slow
 def test_a_small_disagreement_is_usable_and_stated(copies):
     copies["bias_2"][0] += 0.1
-    found = adopted(copies).diagnostics()
+    found = adopted(copies)._computation
     assert found.verdict == "usable" and found.max_rhat > 1.01
     # One chain in four is off by 0.1, beside a predictive spread of a little over 0.3.
     assert found.details["disagreement"] == pytest.approx(
@@ -81,7 +82,7 @@ def shifted(copies, shifts):
 
 def test_disagreement_is_excused_only_where_the_pooled_error_is_small(copies):
     assert_fails(shifted(copies, [-0.2, 0.2] * 2), r"predict different things.*pool \d+ chains")
-    found = shifted(copies, [-0.2, 0.2] * 8).diagnostics()
+    found = shifted(copies, [-0.2, 0.2] * 8)._computation
     assert found.verdict == "usable" and found.details["disagreement"] > 0.5
     leverage = (0.33**2 + 0.2**2) / 0.3**2 - 1
     expected = 0.2 / np.sqrt(15) / np.hypot(0.33, 0.2) * np.sqrt((1 + leverage) / (1 - leverage))
@@ -121,7 +122,7 @@ def test_chains_that_creep_from_one_start_fail(copies):
 
 def test_one_chain_is_never_called_converged(copies):
     assert (
-        adopted({name: values[:1] for name, values in copies.items()}).diagnostics().verdict
+        adopted({name: values[:1] for name, values in copies.items()})._computation.verdict
         == "usable"
     )
 

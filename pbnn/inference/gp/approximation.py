@@ -23,7 +23,7 @@ from pbnn.models.rows import Rows
 class GPApproximation(Approximation):
     """The posterior process: the kernel, conditioned on the training rows."""
 
-    kind, holds_rows = "gp", True
+    kind, holds_rows, has_exact_curvature = "gp", True, True
     model: BoundModel
     x: Tensor  # the training rows
     alpha: Tensor

@@ -43,7 +43,8 @@ def test_a_frozen_trunk_runs_once(head, method):
         posterior = pbnn.fit(pbnn.BNN(with_trunk(HEADS[head])), X, y, SHORT[method])
         posterior = posterior.extend(2) if method == "nuts" else posterior
     assert posterior.predict(X).std.shape == (200,)
-    assert Counted.rows < 6 * 200  # for the fit, the checks, the verdict and the prediction
+    # Once each for the module's checks and the prediction; and for each run, with its verdict.
+    assert Counted.rows < (8 if method == "nuts" else 6) * 200
 
 
 def rarely(x):

@@ -1,0 +1,1 @@
+"""Whether a fit reproduces its own data: `Fitted.check`, and the verdict "misfit"."""

@@ -1,0 +1,34 @@
+"""Running every check on a fit."""
+
+import numpy as np
+
+from pbnn._data.training import TrainingData
+from pbnn._results.approximation import Approximation
+from pbnn._results.checking import tuning
+from pbnn._results.checking.outcome import Outcome
+from pbnn._results.checking.remedies import remedy
+from pbnn._results.checking.replicates import replicates
+from pbnn._results.checking.statistics import findings
+from pbnn.models.bnn import BNN
+from pbnn.models.rows import Rows
+
+_MAX_FAULTS = 2  # that the verdict spells out
+
+
+def check(model: BNN, approximation: Approximation, training: TrainingData, data: Rows) -> Outcome:
+    """The same fit always has the same outcome."""
+    rng, count = np.random.default_rng(0), len(training.targets.names)
+    figures: dict[str, list[float]] = {}
+    faults, advice = [], ""
+    for target in replicates(approximation, training, data, rng):
+        suffix, prefix = (f"[{target.name}]", f"for {target.name!r}, ") if count > 1 else ("", "")
+        found = list(findings(target, tuning.CHANCE / count, rng))
+        figures |= {one.check + suffix: list(map(float, one[1:4])) for one in found}
+        if failed := [one for one in found if not one.is_ok]:
+            faults += [prefix + one.fault for one in failed]
+            checks = {one.check for one in failed}
+            advice = advice or remedy(checks, target, model, approximation, training)
+    text = "; ".join(faults[:_MAX_FAULTS])
+    if more := len(faults[_MAX_FAULTS:]):
+        text += f"; and check() shows {more} more"
+    return Outcome(figures, text, advice)

@@ -1,0 +1,116 @@
+"""Each target beside simulations of it, from predictions that leave its own row out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pbnn._data.training import TrainingData
+from pbnn._results.approximation import Approximation
+from pbnn._results.checking import tuning
+from pbnn._results.left_out import LeftOut
+from pbnn.models.network import Network
+from pbnn.models.rows import Rows
+
+_LARGEST = 1e100  # a simulation that overflows counts as this, whose square is still a float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replicates:
+    """One target, at the rows that have it. A censored one is completed by a simulation."""
+
+    name: str
+    observed: np.ndarray  # (rows,), in the user's units; for labels, ranks as `_ranked` gives them
+    simulated: np.ndarray  # (replicates, rows), likewise
+    step: float  # the least gap between two values, to which they may have been rounded
+    weight: np.ndarray  # (rows,), adding up to one
+    own_share: np.ndarray  # of each row's weight, the part that is left out
+    x: np.ndarray
+    values: np.ndarray  # (rows, 1) in the model's units, or for labels an indicator of each
+    means: np.ndarray  # of those, as predicted
+    table_mean: float  # over all the training rows, with any bounds as they were given
+    labels: tuple[object, ...] = ()
+
+    @cached_property
+    def rows(self) -> int:
+        """As many equally weighted ones as would be as precise (Kish 1965)."""
+        return round(1 / (self.weight @ self.weight))
+
+
+def replicates(
+    approximation: Approximation, training: TrainingData, data: Rows, rng: np.random.Generator
+) -> Iterator[Replicates]:
+    """Of each target that varies, at a random sample of the rows if they are many."""
+    likelihood, targets = approximation.model.likelihood, training.targets
+    chosen = np.sort(rng.permutation(len(data))[: _affordable_rows(approximation.model.network)])
+    rows, all_weights = data[chosen], data.cell_weights.numpy()
+    table = np.nan_to_num(training.observed).reshape(all_weights.shape)
+    weights, recorded = all_weights[chosen], table[chosen]
+
+    f, beta, _ = LeftOut.of(approximation, rows, tuning.REPLICATES).draw(tuning.REPLICATES, rng)
+    simulated = _bounded(likelihood.simulate(f, beta, rows, rng).reshape(len(f), *weights.shape))
+    values, observed, means = rows.y.numpy().reshape(weights.shape), recorded, simulated.mean(0)
+    if rows.censored is not None:
+        values = _completed(values, rows.censored.numpy(), simulated)
+        observed = np.where(values == rows.y.numpy(), recorded, _bounded(targets.restore(values)))
+    if targets.has_labels:
+        probs = likelihood.moments(f, beta, rows)[0].numpy()
+    else:
+        simulated = _bounded(targets.restore(simulated))
+
+    for at, name in enumerate(targets.names):
+        kept = weights[:, at] > 0
+        if len(distinct := np.unique(recorded[kept, at])) < 2:
+            continue
+        target = Replicates(
+            name=name,
+            observed=observed[kept, at],
+            simulated=simulated[:, kept, at],
+            step=np.diff(distinct).min(),
+            weight=weights[kept, at] / weights[kept, at].sum(),
+            own_share=1 / weights[kept].max(1).clip(min=1),
+            x=rows.x.numpy().reshape(len(rows), -1)[kept],
+            values=values[kept, at, None],
+            means=means[kept, at, None],
+            table_mean=np.average(table[:, at], weights=all_weights[:, at]),
+        )
+        if targets.binary_labels:
+            yes = probs[:, kept, at]
+            target = _ranked(target, targets.binary_labels[at], np.stack([1 - yes, yes], -1))
+        yield _ranked(target, targets.classes, probs[:, kept]) if targets.classes else target
+
+
+def _affordable_rows(network: Network) -> int:
+    by_memory = tuning.MAX_VALUES / tuning.REPLICATES / network.width
+    by_work = tuning.MAX_WORK / tuning.REPLICATES / max(network.size, network.values_per_row)
+    return int(min(tuning.MAX_ROWS, by_memory, max(tuning.MIN_ROWS, by_work)))
+
+
+def _bounded(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values.astype(float), nan=_LARGEST).clip(-_LARGEST, _LARGEST)
+
+
+def _completed(y: np.ndarray, side: np.ndarray, simulated: np.ndarray) -> np.ndarray:
+    """Each bound becomes a simulation that lies past it (Gelman et al. 2005), if any does."""
+    is_past = side * (simulated - y) > 0
+    first = np.take_along_axis(simulated, is_past.argmax(0)[None], 0)[0]
+    return np.where(is_past.any(0), first, y)
+
+
+def _ranked(target: Replicates, labels: tuple[object, ...], probs: np.ndarray) -> Replicates:
+    """With each row's classes numbered from the likeliest down, under one draw.
+
+    Not under the mean, since of classes that tie, a row's own comes last once it is left out.
+    """
+    ranks = (-probs[0]).argsort(1).argsort(1).T
+    both = np.take_along_axis(ranks, np.vstack([target.observed, target.simulated]).astype(int), 0)
+    return replace(
+        target,
+        observed=both[0],
+        simulated=both[1:],
+        step=1.0,
+        values=(target.values == np.arange(len(labels))).astype(float),
+        means=probs.mean(0),
+        labels=labels,
+    )
