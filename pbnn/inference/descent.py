@@ -101,14 +101,26 @@ def run_svi(
     particles: int = 1,
 ) -> Tensor:
     """Train the guide, inside `isolated_pyro`. Returns the loss at each step."""
-    optimiser, losses = _JointAdam(), []
+    optimiser = _JointAdam()
     elbo = pyro.infer.Trace_ELBO(particles, max_plate_nesting=1, vectorize_particles=particles > 1)
     svi = pyro.infer.SVI(model, guide, optimiser, elbo)
+
+    def take_step(rate: float) -> float:
+        optimiser.rate = rate
+        return svi.step()
+
+    return descend(take_step, plan, after)
+
+
+def descend(
+    take_step: Callable[[float], float], plan: DescentPlan, after: Callable[[int], None]
+) -> Tensor:
+    """Take a step at each learning rate, as long as the loss that it returns is finite."""
+    losses = []
     with torch.enable_grad():
         for step, rate in enumerate(plan.learning_rates()):
-            optimiser.rate = float(rate)
             with pyro.validation_enabled(step == 0):  # once is enough to catch a wrong guide
-                losses.append(svi.step())
+                losses.append(take_step(float(rate)))
                 if not math.isfinite(losses[-1]):
                     break
                 after(step)

@@ -14,11 +14,13 @@ from pyro.distributions.torch_transform import ComposeTransformModule, Transform
 from pyro.infer import autoguide
 from pyro.infer.autoguide.initialization import InitMessenger
 from torch import Tensor
+from torch.distributions import biject_to
 
 from pbnn._errors import InputError
 from pbnn._isolation import private_store
 from pbnn._results.guides import NetworkGuide
 from pbnn.inference.svi import tuning
+from pbnn.models.bound import BoundModel
 from pbnn.models.program import Program
 
 NAMED_GUIDES = (
@@ -29,7 +31,15 @@ NAMED_GUIDES = (
     "AutoDelta",
 )
 
+# Each is one Gaussian, which need be built only once for many draws.
+_JOINT_GAUSSIANS = (
+    autoguide.AutoDiagonalNormal,
+    autoguide.AutoLowRankMultivariateNormal,
+    autoguide.AutoMultivariateNormal,
+)
+
 Guide = Callable[..., Any]
+Position = tuple[Tensor, Tensor, Tensor]  # the weights, alpha and beta
 
 
 @contextmanager
@@ -83,6 +93,18 @@ def draw_sites(guide: Guide, sites: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """One draw of those of `sites` that the guide has, without working out any density."""
     nodes = poutine.trace(poutine.mask(guide, mask=False)).get_trace().nodes
     return {name: nodes[name]["value"].detach() for name in sites if name in nodes}
+
+
+@torch.no_grad()
+def draws(guide: Any, model: BoundModel, sites: Mapping[str, Tensor], count: int) -> Position:
+    if type(guide) in _JOINT_GAUSSIANS:
+        gaussian = guide.get_posterior()
+        parts = guide._unpack_latent(torch.stack([gaussian.rsample() for _ in range(count)]))
+        values = {site["name"]: biject_to(site["fn"].support)(part) for site, part in parts}
+    else:
+        each = [draw_sites(guide, sites) for _ in range(count)]
+        values = {name: torch.stack([one[name] for one in each]) for name in sites}
+    return model.from_sites(values)
 
 
 def _started_flow(guide: Any, make: Callable[[int], Any], size: int) -> ComposeTransformModule:

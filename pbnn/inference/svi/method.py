@@ -22,6 +22,7 @@ from pbnn.inference.built_in import BuiltInMethod
 from pbnn.inference.descent import MIN_STEPS, DescentPlan, check_finite, diagnose_losses, run_svi
 from pbnn.inference.point_guide import PointGuide
 from pbnn.inference.svi import guides, tuning
+from pbnn.inference.svi.mean_field import MeanField
 from pbnn.inference.svi.tempering import KLTempering
 from pbnn.models.bound import BoundModel
 from pbnn.models.program import Program
@@ -149,25 +150,23 @@ class SVI(BuiltInMethod):
         dtype = guides.dtype_context(self.guide)
         with isolated_pyro(seed, model.device) as store, dtype():
             guide = guides.started(self.guide, program, start)
-
-            def draw() -> tuple[Tensor, Tensor, Tensor]:
-                return model.from_sites(guides.draw_sites(guide, start))
+            fast = MeanField(guide, model) if self.guide is autoguide.AutoNormal else None
+            draws = fast.draws if fast else partial(guides.draws, guide, model, start)
 
             def after(step: int) -> None:
-                tempering.adjust(step, draw)
+                tempering.adjust(step, draws)
                 monitor.advance()
 
-            losses = run_svi(tempering(program), tempering(guide), plan, after) / data.total_weight
+            if fast:
+                losses = fast.train(data, plan, lambda: tempering.weight, after)
+            else:
+                losses = run_svi(tempering(program), tempering(guide), plan, after)
             check_finite(losses)
-            with torch.no_grad():
-                draws = [draw() for _ in range(self.draws)]
-        weights, alpha, beta = (
-            torch.stack(part).double()[None] for part in zip(*draws, strict=True)
-        )
+            weights, alpha, beta = (part.double().contiguous()[None] for part in draws(self.draws))
         check_finite(weights)
         return Result(
             Draws(model, weights, alpha, beta, origin="guide"),
-            diagnostics=_diagnose(losses, tempering),
+            diagnostics=_diagnose(losses / data.total_weight, tempering),
             guide=guides.ScopedGuide(guide, whole, start, store, dtype),
         )
 

@@ -17,6 +17,7 @@ from pbnn._progress import Monitor
 from pbnn.inference import holdout, weight_decay
 from pbnn.inference.descent import DescentPlan
 from pbnn.inference.svi import tuning
+from pbnn.inference.svi.guides import Position
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows, weighted_variance
 
@@ -62,12 +63,11 @@ class KLTempering(Messenger):
             site["scale"] = self.weight * site["scale"]
 
     @torch.no_grad()
-    def adjust(self, step: int, draw: Callable[[], tuple[Tensor, Tensor, Tensor]]) -> None:
+    def adjust(self, step: int, draws: Callable[[int], Position]) -> None:
         """Every so many steps, raise the weight if the guide still fits, or else lower it."""
         if self._max_error is None or step % self._check_every:
             return
-        draws = [draw() for _ in range(tuning.CHECK_DRAWS)]
-        weights, _, beta = map(torch.stack, zip(*draws, strict=True))
+        weights, _, beta = draws(tuning.CHECK_DRAWS)
         fits = self._error(self._checked_rows, weights.double(), beta) <= self._max_error
         rise = tuning.MIN_KL_WEIGHT ** (-1 / tuning.RISING_CHECKS)
         if fits:
