@@ -7,7 +7,7 @@ import torch
 from pyro.infer import autoguide
 
 import pbnn
-from tests.cases import LIKELIHOODS, data, model, qualified, quiet_fit
+from tests.cases import LIKELIHOODS, SIZED, data, model, qualified, quiet_fit, sized_data
 from tests.models.likelihoods.test_own_parameters import Gamma, gamma_data, linear
 
 SHORT = pbnn.SVI(steps=5, draws=3, batch_size=20, lr=0.05, guard=False)
@@ -32,6 +32,12 @@ def assert_as_through_pyro(bnn, X, y, method=SHORT, **given):
 def test_with_every_likelihood_and_qualifier(likelihood):
     X, y, given = qualified(likelihood)
     assert_as_through_pyro(model(likelihood), X, y, **given)
+
+
+@pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
+@pytest.mark.parametrize("likelihood", SIZED)
+def test_with_exposure_and_trials(likelihood):
+    assert_as_through_pyro(pbnn.BNN(pbnn.MLP([4]), SIZED[likelihood]), *sized_data(likelihood))
 
 
 def test_with_a_module_and_fixed_scales():
