@@ -137,8 +137,9 @@ class Network(ABC):
             else values[site.name][..., None]
             for site in self.sites
         ]
-        batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
-        return torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)
+        if len(batches := {part.shape[:-1] for part in parts}) > 1:
+            parts = [part.expand(*torch.broadcast_shapes(*batches), -1) for part in parts]
+        return torch.cat(parts, dim=-1)
 
     @abstractmethod
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:

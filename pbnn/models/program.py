@@ -71,6 +71,14 @@ class PyroNetwork(PyroModule):
         scales = self.model.prior.precisions
         return scales.filled(getattr(self, scales.site)) if scales.any_learned else scales.value
 
+    def _weight_scales(self) -> dict[str, Tensor]:
+        """The prior's, by site. Pyro's cache keeps them for a call, as it does each draw."""
+        if (scales := self._pyro_context.get(self)) is None:
+            precision = self.model.prior.per_weight(self._alpha())
+            scales = self.model.network.unflatten(precision.rsqrt())
+            self._pyro_context.set(self, scales)
+        return scales
+
     def _weights(self) -> dict[str, Tensor]:
         return {site.name: getattr(self, site.name) for site in self.model.network.sites}
 
@@ -101,7 +109,7 @@ class Program(PyroNetwork):
         """Sample every latent site. Returns the weights and beta."""
         parameters = self.model.likelihood.parameters
         with handlers.outside_rows():
-            self._alpha()  # the scales come first among the sites
+            self._weight_scales()  # the scales come first among the sites
             sites = {
                 name: pyro.sample(self._pyro_get_fullname(name), prior)
                 for name, prior in parameters.priors().items()
@@ -161,10 +169,8 @@ class Qualified(dist.TorchDistribution):
 
 
 def _weight_prior(site: Site, network: PyroNetwork) -> dist.Distribution:
-    prior = network.model.prior
-    precision = prior.per_weight(network._alpha(), site.span)
-    scale = precision.rsqrt().reshape((*precision.shape[:-1], *site.shape))
-    return dist.Normal(0.0, scale).to_event(len(site.shape))
+    scale = network._weight_scales()[site.name]
+    return dist.Normal(torch.zeros_like(scale), scale).to_event(len(site.shape))
 
 
 def _without_plate(vectors: Tensor) -> Tensor:
