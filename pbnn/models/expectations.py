@@ -1,7 +1,7 @@
 """E[g(u) g(v)] for each activation g, from the covariance and the variances of Gaussian u and v."""
 
 import math
-from itertools import product
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,17 +13,26 @@ _TANH_WEIGHTS = (0.0598781130, 0.3698388822, 0.4605261856, 0.1097568192)
 _MAX_SINE = 1 - 1e-15  # the arcsine's slope is infinite at one
 
 
-def erf(cov: Tensor, left: Tensor, right: Tensor, a: float = 1.0, b: float = 1.0) -> Tensor:
-    """E[erf(a u) erf(b v)]: the arcsine kernel (Williams 1998)."""
-    ratio = cov * (left + 0.5 / a**2).rsqrt() * (right + 0.5 / b**2).rsqrt()
-    return 2 / math.pi * ratio.clamp(-_MAX_SINE, _MAX_SINE).asin()
+def erf(cov: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return _erf_mixture(cov, left, right, (1.0,), (1.0,))
 
 
 def tanh(cov: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    terms = product(zip(_TANH_NODES, _TANH_WEIGHTS, strict=True), repeat=2)
+    return _erf_mixture(cov, left, right, _TANH_NODES, _TANH_WEIGHTS)
+
+
+def _erf_mixture(
+    cov: Tensor, left: Tensor, right: Tensor, nodes: Sequence[float], weights: Sequence[float]
+) -> Tensor:
+    """For g(z) = Σ weight × erf(node × z): a sum of arcsine kernels (Williams 1998)."""
+    by_right = [(right + 0.5 / node**2).rsqrt() for node in nodes]
     total = torch.zeros_like(cov)
-    for (a, weight_a), (b, weight_b) in terms:
-        total = total.add(erf(cov, left, right, a, b), alpha=weight_a * weight_b)
+    for node, weight in zip(nodes, weights, strict=True):
+        scaled = cov * (left + 0.5 / node**2).rsqrt()
+        for factor, other in zip(by_right, weights, strict=True):
+            # `hardtanh` is `clamp`, with a gradient that takes one pass over the matrix.
+            sine = torch.nn.functional.hardtanh(scaled * factor, -_MAX_SINE, _MAX_SINE)
+            total = total.add(sine.asin(), alpha=2 / math.pi * weight * other)
     return total
 
 
