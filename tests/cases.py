@@ -19,6 +19,11 @@ from pbnn.models.program import Program
 from tests.shared_fits import shared
 
 ROOT = Path(__file__).parent.parent
+# For a new process, whose imports make millions of lasting objects. By default, Python searches
+# them for garbage again and again, which takes over a second.
+SELDOM_COLLECT = (
+    "exec('import atexit, gc; gc.set_threshold(50_000, 100); atexit.register(gc.freeze)', {})"
+)
 
 METHODS = {
     "laplace": pbnn.Laplace(),
@@ -160,7 +165,7 @@ def briefly_fitted(method, likelihood="gaussian"):
 
 def run_python(code, *arguments, cwd=None, env=None, **options):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"} | (env or {})
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    command = [sys.executable, "-c", f"{SELDOM_COLLECT}\n{code}", *map(str, arguments)]
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=cwd, env=environment, **options
     )

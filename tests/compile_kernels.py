@@ -1,5 +1,7 @@
 """`python -m tests.compile_kernels` fills Numba's cache, so that no two workers do the same."""
 
+import gc
+
 import torch
 
 import pbnn
@@ -8,6 +10,8 @@ from pbnn.models.compiled import CompiledObjective, compiled_outputs
 from tests.cases import BRIEF, bound, data, model, quiet_fit
 
 if __name__ == "__main__":
+    gc.freeze()  # as in conftest.py
+    gc.set_threshold(50_000, 100)
     for method in (BRIEF["nuts"], pbnn.Dropout(steps=2)):
         quiet_fit(model(), *data(), method)
     net, rows = bound(model(), *data())

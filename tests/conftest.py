@@ -19,10 +19,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+# The imports leave millions of lasting objects, which every collection would search.
+gc.set_threshold(50_000, 100)
+
+
 def pytest_collection_finish():
-    """The imports leave millions of lasting objects, which every collection would search."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 10)
 
 
 @pytest.fixture(autouse=True, scope="session")

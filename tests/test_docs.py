@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 import pbnn
 from pbnn._cli import main
-from tests.cases import ROOT, run_python
+from tests.cases import ROOT, SELDOM_COLLECT, run_python
 from tests.interface import public_names
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -101,7 +101,11 @@ def test_notebook_runs_from_a_clean_kernel(path):
     notebook = nbformat.read(path, as_version=4)
     stored = pictures()
     assert warnings() == []
-    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    NotebookClient(
+        notebook,
+        resources={"metadata": {"path": path.parent}},
+        extra_arguments=[f"--IPKernelApp.exec_lines={SELDOM_COLLECT}"],
+    ).execute()
     assert warnings() == []
     assert pictures() == stored > 0
 
