@@ -47,6 +47,12 @@ def _empty_parameter_store():
 
 
 @pytest.fixture
+def short_sghmc(monkeypatch):
+    """Trajectories of 10 steps. In torch the usual ones are slow, and tiny models need no more."""
+    monkeypatch.setattr("pbnn.inference.mcmc.tuning.SGHMC_LENGTH", 10)
+
+
+@pytest.fixture
 def seeded_torch():
     with torch.random.fork_rng():
         torch.manual_seed(0)

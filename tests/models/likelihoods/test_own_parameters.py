@@ -15,6 +15,8 @@ from tests.truths import assert_mean
 
 ROWS, SHAPE = 200, 8.0
 
+pytestmark = pytest.mark.usefixtures("short_sghmc")
+
 
 class Gamma(pbnn.Likelihood):
     outputs = 1

@@ -140,7 +140,7 @@ def test_integers_go_to_an_embedding_unscaled_and_to_a_linear_layer_as_reals():
 
 @pytest.mark.parametrize("method", SHORT)
 @pytest.mark.slow
-def test_the_whole_workflow_takes_a_dict(method):
+def test_the_whole_workflow_takes_a_dict(method, short_sghmc):
     ids, x, y = effects()
     X, bnn = {"ids": ids, "x": x}, pbnn.BNN(Effects(), standardize=True)
     with warnings.catch_warnings(action="ignore"):
@@ -242,7 +242,7 @@ def test_slopes_are_right_however_the_layers_are_used(kind):
 
 @pytest.mark.parametrize("method", SHORT)
 @pytest.mark.slow
-def test_a_recurrent_module_with_float32_constants_fits(method):
+def test_a_recurrent_module_with_float32_constants_fits(method, short_sghmc):
     X, y = sequences()
     settings = pbnn.Laplace(refit=False) if method == "laplace" else SHORT[method]
     with warnings.catch_warnings(action="ignore"):
