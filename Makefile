@@ -52,9 +52,10 @@ bench: $(BENCH)/.installed
 	$(BENCH)/bin/python benchmarks/speed.py --data $(DATA) $(if $(CASES),--cases $(CASES))
 
 # A new environment in $(1), with the pinned torch. Python may bring a pip, such as 23.0, that
-# discards wheels of PyTorch's index over the spelling of their names.
+# discards wheels of PyTorch's index over the spelling of their names. One that works keeps its
+# own Python, since `venv` would mix it with another.
 define pinned_environment
-	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip --version 2>/dev/null || $(PYTHON) -m venv $(1)
 	$(1)/bin/python -m pip install --upgrade pip
 	$(if $(CPU),,@echo "On x86-64 Linux, torch brings 2.7 GB of CUDA libraries. To do without, press Ctrl-C and add CPU=1.")
 	$(1)/bin/python -m pip install -c constraints.txt torch $(if $(CPU),--index-url $(TORCH_INDEX))
