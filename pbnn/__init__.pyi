@@ -33,8 +33,10 @@ from .models import Binomial as Binomial
 from .models import Categorical as Categorical
 from .models import Gaussian as Gaussian
 from .models import Heteroscedastic as Heteroscedastic
+from .models import Hurdle as Hurdle
 from .models import Learned as Learned
 from .models import Likelihood as Likelihood
+from .models import Mixture as Mixture
 from .models import NegativeBinomial as NegativeBinomial
 from .models import Ordinal as Ordinal
 from .models import Poisson as Poisson

@@ -72,7 +72,7 @@ class _Estimator(BaseEstimator):
                 y = pd.Series(y).astype("category")
             else:
                 y = typed_targets(as_frame(y, "y"), "real")
-            model, _ = chosen_model(X, y, sample_weight, [self.method], **columns)
+            model, _ = chosen_model(X, y, [self.method], sample_weight=sample_weight, **columns)
             assert isinstance(model.network, MLP)
             hidden = model.network.hidden if self.hidden is None else self.hidden
             return replace(model, network=replace(model.network, hidden=hidden))

@@ -52,6 +52,8 @@ LIKELIHOODS = {
     "negative-binomial": pbnn.NegativeBinomial(),
     "ordinal": pbnn.Ordinal(["low", "mid", "high"]),
     "proportion": pbnn.Proportion(),
+    "mixture": pbnn.Mixture(),
+    "hurdle": pbnn.Hurdle(pbnn.Gaussian()),
 }
 # These read a column of X, so they have `sized_data`, and tests of their own.
 SIZED = {
@@ -59,12 +61,13 @@ SIZED = {
     "negative-binomial with exposure": pbnn.NegativeBinomial(exposure="size"),
     "binomial": pbnn.Binomial(trials="size"),
 }
+_MANY_MODES = ("student-t", "heteroscedastic", "proportion", "mixture", "hurdle")
 _QUICK = ("gaussian", "categorical")
 PAIRS = [
     pytest.param(method, likelihood, marks=() if likelihood in _QUICK else pytest.mark.slow)
     for method in METHODS
     for likelihood in LIKELIHOODS
-    if not (method == "gp" and likelihood in ("student-t", "heteroscedastic", "proportion"))
+    if not (method == "gp" and likelihood in _MANY_MODES)
     if method != "sghmc" or likelihood in _QUICK  # on so few rows it runs HMC's own code
 ]
 
@@ -88,6 +91,8 @@ def data(likelihood="gaussian", rows=48, seed=0):
     targets["ordinal"] = targets["categorical"]
     shares = rng.beta(40 / (1 + np.exp(-1.5 * signal)), 40 / (1 + np.exp(1.5 * signal)))
     targets["proportion"] = np.where(rng.random(rows) < 0.1 * np.abs(signal), signal > 0, shares)
+    targets["mixture"] = 10 + 3 * signal + rng.exponential(0.7, rows)
+    targets["hurdle"] = np.exp(2 + noisy) * (rng.logistic(size=rows) < 1 + 2 * signal)
     return X, targets.get(likelihood, 10 + 3 * noisy)
 
 
@@ -109,7 +114,7 @@ def qualified(likelihood, rows=48):
     """Data with every qualifier that the likelihood takes, and a gap if it has two targets."""
     (X, y), rng = data(likelihood, rows), np.random.default_rng(1)
     given = {"sample_weight": rng.uniform(0.2, 3, y.shape)}
-    if likelihood in ("gaussian", "two-targets", "student-t", "heteroscedastic"):
+    if likelihood in ("gaussian", "two-targets", "student-t", "heteroscedastic", "mixture"):
         given |= {"y_std": rng.uniform(0, 0.5, y.shape), "censored": rng.integers(-1, 2, y.shape)}
     if y.ndim == 2:
         y = pd.DataFrame(y).mask(np.arange(y.size).reshape(y.shape) % 5 == 0)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 import pbnn
 
@@ -61,3 +61,13 @@ MAX_Z = 5
 def assert_mean(draws, expected):
     z = z_scores(draws, expected)
     assert np.abs(z).max() < MAX_Z, f"standard errors from the truth: {z.round(1)}"
+
+
+def mixture_components(f, spread):
+    """The shares, means and scales of `Mixture`, from exported outputs, as in the manual."""
+    count = f.shape[-1] // 3
+    centre, width, offset, logit, level = np.split(f, [1, count + 1, 2 * count, 3 * count - 1], -1)
+    offset, logit = (np.concatenate([0 * centre, one], -1) for one in (offset, logit))
+    widths = np.logaddexp(0, level + width - 0.8 + 0.6 * np.arange(count))
+    scales = spread * (widths + 0.04 * widths.sum(-1, keepdims=True) + 1e-3)
+    return special.softmax(logit - 1.5 * np.arange(count), -1), centre + scales * offset, scales

@@ -10,7 +10,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import pbnn
-from pbnn import BNN, MLP, Likelihood, Method, Ordinal, _checks, read_method, read_model
+from pbnn import (
+    BNN,
+    MLP,
+    Hurdle,
+    Likelihood,
+    Method,
+    NegativeBinomial,
+    Ordinal,
+    _checks,
+    read_method,
+    read_model,
+)
 from pbnn._cli.output import note
 from pbnn._cli.tables import TrainingTable
 from pbnn._data.frames import is_plain_number
@@ -81,12 +92,10 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     """Options win over the file. With no file and no likelihood, the rows decide."""
     widths = None if options.hidden is None else _widths(options.hidden)
     is_automatic = options.path is options.likelihood is options.order is None and widths != []
-    is_real = options.transform is not None or not {"y_std", "censored"}.isdisjoint(table.given)
     if is_automatic:
-        weights = table.given.get("sample_weight")
-        chosen, reasons = chosen_model(
-            table.X, table.y, weights, methods, counts=not is_real, **options.columns
-        )
+        known = {name: table.given.get(name) for name in ("sample_weight", "censored")}
+        known["additive_noise"] = options.transform is not None or "y_std" in table.given
+        chosen, reasons = chosen_model(table.X, table.y, methods, **known, **options.columns)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
         chosen = replace(chosen, likelihood=_likelihood(chosen, table, options))
@@ -131,6 +140,10 @@ def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Lik
         guess = BNN.for_data(table.X, table.y, **options.columns)
         kind = _kind(guess if guess.likelihood.target_kind == "class" or options.columns else BNN())
     likelihood: Any = chosen.likelihood if kind == _kind(chosen) else LIKELIHOODS[kind]()
+    if isinstance(likelihood, Hurdle) and list(options.columns) == ["exposure"]:
+        counts = likelihood.positive or NegativeBinomial()
+        if hasattr(counts, "exposure"):
+            return Hurdle(replace(counts, exposure=options.exposure))
     for role, column in options.columns.items():
         if not hasattr(likelihood, role):
             takers = " or ".join(name for name, one in LIKELIHOODS.items() if hasattr(one, role))

@@ -46,9 +46,9 @@ Likelihood = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="gaussian, student-t, heteroscedastic, poisson, negative-binomial, bernoulli, "
-        "categorical, ordinal, proportion or binomial. Without this or --model, the whole model is "
-        "chosen for the data.",
+        help="gaussian, student-t, heteroscedastic, mixture, hurdle, proportion, poisson, "
+        "negative-binomial, binomial, bernoulli, categorical or ordinal. Without this or --model, "
+        "the whole model is chosen for the data.",
     ),
 ]
 Transform = Annotated[

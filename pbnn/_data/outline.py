@@ -19,19 +19,20 @@ _ROUNDING_ERROR = 12**-0.5  # the standard deviation of rounding to whole number
 class TargetSizes:
     """What a likelihood reads off the training targets, in the model's units: one for each."""
 
-    rows: np.ndarray  # of one value
+    rows: np.ndarray  # their number; behind a hurdle, and then that of the positive ones
     spread: np.ndarray
     rounding: np.ndarray  # the error that a target has by being whole; zero if it is not
 
     @classmethod
     def of(cls, targets: TargetEncoder, observed: np.ndarray) -> Self:
-        values = observed.reshape(len(observed), -1)
-        y = targets.standardise(values)
+        units, values = targets.modelled(observed.reshape(len(observed), -1))
+        rows = [len(values)] + [np.isfinite(values).sum(0).min()] * (units is not targets)
+        y = units.standardise(values)
         values, y = (np.where(np.isfinite(y), one, np.nan) for one in (values, y))
         is_whole = ~(np.abs(values - values.round()) >= 1e-6).any(0) & (np.abs(values) > 0.5).any(0)
-        log_slopes = np.where(np.isnan(values), np.nan, targets.log_slope(values))
+        log_slopes = np.where(np.isnan(values), np.nan, units.log_slope(values))
         rounding = is_whole * _ROUNDING_ERROR * np.exp(np.nanmedian(log_slopes, 0))
-        return cls(np.array([len(y)]), np.nanstd(y, 0), rounding)
+        return cls(np.array(rows), np.nanstd(y, 0), rounding)
 
 
 _ARRAYS = ("blends", "feature_spreads")

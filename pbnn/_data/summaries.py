@@ -25,6 +25,12 @@ def skewness(values: np.ndarray) -> float:
     return float(np.mean(((values - values.mean()) / (spread(values) or 1.0)) ** 3))
 
 
+def are_counts(values: np.ndarray) -> bool:
+    """Amounts may be whole numbers too, but even the smaller ones seldom lie next to each other."""
+    gaps = np.diff(np.unique(values))
+    return not (values % 1).any() and len(gaps) > 0 and np.median(gaps[: len(gaps) // 2 + 1]) < 2
+
+
 def is_wild(values: np.ndarray) -> np.ndarray:
     """The few values so far from the rest that they would decide the standard deviation."""
     known = np.sort(values[~np.isnan(values)])

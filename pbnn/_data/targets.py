@@ -23,7 +23,7 @@ from pbnn._data.target_values import (
     refuse,
     typed_targets,
 )
-from pbnn._data.transforms import Log, Power, Transform, library
+from pbnn._data.transforms import Power, library
 from pbnn._errors import InputError, counted, listing
 
 _STORED_AS = {"binary_labels": "answers", "offsets": "log_rate"}  # in archives
@@ -39,6 +39,7 @@ class TargetSettings(NamedTuple):
     standardize: bool = False
     transform: str | None = None
     has_outliers: bool = False  # wild values are expected, and so have no say in the scale
+    if_wild: str = "If a target is right, use StudentT() or a transform."  # where they are not
     is_ordered: bool = False
     order: Sequence[Any] | None = None
     is_cellwise: bool = True  # a row can count with only some of its targets
@@ -49,10 +50,15 @@ class TargetSettings(NamedTuple):
     offset: Callable[[np.ndarray, np.ndarray], float] | None = None
     has_ceiling: bool = False  # past which a rate grows only linearly
     roles: Roles = MappingProxyType({})  # the columns of X that the likelihood reads
+    positive: "TargetSettings | None" = None  # behind a hurdle, for the values that are not zero
+    if_counts: "TargetSettings | None" = None  # in place of these, if the targets look like counts
 
     def for_columns(self, count: int) -> "TargetSettings":
         is_binary = self.takes_binaries and count > 1
         return self._replace(kind="binary", is_cellwise=True) if is_binary else self
+
+    def of_kind(self, kind: TargetKind) -> "TargetSettings":
+        return self.if_counts if self.if_counts and kind == "count" else self
 
 
 @dataclass(frozen=True)
@@ -69,13 +75,14 @@ class TargetEncoder:
     shift: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
     offsets: tuple[float, ...] = (0.0,)  # of the outputs, as `TargetSettings.offset` gives them
-    transforms: tuple[Transform, ...] = ()  # one a target, applied before the shift and the scale
+    transforms: tuple[Power, ...] = ()  # one a target, applied before the shift and the scale
     is_ordered: bool = False
     binary_labels: tuple[
         tuple[Any, ...], ...
     ] = ()  # each binary target's labels for no and for yes
     units: tuple[str, ...] = ()  # one a target, if the cells of any had one
     ceilings: tuple[float, ...] = ()  # of each target's rate, if it has one
+    positive: "TargetEncoder | None" = None  # behind a hurdle, of the values that are not zero
 
     @classmethod
     def learn(
@@ -83,10 +90,10 @@ class TargetEncoder:
         frame: pd.DataFrame,
         flat: bool,
         settings: TargetSettings,
-        weights: np.ndarray | None,
+        given: Qualifiers,
         sizes: np.ndarray | None = None,
     ) -> Self:
-        """`frame` comes from `typed_targets`, less its empty rows. There is a weight a cell.
+        """`frame` comes from `typed_targets`, less its empty rows.
 
         `sizes` is each row's exposure, or its trials.
         """
@@ -98,16 +105,23 @@ class TargetEncoder:
         if kind == "binary":
             binary_labels = tuple(no_and_yes(column.dropna()) for _, column in frame.items())
             return cls(kind, names, False, binary_labels=binary_labels)
+        if settings.positive:
+            return cls._behind_hurdle(frame, flat, settings, given, sizes)
         transforms, scalings, ceilings = [], [], []
         for index, (_, raw) in enumerate(frame.items()):
-            column, own = _measured(raw, None if weights is None else weights[:, index])
+            is_measured = raw.notna().to_numpy()
+            own, sides = (
+                None if one is None else one[is_measured, index]
+                for one in (given.sample_weight, given.censored)
+            )
+            column = raw[is_measured]
             values, shift, scale, offset = column.to_numpy(), 0.0, 1.0, 0.0
             if sizes is not None:
-                values, own = _per_unit(column, own, sizes[raw.notna().to_numpy()])
+                values, own = _per_unit(column, own, sizes[is_measured])
             if settings.has_ceiling:
                 ceilings.append(_ceiling(values.max() or 1 / (1 if own is None else own.mean())))
             if settings.transform:
-                transforms.append(_transform(column, settings.transform, own))
+                transforms.append(_transform(column, settings.transform, own, sides))
                 values = transforms[-1].forward(values)
             if settings.standardize and settings.offset:
                 offset = settings.offset(values, np.ones_like(values) if own is None else own)
@@ -118,6 +132,31 @@ class TargetEncoder:
         encoder = cls(kind, names, flat, (), shifts, scales, offsets, tuple(transforms))
         units = tuple(unit_of(column) for _, column in frame.items())
         return replace(encoder, units=units if any(units) else (), ceilings=tuple(ceilings))
+
+    @classmethod
+    def _behind_hurdle(
+        cls,
+        frame: pd.DataFrame,
+        flat: bool,
+        settings: TargetSettings,
+        given: Qualifiers,
+        sizes: np.ndarray | None,
+    ) -> Self:
+        for name, column in frame.items():
+            refuse(column, column.to_numpy() < 0, "is negative, which a hurdle cannot take")
+            if not (column > 0).any():
+                raise InputError(
+                    f"The target {name!r} is never positive, so nothing gives its size."
+                )
+        if all(summaries.are_counts(column.dropna().to_numpy()) for _, column in frame.items()):
+            settings = settings.of_kind("count")
+        assert settings.positive is not None
+        positive = cls.learn(frame.where(frame > 0), flat, settings.positive, given, sizes)
+        whole = cls.learn(frame, flat, settings._replace(positive=None), given)
+        if sizes is not None and settings.standardize:  # the odds of a zero fall with the exposure
+            typical = np.log(sizes[sizes > 0]).mean()
+            whole = replace(whole, offsets=tuple(float(one + typical) for one in whole.offsets))
+        return replace(whole, positive=positive)
 
     def read(self, y: Any, rows: int) -> np.ndarray:
         """Observed targets for `rows` rows, with NaN for gaps."""
@@ -149,9 +188,10 @@ class TargetEncoder:
         parts = [getattr(one, step)(values[..., at]) for at, one in enumerate(self.transforms)]
         return library(values).stack(parts, -1) if parts else values
 
-    def standardise(self, values: np.ndarray) -> np.ndarray:
+    def standardise(self, values: Any) -> Any:
         """In the model's units. A value below a transform's support becomes −∞."""
-        return (self._each("forward", values) - np.array(self.shift)) / np.array(self.scale)
+        like = getattr(values, "new_tensor", np.array)
+        return (self._each("forward", values) - like(self.shift)) / like(self.scale)
 
     def restore(self, values: Any) -> Any:
         """An array or a tensor, (..., targets), in the user's units, or positions as labels."""
@@ -160,11 +200,17 @@ class TargetEncoder:
         like = getattr(values, "new_tensor", np.array)
         return self._each("inverse", values * like(self.scale) + like(self.shift))
 
-    def log_slope(self, values: np.ndarray) -> np.ndarray:
+    def log_slope(self, values: Any) -> Any:
         """Of `standardise`, at each cell."""
-        cells = values.reshape(len(values), -1)
-        slopes = self._each("log_slope", cells) if self.transforms else np.zeros_like(cells)
-        return slopes - np.log(self.scale)
+        cells, xp = values if values.ndim > 1 else values[:, None], library(values)
+        slopes = self._each("log_slope", cells) if self.transforms else xp.zeros_like(cells)
+        return slopes - xp.log(getattr(values, "new_tensor", np.array)(self.scale))
+
+    def modelled(self, observed: np.ndarray) -> tuple["TargetEncoder", np.ndarray]:
+        """The encoder that standardises, and the values that it sees: behind a hurdle, no zeros."""
+        if self.positive is None:
+            return self, observed
+        return self.positive, np.where(observed > 0, observed, np.nan)
 
     def log_jacobian(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
         """What brings each row's weighted log density into the user's units."""
@@ -219,14 +265,16 @@ class TargetEncoder:
 
     def to_dict(self) -> dict[str, Any]:
         fields = vars(self) | {"transforms": [vars(one) for one in self.transforms]}
+        fields["positive"] = self.positive and self.positive.to_dict()
         return {_STORED_AS.get(name, name): value for name, value in fields.items()}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         names = {key: name for name, key in _STORED_AS.items()}
         fields = {names.get(key, key): _as_tuples(value) for key, value in stored.items()}
-        transforms = tuple(Power(**one) if one else Log() for one in stored.get("transforms", ()))
-        return replace(cls(**fields), transforms=transforms)
+        fields["transforms"] = tuple(Power(**one) for one in stored.get("transforms", ()))
+        fields["positive"] = stored.get("positive") and cls.from_dict(stored["positive"])
+        return cls(**fields)
 
 
 def _as_tuples(value: Any) -> Any:
@@ -249,18 +297,15 @@ def _positions(column: pd.Series, classes: tuple[Any, ...]) -> np.ndarray:
     return np.array([*positions, np.nan], dtype=float)[codes]
 
 
-def _transform(column: pd.Series, name: str, weights: np.ndarray | None) -> Transform:
+def _transform(
+    column: pd.Series, name: str, weights: np.ndarray | None, sides: np.ndarray | None
+) -> Power:
     values = column.to_numpy()
     if name == "power":
         refuse(column, values < 0, 'is negative, which transform="power" cannot take')
-        return Power.learn(values, weights)
+        return Power.learn(values, weights, sides)
     refuse(column, values <= 0, 'has no logarithm. For zeros, use transform="power"')
-    return Log()
-
-
-def _measured(column: pd.Series, weights: np.ndarray | None) -> tuple[pd.Series, Any]:
-    is_measured = column.notna().to_numpy()
-    return column[is_measured], None if weights is None else weights[is_measured]
+    return Power.log(values)
 
 
 def _per_unit(

@@ -61,7 +61,7 @@ class TrainingData(Outline):
         if known:
             roles.check_counts(known, cases.y.to_numpy(float), list(cases.y), cases.y.index)
         sizes = roles.sizes(known)
-        targets = TargetEncoder.learn(cases.y, flat, settings, qualifiers.sample_weight, sizes)
+        targets = TargetEncoder.learn(cases.y, flat, settings, qualifiers, sizes)
         observed = targets.read(cases.y, len(cases.y))
         weights = qualifiers.row_weights(observed)
         inputs = (
@@ -122,10 +122,14 @@ class TrainingData(Outline):
             if column.kind == "number":
                 values = column.values(self.features[:, span])
                 look(column.name, values, values, squashed if scaling == "robust" else advice)
-        if settings.kind == "real" and not settings.has_outliers:
-            columns = self.observed.T, self.targets.standardise(self.observed).T
-            for name, values, judged in zip(self.targets.names, *columns, strict=True):
-                look(name, values, judged, "If a target is right, use StudentT() or a transform.")
+        (targets, observed), settings = (
+            self.targets.modelled(self.observed),
+            settings.positive or settings,
+        )
+        if targets.kind == "real" and not settings.has_outliers:
+            columns = observed.T, targets.standardise(observed).T
+            for name, values, judged in zip(targets.names, *columns, strict=True):
+                look(name, values, judged, settings.if_wild)
         if found:
             warn(
                 f"{counted(len(found), 'cell')} far from the rest of the column: "
@@ -145,8 +149,10 @@ class TrainingData(Outline):
         if not targets.has_labels:
             frame = targets.as_table(observed, pd.RangeIndex(len(observed)))
             require_every_target(frame)
+            # As the whole table's, whatever these rows look like.
+            settings = settings.of_kind(targets.kind)._replace(if_counts=None)
             targets = TargetEncoder.learn(
-                frame, targets.flat, settings, qualifiers.sample_weight, roles.sizes(known)
+                frame, targets.flat, settings, qualifiers, roles.sizes(known)
             )
         weights = qualifiers.row_weights(observed)
         inputs, features = self.inputs.relearnt(self.features, kept, scaling, weights)

@@ -5,28 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from pbnn._data import summaries
 
 TRANSFORMS = ("log", "power")
 _POWERS = np.linspace(0, 1, 21).round(2)
 _MARGIN = 2.0  # the factor by which the Box-Cox curve runs past the training targets
-
-
-class Log:
-    """z = ln y. `inverse` takes arrays or tensors, and `forward` gives −∞ outside the support."""
-
-    reaches_zero = False
-
-    def forward(self, y: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(y.clip(min=0))
-
-    def inverse(self, z: Any) -> Any:
-        return library(z).exp(z.clip(max=345))  # a square of it is still finite
-
-    def log_slope(self, y: np.ndarray) -> np.ndarray:
-        return -self.forward(y)
+_LOG_MARGIN = 10.0  # larger, since whoever asks for a logarithm expects a lognormal's long tail
+_MAX_CENSORED_ROWS, _EM_STEPS = 5_000, 60  # that find the power where some targets are bounds
 
 
 @dataclass(frozen=True)
@@ -44,25 +31,39 @@ class Power:
     high: float
 
     @classmethod
-    def learn(cls, y: np.ndarray, weights: np.ndarray | None) -> Self:
-        """The power under which the targets are likeliest to be Gaussian."""
+    def log(cls, y: np.ndarray) -> Self:
+        """z = ln y, up to a power of two that is well above these targets."""
+        high = 2.0 ** math.ceil(math.log2(_LOG_MARGIN * y.max()))
+        return cls(0.0, 0.0, 1.0, high / _LOG_MARGIN, high)
+
+    @classmethod
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, sides: np.ndarray | None) -> Self:
+        """The power under which the targets are likeliest to be Gaussian.
+
+        `sides` is as `censored`. A bound counts by its tail, so that a pile of them is no shape.
+        """
         shift, is_positive = 0.0, y > 0
         if not is_positive.all():
             own = None if weights is None else weights[is_positive]
             shift = summaries.quantile(y[is_positive], 0.5, own) / 2 if is_positive.any() else 1.0
         unit = math.exp(summaries.mean(np.log(y + shift), weights))
         u = (y + shift) / unit  # with a geometric mean of one, every power has the same Jacobian
-        power = min(_POWERS, key=lambda power: summaries.spread(_box_cox(u, power), weights))
-        return cls(float(power), shift, unit, float(u.min() / _MARGIN), float(u.max() * _MARGIN))
+        low, high = float(u.min() / _MARGIN), float(u.max() * _MARGIN)
+        if sides is None or not sides.any():
+            power = min(_POWERS, key=lambda power: summaries.spread(_box_cox(u, power), weights))
+            return cls(float(power), shift, unit, low, high)
+        power = _POWERS[log_likelihoods(u, weights, sides, np.zeros((len(u), 0))).argmax()]
+        return cls(float(power), shift, unit, low, high)
 
     @property
     def reaches_zero(self) -> bool:
         """With a shift, every z at or below that of zero stands for zero."""
         return self.shift > 0
 
-    def forward(self, y: np.ndarray) -> np.ndarray:
-        u = np.where(y < 0, 0.0, (y + self.shift) / self.unit)
-        below = self.low**self.power * Log().forward((u / self.low).clip(max=1))
+    def forward(self, y: Any) -> Any:
+        """Like the next two, it takes arrays or tensors. Outside the support it gives −∞."""
+        u = library(y).where(y < 0, 0.0, (y + self.shift) / self.unit)
+        below = self.low**self.power * _log((u / self.low).clip(max=1))
         above = self.high ** (self.power - 1) * (u - self.high).clip(min=0)
         return _box_cox(u.clip(self.low, self.high), self.power) + below + above
 
@@ -75,16 +76,40 @@ class Power:
         u = u + (z - last).clip(min=0) * self.high ** (1 - power)
         return (u * self.unit - self.shift).clip(min=0)
 
-    def log_slope(self, y: np.ndarray) -> np.ndarray:
-        log_u = Log().forward((y + self.shift) / self.unit).clip(max=math.log(self.high))
+    def log_slope(self, y: Any) -> Any:
+        log_u = _log((y + self.shift) / self.unit).clip(max=math.log(self.high))
         return self.power * log_u.clip(min=math.log(self.low)) - log_u - math.log(self.unit)
 
 
-Transform = Log | Power
+def log_likelihoods(
+    u: np.ndarray, weights: np.ndarray | None, sides: np.ndarray, x: np.ndarray
+) -> np.ndarray:
+    """For each power, that of Tobin's (1958) censored regression of the transformed u on x."""
+    some = slice(None, None, 1 + len(u) // _MAX_CENSORED_ROWS)
+    u, sides, x = u[some], sides[some, None], np.column_stack([x[some], np.ones(len(u[some]))])
+    weights = np.ones(len(u)) if weights is None else weights[some]
+    solver = np.linalg.pinv(x * np.sqrt(weights)[:, None]) * np.sqrt(weights)
+    z = np.column_stack([_box_cox(u, power) for power in _POWERS])
+    filled, unseen, is_exact = z, 0 * z, sides == 0
+    for _ in range(_EM_STEPS):  # each bound gives way to the mean and variance of its tail
+        mean = x @ (solver @ filled)
+        scale = np.sqrt(np.average((filled - mean) ** 2 + unseen, 0, weights)).clip(min=1e-100)
+        gap = np.where(is_exact, 1, sides) * (z - mean) / scale
+        hazard = math.sqrt(2 / math.pi) / special.erfcx(gap / math.sqrt(2))
+        filled = np.where(is_exact, z, mean + sides * scale * hazard)
+        unseen = ~is_exact * scale**2 * (1 + gap * hazard - hazard**2).clip(0, 1)
+    densities = (_POWERS - 1) * np.log(u)[:, None] - np.log(scale) - gap**2 / 2
+    return weights @ np.where(is_exact, densities, special.log_ndtr(-gap))
 
 
-def _box_cox(u: np.ndarray, power: float) -> np.ndarray:
-    return np.expm1(power * np.log(u)) / power if power else np.log(u)
+def _log(values: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return library(values).log(values.clip(min=0))
+
+
+def _box_cox(u: Any, power: float) -> Any:
+    xp = library(u)
+    return xp.expm1(power * xp.log(u)) / power if power else xp.log(u)
 
 
 def library(values: Any) -> Any:

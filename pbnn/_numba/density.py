@@ -100,7 +100,7 @@ def build_density(
         sparse_layers=_sparse_layers(table.layers),
         x=copies,
         y=blocked(y),
-        f=blocked(np.zeros((len(x), specs[-1].outputs))),
+        f=blocked(np.zeros((len(x), table.outputs))),
         precision=np.ones(table.weights),
         weights=aligned_zeros(table.weights),
         units=units,

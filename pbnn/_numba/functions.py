@@ -65,3 +65,17 @@ def log(x: Any) -> Any:
 def softplus_and_sigmoid(x: Any) -> Any:
     small = exp(0.0 - absolute(x))
     return at_least(0.0, x) + log(1.0 + small), where_positive(x, 1.0, small) / (1.0 + small)
+
+
+@inlined
+def log_normal_cdf(z: Any) -> Any:
+    """ln Φ(z) and its slope. Mills's ratio is a polynomial fit in t = 3/(3 + |z|)."""
+    t = 3.0 / (absolute(z) + 3.0)
+    u = fma(t, 2.0, -1.0)
+    fit = fma(fma(fma(-4.1058469e-05, u, -4.25625993e-05), u, 0.000342581959), u, 0.000311252563)
+    fit = fma(fma(fma(fit, u, -0.0023240855), u, -0.00347771325), u, 0.0157549004)
+    ratio = t * fma(fma(fma(fit, u, 0.07667146), u, 0.169777261), u, 0.243027916)
+    fall = z * z * -0.5
+    bell = where_positive(z, exp(fall), 1.0)  # on the left it cancels, and could underflow
+    share = where_positive(z, 1.0 - bell * ratio, ratio)
+    return log(share) + where_positive(z, 0.0, fall), bell * 0.3989422804014327 / share

@@ -54,10 +54,11 @@ class LayerTable(NamedTuple):
     weights: int
     units: int
     sums: int
+    outputs: int
 
 
 def tabulate(specs: Sequence[LayerSpec], sparse_columns: int) -> LayerTable:
-    widths = {spec.target: spec.outputs for spec in specs}
+    widths = {spec.target: spec.outputs for spec in reversed(specs)}  # a linear path may have fewer
     level_at, units = {0: 0}, 0
     for level in sorted(widths):
         level_at[level] = units
@@ -75,7 +76,13 @@ def tabulate(specs: Sequence[LayerSpec], sparse_columns: int) -> LayerTable:
         sums += (outputs + SPARE_UNITS) * stride * LANES
     if readers > MAX_READERS:
         raise NotImplementedError(f"At most {MAX_READERS} compiled layers can read the inputs.")
-    return LayerTable(np.array(rows, dtype=np.int64), weights, units + SPARE_UNITS * BLOCK, sums)
+    return LayerTable(
+        np.array(rows, dtype=np.int64),
+        weights,
+        units + SPARE_UNITS * BLOCK,
+        sums,
+        widths[max(widths)],
+    )
 
 
 def readers_of(layers: np.ndarray) -> list[list[int]]:

@@ -11,17 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba import binomial_costs, class_costs, count_costs, proportion_costs, real_costs
-from pbnn._numba.jit import compiled
+from pbnn._numba import (
+    binomial_costs,
+    class_costs,
+    count_costs,
+    hurdle_costs,
+    mixture_costs,
+    proportion_costs,
+    real_costs,
+)
+from pbnn._numba.jit import compiled, pasted
 from pbnn._numba.simd import BLOCK
 
 LIKELIHOODS = (
     "gaussian", "student-t", "heteroscedastic", "poisson", "negative-binomial", "bernoulli",
-    "categorical", "ordinal", "proportion",
-    "binomial",
+    "categorical", "ordinal", "proportion", "binomial", "mixture",
 )  # fmt: skip
 GAUSSIAN, STUDENT_T, HETEROSCEDASTIC, POISSON, NEGATIVE_BINOMIAL = range(5)
-BERNOULLI, CATEGORICAL, ORDINAL, PROPORTION, BINOMIAL = range(5, len(LIKELIHOODS))
+BERNOULLI, CATEGORICAL, ORDINAL, PROPORTION, BINOMIAL, MIXTURE = range(5, len(LIKELIHOODS))
 
 
 class LikelihoodKernel(NamedTuple):
@@ -32,13 +39,16 @@ class LikelihoodKernel(NamedTuple):
     planes: int
     constants: np.ndarray
     beta: np.ndarray  # the precision of each of its scales; a shared noise has just one
+    has_hurdle: bool  # whose outputs come before the kind's own, and whose planes after
 
 
 def build_kernel(
-    name: str, constants: Sequence[float], scales: int, columns: int, planes: int
+    name: str, constants: Sequence[float], has_hurdle: bool, scales: int, columns: int, planes: int
 ) -> LikelihoodKernel:
-    kind = LIKELIHOODS.index(name)
-    return LikelihoodKernel(kind, columns, planes, np.array(constants, float), np.ones(scales))
+    kind, own = LIKELIHOODS.index(name), planes - hurdle_costs.PLANES * has_hurdle
+    return LikelihoodKernel(
+        kind, columns, own, np.array(constants, float), np.ones(scales), has_hurdle
+    )
 
 
 @compiled
@@ -46,7 +56,22 @@ def negative_log_likelihood(
     likelihood: LikelihoodKernel, f: np.ndarray, y: np.ndarray, errors: np.ndarray, rows: int
 ) -> float:
     """Fills `errors` with the derivative. Terms that do not depend on f may be left out."""
-    kind, columns, planes, constants, beta = likelihood
+    kind, columns, planes, constants, beta, has_hurdle = likelihood
+    first = columns * BLOCK if has_hurdle else 0
+    own, own_errors = f[first:], errors[first:]
+    cost = _cost_of_kind(likelihood, own, y, own_errors, rows)
+    if has_hurdle:
+        cost += hurdle_costs.zeros(f, y[planes * first :], errors, columns, rows)
+        if kind == POISSON or kind == NEGATIVE_BINOMIAL:  # noqa: SIM109
+            cost += hurdle_costs.truncation(own, y, beta, constants, own_errors, columns, rows)
+    return cost
+
+
+@pasted
+def _cost_of_kind(
+    likelihood: LikelihoodKernel, f: np.ndarray, y: np.ndarray, errors: np.ndarray, rows: int
+) -> float:
+    kind, columns, planes, constants, beta, _ = likelihood
     is_exact = planes == 2
     if kind == GAUSSIAN and is_exact:
         return real_costs.gaussian(f, y, beta, errors, columns, rows)
@@ -71,13 +96,15 @@ def negative_log_likelihood(
         return proportion_costs.proportion(f, y, beta, constants, errors, columns, rows)
     if kind == BINOMIAL:
         return binomial_costs.binomial(f, y, beta, constants, errors, columns, rows)
+    if kind == MIXTURE:
+        return mixture_costs.mixture(f, y, constants, is_exact, errors, columns, rows)
     raise NotImplementedError("No compiled kernel for this likelihood.")
 
 
 @compiled
 def normaliser(likelihood: LikelihoodKernel, y: np.ndarray, rows: int) -> float:
     """The terms that `negative_log_likelihood` leaves out, and that depend on beta."""
-    kind, columns, planes, _, beta = likelihood
+    kind, columns, planes, _, beta, _ = likelihood
     if not len(beta) or kind == PROPORTION:
         return 0.0
     if kind == GAUSSIAN or kind == STUDENT_T:  # noqa: SIM109

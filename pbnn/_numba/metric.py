@@ -25,6 +25,7 @@ from pbnn._numba.layers import (
     WEIGHTS_AT,
     readers_of,
 )
+from pbnn._numba.simd import BLOCK
 
 _COHERENCE = 0.25  # the share of a layer's units that are assumed to pull in one direction
 _MAX_DENSE_INPUTS = 512  # beyond this, the axes cost more than they save
@@ -88,7 +89,7 @@ def build_metric(
         root=np.zeros(len(density.weights) + groups),
         axes=tuple(axes),
         moments=moments,
-        information=np.ones(density.layers[-1, OUTPUTS]),
+        information=np.ones(density.f.shape[1] // BLOCK),
         noise_terms=noise_terms,
         activity=np.ones((len(density.layers), 2)),
         work=np.zeros((2, *moments.second_moments.shape)),
@@ -156,7 +157,7 @@ def set_weights_mass(
         coherence, axes = max(1.0, _COHERENCE * units), metric.axes[max(reader, 0)]
         for o in range(layers[index, OUTPUTS]):
             own = density.rows * metric.information[o] if is_output else passed_down
-            total += own
+            total += own / precision[at + o * inputs]
             if o == 0 and reads_inputs and layers[index, KIND] == DENSE and len(axes.matrix):
                 typical = max(own * coherence, _MIN_CURVATURE)
                 whiten(axes, metric.moments.second_moments, typical, precision, metric.work)
@@ -170,4 +171,4 @@ def set_weights_mass(
                 metric.root[weight] = 1 / math.sqrt(mass)
                 stiffness[members[weight]] += own * square / precision[weight]
         if not reads_inputs:
-            passed_down = total * metric.activity[index, 1] / precision[at]
+            passed_down = total * metric.activity[index, 1]

@@ -172,6 +172,7 @@ where_positive = _ternary(
 )
 filled_like = _binary(lambda builder, vector, value: value)
 absolute = _unary(lambda builder, x: _call(builder, "fabs", x.type, x))
+square_root = _unary(lambda builder, x: _call(builder, "sqrt", x.type, x))
 rounded = _unary(lambda builder, x: _call(builder, "rint", x.type, x))
 power_of_two = _unary(_emit_power_of_two)
 exponent = _unary(_emit_exponent)  # floor(log2 x), for positive x

@@ -14,6 +14,7 @@ from pbnn._data.outline import Outline, StoredOutline
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.source import Source
 from pbnn._data.training import TrainingData
+from pbnn._data.transforms import Power
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading, resolved
 from pbnn._results import probes
@@ -107,7 +108,11 @@ def read(
 
 def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Outline, Arrays]:
     """The outline, with its training rows if their file can be read, and both files' arrays."""
-    inputs, targets = restored_encoder(stored["inputs"]), TargetEncoder.from_dict(stored["targets"])
+    inputs, described = restored_encoder(stored["inputs"]), stored["targets"]
+    if {} in described.get("transforms", ()):  # version 2's logarithm, which had no straight tail
+        columns = (one[~np.isnan(one)] for one in arrays["data/observed"].T)
+        described = described | {"transforms": [vars(Power.log(one)) for one in columns]}
+    targets = TargetEncoder.from_dict(described)
     if "rows" not in stored:
         return _from_one_file(_training(inputs, targets, arrays)), arrays
     summaries = under("outline/", arrays)

@@ -92,8 +92,8 @@ def importance(approximation: Approximation, training: TrainingData) -> pd.DataF
         size = float(np.sqrt(np.square(moves).sum() / before.size))
         some = changed[:_JOINT_ROWS]
         both = replace(rows[some.repeat(2)], x=torch.cat([x[some], shuffled[some]]))
-        means, _ = moments.given_outputs(
-            model, sample.functions(both.x), sample.beta[:, None], both
+        means, _ = model.likelihood.restored_moments(
+            sample.functions(both.x), sample.beta[:, None], both
         )
         old, new = means.chunk(2, dim=1)
         lower, upper = _relative_bounds(((new - old).numpy() / units).reshape(_DRAWS, -1))

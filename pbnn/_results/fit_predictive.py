@@ -20,7 +20,6 @@ from pbnn._results.approximation import Approximation
 from pbnn._results.completions import completed, row_chunks
 from pbnn._results.predictive import Predictive, entropy_of
 from pbnn.models.likelihoods.marginals import Marginals
-from pbnn.models.likelihoods.numerical import NORMAL_IQR
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
 
@@ -115,14 +114,7 @@ class FitPredictive(Predictive):
     def _moments(self) -> np.ndarray:
         model = self._model
         found = self._by_chunks(lambda *given: torch.stack(moments.of_mixture(model, *given), 1))
-        if self._why_no_mean:
-            lower, found[:, 0], upper = self._quantiles([0.25, 0.5, 0.75])
-            found[:, 2] = (((upper - lower) / NORMAL_IQR) ** 2 - found[:, 1]).clip(min=0)
         return found.swapaxes(0, 1)
-
-    @cached_property
-    def _why_no_mean(self) -> str | None:
-        return None if moments.has_mean(self._model) else moments.no_mean(self._model)
 
     def _covariance(self) -> np.ndarray:
         return joint.covariance(self._on_cpu, self._rows)
@@ -140,7 +132,7 @@ class FitPredictive(Predictive):
     def _mean_quantiles(self, levels: list[float]) -> np.ndarray:
         def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
             f, beta, _weights = outputs.points()
-            means, _variances = moments.given_outputs(self._model, f, beta, rows)
+            means, _variances = self._likelihood.restored_moments(f, beta, rows)
             return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
 
         return self._by_chunks(find).swapaxes(0, 1)

@@ -7,7 +7,6 @@ from torch import Tensor
 from pbnn import _checks
 from pbnn._data.new_rows import COMPLETIONS, NewRows
 from pbnn._isolation import CPU, torch_defaults
-from pbnn._results import moments
 from pbnn._results.approximation import Approximation, Sample
 from pbnn._results.completions import completed
 from pbnn.models.bound import BoundModel
@@ -44,7 +43,7 @@ def given_points(model: BoundModel, points: Points, sets: Rows) -> tuple[Tensor,
     Each field of `sets` is (sets, rows, ...), or broadcasts to that.
     """
     f = points.f.unflatten(-1, (-1, model.network.width))
-    return moments.given_outputs(model, f, points.beta[:, None], sets)
+    return model.likelihood.restored_moments(f, points.beta[:, None], sets)
 
 
 @torch_defaults()

@@ -58,12 +58,14 @@ def learn(
 def _age(earlier: Result, before: TrainingData, model: BoundModel, training: TrainingData) -> float:
     """The age after this update. It is infinite if the network's inputs or classes changed."""
     old, new = (
-        [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used] + [one.targets.classes]
+        [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used]
+        + [one.targets.classes, one.targets.kind]
         for one in (earlier.approximation.model, model)
     )
     if old != new:
         return math.inf
-    slopes = (one.targets.log_slope(before.observed) for one in (before, training))
+    modelled = (one.targets.modelled(before.observed) for one in (before, training))
+    slopes = (targets.log_slope(values) for targets, values in modelled)
     with np.errstate(invalid="ignore"):  # at gaps, and at bounds that the transform rules out
         rescaling = np.nan_to_num(np.abs(np.subtract(*slopes))).mean(0).max() / _MAX_RESCALING
     growth = max(_MIN_GROWTH, len(training.rows) / len(before.rows) - 1, _MAX_AGE * rescaling)

@@ -26,7 +26,6 @@ from pbnn._results import (
     effects,
     export,
     joint,
-    moments,
     relevance,
 )
 from pbnn._results.checking.outcome import Outcome
@@ -223,14 +222,10 @@ class Posterior(Fitted):
         shape, targets = self._approximation.export_shape(most), self._bound.targets
         rows = joint.checked_size(self._bound, self._read(X), shape[0] * shape[1])
         f = joint.functions(self._bound, sample := self._approximation.export(most), rows)
-        if not moments.has_mean(self._bound):
-            moments.warn_of_stand_ins(self._bound)
-        means, _ = moments.given_outputs(self._bound, f, sample.beta[:, None], Rows.new(rows))
+        means, _ = self._bound.likelihood.restored_moments(f, sample.beta[:, None], Rows.new(rows))
         return targets.shaped(means.unflatten(0, shape).numpy())
 
     def _gradient(self, rows: NewRows) -> effects.Gradient:
-        if not moments.has_mean(self._bound):
-            moments.warn_of_stand_ins(self._bound)
         return effects.gradient(self._approximation, rows)
 
     @cached_property

@@ -18,7 +18,7 @@ from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._data.training import TrainingData
 from pbnn._display import Summarised
 from pbnn._errors import InputError, counted, warn
-from pbnn._results import moments, scores
+from pbnn._results import scores
 
 _SHOWN_ROWS = 5  # in the printed summary
 
@@ -79,11 +79,6 @@ class Predictive(Summarised, ABC):
     @abstractmethod
     def _moments(self) -> np.ndarray:
         """The mean, the epistemic variance and the aleatoric variance: (3, rows, targets)."""
-
-    @property
-    @abstractmethod
-    def _why_no_mean(self) -> str | None:
-        """A sentence if the distribution has no mean. `_moments` then holds stand-ins."""
 
     @abstractmethod
     def _covariance(self) -> np.ndarray:
@@ -229,9 +224,6 @@ class Predictive(Summarised, ABC):
         return found | scores.of_censored(centre, y, given.censored, pit_and_crps[:2], cell_weight)
 
     def _mean(self) -> np.ndarray:
-        """The mean, or with a warning the median."""
-        if self._why_no_mean:
-            warn(f"{self._why_no_mean} {moments.STAND_INS}")
         return self._moments[0].copy()
 
     def _std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
@@ -275,14 +267,6 @@ class Predictive(Summarised, ABC):
                 'entropy, mutual_information or interval(of="mean").'
             )
 
-    def _require_moments(self, member: str) -> None:
-        self._require_numbers(member)
-        if self._why_no_mean:
-            raise _NotApplicable(
-                f"{self._why_no_mean} Use median, quantile or interval, or fit with "
-                'transform="power", which has them.'
-            )
-
     @property
     def median(self) -> np.ndarray:
         """What a new observation is as likely to exceed as to fall short of."""
@@ -292,31 +276,31 @@ class Predictive(Summarised, ABC):
     @property
     def mean(self) -> np.ndarray:
         """The expected value of a new observation."""
-        self._require_moments("mean")
+        self._require_numbers("mean")
         return self._targets.shaped(self._mean())
 
     @property
     def std(self) -> np.ndarray:
         """The whole spread of a new observation: std² = epistemic_std² + aleatoric_std²."""
-        self._require_moments("std")
+        self._require_numbers("std")
         return self._targets.shaped(self._std())
 
     @property
     def epistemic_std(self) -> np.ndarray:
         """The uncertainty about the mean, which more data would shrink."""
-        self._require_moments("epistemic_std")
+        self._require_numbers("epistemic_std")
         return self._targets.shaped(self._std(aleatoric=False))
 
     @property
     def aleatoric_std(self) -> np.ndarray:
         """The noise about the mean, which more data would not."""
-        self._require_moments("aleatoric_std")
+        self._require_numbers("aleatoric_std")
         return self._targets.shaped(self._std(epistemic=False))
 
     @property
     def cov(self) -> np.ndarray:
         """Of the mean, between rows: (rows, rows[, targets]). The noise is not in it."""
-        self._require_moments("cov")
+        self._require_numbers("cov")
         return self._targets.shaped(self._covariance())
 
     def cdf(self, y: Any) -> np.ndarray:
@@ -374,8 +358,6 @@ class Predictive(Summarised, ABC):
             self._require_numbers("interval")
             lower, upper = self.quantile([tail, 1 - tail])
         else:
-            if not self._targets.has_labels:
-                self._require_moments('of="mean"')
             lower, upper = self._targets.shaped(self._mean_quantiles([tail, 1 - tail]))
         return lower, upper
 

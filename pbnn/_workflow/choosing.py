@@ -8,19 +8,9 @@ from pbnn.models import BNN
 from pbnn.models.choice import choose
 
 
-def chosen_model(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    methods: Iterable[Any],
-    counts: bool = True,
-    **columns: str | None,
-) -> tuple[BNN, list[str]]:
-    """A model that all the methods can fit, and why. Without `counts`, counts are real numbers.
-
-    `columns` names any that hold the `exposure` or the `trials`.
-    """
+def chosen_model(X: Any, y: Any, methods: Iterable[Any], **known: Any) -> tuple[BNN, list[str]]:
+    """A model that all the methods can fit, and why. `known` has further arguments of `choose`."""
     # Whatever is no method is left for `fit` to refuse.
     simple_noise = any(isinstance(one, Method) and one._needs_simple_noise for one in methods)
-    settings, reasons = choose(X, y, sample_weight, simple_noise, counts, **columns)
+    settings, reasons = choose(X, y, simple_noise=simple_noise, **known)
     return BNN(**settings), reasons

@@ -15,7 +15,7 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.summaries import row_keys
 from pbnn._errors import InputError, counted, listing, suggestion
 from pbnn._isolation import torch_defaults
-from pbnn._results import Posterior, joint, moments
+from pbnn._results import Posterior, joint
 from pbnn._settings import located
 from pbnn.models.rows import Rows
 
@@ -133,9 +133,7 @@ class _Search:
         # The best row has the best rate, not the most exposure; but more of that does tell more.
         known = roles.of_unit_size(rows.known) if self._sign else rows.known
         given = f, sample.beta[:, None], Rows.at(rows.features, known)
-        means, variances = moments.given_outputs(self._model, *given)
-        if not moments.has_mean(self._model):  # the noise is known only in the model's units
-            means, variances = self._model.likelihood.moments(*given)
+        means, variances = self._model.likelihood.restored_moments(*given)
         return means[..., self._outputs].numpy(), variances[..., self._outputs].mean(0).numpy()
 
     def _scorer(self, rows: NewRows) -> "_Improvement | _Information":

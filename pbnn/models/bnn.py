@@ -25,6 +25,7 @@ from pbnn.models.bound import BoundModel
 from pbnn.models.likelihoods import Gaussian, Likelihood, binding
 from pbnn.models.likelihoods.bound import BoundLikelihood
 from pbnn.models.likelihoods.built_in import LIKELIHOODS
+from pbnn.models.likelihoods.links import Outputs
 from pbnn.models.mlp import MLP, MLPNetwork
 from pbnn.models.modules.calling import bundled
 from pbnn.models.modules.checks import check_module
@@ -63,7 +64,7 @@ class BNN(Settings):
         >>> pbnn.BNN(pbnn.MLP([20, 20]), pbnn.StudentT(), transform="log")
         BNN(MLP([20, 20]), StudentT(), transform='log')
         >>> pbnn.BNN.for_data(*pbnn.datasets.diamonds())
-        BNN(MLP([16, 16], skip=True), Heteroscedastic(), standardize='robust', transform='power')
+        BNN(MLP([16, 16], skip=True), Mixture(), standardize='robust', transform='power')
     """
 
     network: MLP | nn.Module = MLP()
@@ -101,6 +102,7 @@ class BNN(Settings):
         y: Any,
         *,
         sample_weight: Any = None,
+        censored: Any = None,
         exposure: str | None = None,
         trials: str | None = None,
     ) -> "BNN":
@@ -108,10 +110,12 @@ class BNN(Settings):
 
         The target's type, range, skewness and length decide the likelihood and any transform.
         Numbers never become classes: for that, make them text or a categorical. If the fit will
-        have a `sample_weight`, give it here too. For counts, `exposure` or `trials` names the
-        column of X that holds those.
+        have a `sample_weight` or be `censored`, give that here too. For counts, `exposure` or
+        `trials` names the column of X that holds those.
         """
-        chosen = choice.choose(X, y, sample_weight, exposure=exposure, trials=trials)
+        chosen = choice.choose(
+            X, y, sample_weight=sample_weight, censored=censored, exposure=exposure, trials=trials
+        )
         return cls(**chosen.settings)
 
     @torch_defaults()
@@ -186,8 +190,8 @@ class BNN(Settings):
     def _with_network(
         self, likelihood: BoundLikelihood, inputs: InputEncoder, x: Tensor, device: torch.device
     ) -> BoundModel:
-        network = _bind_network(self.network, inputs, x, len(likelihood.outputs))
-        prior = WeightPrior.of(self.prior, network, inputs, device)
+        network = _bind_network(self.network, inputs, x, likelihood.outputs)
+        prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs.priors, device)
         taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
         for name in taken.intersection(self.likelihood.parameters):
             raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")
@@ -230,7 +234,9 @@ class BNN(Settings):
         return f"BNN({', '.join(parts)})"
 
 
-def _bind_network(network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, width: int) -> Network:
+def _bind_network(
+    network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, outputs: Outputs
+) -> Network:
     if isinstance(network, MLP) and x.ndim > 2:
         raise InputError(
             f"X has shape {tuple(x.shape)}, but an MLP takes rows by columns. Reshape X, or use "
@@ -238,9 +244,9 @@ def _bind_network(network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, wid
         )
     bound: Network
     if isinstance(network, MLP):
-        bound = MLPNetwork(network, x.shape[1], width)
+        bound = MLPNetwork(network, x.shape[1], len(outputs), outputs.linear)
     else:
-        bound = bind_module(network, inputs, x, width)
+        bound = bind_module(network, inputs, x, len(outputs))
     if bound.size > _limits.WEIGHTS:
         raise InputError(
             f"The network has {bound.size:,} weights, and the limit is {_limits.WEIGHTS:,}. Use "

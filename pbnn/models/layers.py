@@ -54,7 +54,7 @@ class Dense(MLPLayer):
 
 @dataclass(frozen=True)
 class LinearPath(MLPLayer):
-    """Weights from the inputs straight to the outputs, past the hidden units."""
+    """Weights from the inputs past the hidden units, to the outputs or the first of them."""
 
     kind = "linear path"
 
@@ -63,4 +63,7 @@ class LinearPath(MLPLayer):
 
 
 def add_to_level(sums: dict[int, Tensor], level: int, term: Tensor) -> None:
+    """A term may reach only the level's first units."""
+    if level in sums and (missing := sums[level].shape[-1] - term.shape[-1]):
+        term = torch.nn.functional.pad(term, (0, missing))
     sums[level] = sums[level] + term if level in sums else term

@@ -65,7 +65,8 @@ class MLPNetwork(Network):
     is_batched = True
     layers: Sequence[MLPLayer]
 
-    def __init__(self, mlp: MLP, inputs: int, width: int) -> None:
+    def __init__(self, mlp: MLP, inputs: int, width: int, linear: int | None = None) -> None:
+        """A linear path leads to the first `linear` outputs, by default all."""
         self.activation, self.sites = mlp.activation, []
         self.output_level = len(mlp.hidden) + 1
         layers: list[MLPLayer] = []
@@ -73,7 +74,7 @@ class MLPNetwork(Network):
             weight = self._add_site(f"weight_{level}", units, fan_in)
             layers.append(Dense(weight, self._add_site(f"bias_{level}", units), level - 1, level))
         if mlp.skip and mlp.hidden:  # without hidden layers, that path is the whole network
-            weight = self._add_site("weight_skip", width, inputs)
+            weight = self._add_site("weight_skip", linear or width, inputs)
             layers.append(LinearPath(weight, None, 0, self.output_level))
         self.layers, self.input_site = layers, layers[0].weight
         self.width, self.is_linear = width, not mlp.hidden
@@ -86,6 +87,11 @@ class MLPNetwork(Network):
     @property
     def readout(self) -> Layer | None:
         return next((one for one in reversed(self.layers) if not one.reads_inputs), None)
+
+    @property
+    def output_sites(self) -> list[Site]:
+        layers = (layer for layer in self.layers if layer.target == self.output_level)
+        return [site for layer in layers for site in (layer.weight, layer.bias) if site]
 
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         activate, sites = ACTIVATIONS[self.activation].value, self.unflatten(weights)
@@ -124,6 +130,6 @@ class MLPNetwork(Network):
             self,
             sums[self.output_level],
             [layer.padded(values[layer.source]) for layer in self.layers],
-            [slopes[layer.target] for layer in self.layers],
+            [slopes[layer.target][..., : layer.weight.shape[0]] for layer in self.layers],
             x.new_zeros(len(x), self.width, 0),
         )

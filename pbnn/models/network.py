@@ -89,6 +89,11 @@ class Network(ABC):
         return self.layers[-1] if len(self.layers) > 1 else None
 
     @property
+    def output_sites(self) -> list[Site]:
+        """The weights that are known to feed the outputs, with a row for each."""
+        return []
+
+    @property
     def other_sites(self) -> list[Site]:
         """The weights outside linear layers."""
         inside = {site for layer in self.layers for site in (layer.weight, layer.bias)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pbnn import _checks
 from pbnn._errors import InputError
@@ -44,6 +44,14 @@ Scale = float | Learned
 
 WEIGHT_DEFAULT = Learned(0.3, shape=0.5)
 NOISE_DEFAULT = Learned(0.003, shape=0.1)
+
+
+class OutputPrior(NamedTuple):
+    """Fixed scales, in place of the default learnt ones, for the weights into some outputs."""
+
+    name: str  # of their groups, as in "weight_3(shape)"
+    weight: float | None = None  # None leaves them in their layer's group
+    bias: float | None = None
 
 
 def checked_scale(name: str, value: Any, default: Learned) -> Scale:

@@ -14,7 +14,7 @@ from torch import Tensor
 from pbnn._data import InputEncoder
 from pbnn._errors import InputError, suggestion
 from pbnn.models.network import Network
-from pbnn.models.priors import Learned, Prior, Scale
+from pbnn.models.priors import WEIGHT_DEFAULT, Learned, OutputPrior, Prior, Scale
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
 _MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
@@ -109,7 +109,14 @@ class WeightPrior:
     column_groups: tuple[int, ...]  # under ARD, the group of each used input column
 
     @classmethod
-    def of(cls, prior: Prior, network: Network, inputs: InputEncoder, device: torch.device) -> Self:
+    def of(
+        cls,
+        prior: Prior,
+        network: Network,
+        inputs: InputEncoder,
+        outputs: Sequence[OutputPrior | None],
+        device: torch.device,
+    ) -> Self:
         grouping = network.default_groups if prior.groups == "auto" else prior.groups
         if grouping == "ard" and not (inputs.columns and network.input_site):
             raise InputError(
@@ -148,6 +155,15 @@ class WeightPrior:
             else:
                 group[site.span] = len(scales)
                 scales[site.name] = fixed.get(site.name, scale)
+            is_split = grouping != "shared" and site in network.output_sites
+            for output, own in zip(range(site.shape[0]), outputs, strict=False) if is_split else ():
+                if own and (tight := own.weight if site.fan_in else own.bias):
+                    name, default = (
+                        f"{site.name}({own.name})",
+                        tight if scale == WEIGHT_DEFAULT else scale,
+                    )
+                    scales[name] = fixed.get(name, default)
+                    site.take(group)[output] = list(scales).index(name)
         sites = [] if grouping == "shared" else [site.name for site in network.sites]
         _check_names(list(fixed), [*scales, *sites])
         precisions = Precisions.of("prior_precision", scales, device)

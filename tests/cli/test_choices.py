@@ -23,12 +23,12 @@ def table(run, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "likelihood", "transform", "skip"),
     [
-        ("--target price", pbnn.Heteroscedastic(), "power", True),
+        ("--target price", pbnn.Mixture(), "power", True),
         ("--target price --inference gp", pbnn.Gaussian(), "power", True),
         ("--target price --hidden 0", pbnn.Gaussian(), None, False),
         ("--target price --likelihood gaussian", pbnn.Gaussian(), None, False),
         ("--target price --likelihood gaussian --transform log", pbnn.Gaussian(), "log", False),
-        ("--target price --transform none", pbnn.Heteroscedastic(), None, True),
+        ("--target price --transform none", pbnn.Mixture(), None, True),
         ("--target visits", pbnn.NegativeBinomial(), None, True),
         ("--target visits --y-std y_std", pbnn.Gaussian(), "power", True),
         ("--target grade --order low,mid,high", pbnn.Ordinal(["low", "mid", "high"]), None, False),

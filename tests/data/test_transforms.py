@@ -12,8 +12,17 @@ from scipy import integrate, stats
 
 import pbnn
 from pbnn._data.transforms import Power
-from pbnn.sklearn import BNNRegressor
-from tests.cases import BRIEF, LIKELIHOODS, data, every_method, expects_outside, quiet_fit
+from pbnn._results import archive
+from pbnn._storage import container
+from tests.cases import (
+    BRIEF,
+    LIKELIHOODS,
+    ROOT,
+    data,
+    every_method,
+    expects_outside,
+    quiet_fit,
+)
 from tests.truths import LINEAR, NOISE, assert_mean, linear_data, linear_regression
 
 
@@ -104,7 +113,7 @@ def test_the_density_gives_the_quantiles_the_mean_and_the_crps(method, likelihoo
 def test_the_power_is_found_and_the_map_is_one_to_one(power):
     z = np.random.default_rng(0).normal(1.0, 0.5, 20_000).clip(-0.9)
     y = 1e-9 * (np.exp(z) if power == 0 else (1 + power * z) ** (1 / power))
-    transform = Power.learn(y, None)
+    transform = Power.learn(y, None, None)
     assert transform.power == pytest.approx(np.clip(stats.boxcox(1e9 * y)[1], 0, 1), abs=0.026)
     wide = np.geomspace(1e-14, 1e-4, 200)
     np.testing.assert_allclose(transform.inverse(transform.forward(wide)), wide, rtol=1e-9)
@@ -142,22 +151,34 @@ def test_a_likelihood_of_ones_own_takes_a_transform():
     assert own == pytest.approx(built_in, rel=0.02)
 
 
-def test_where_there_is_no_mean_tables_and_plots_give_the_median():
-    posterior, (X, y) = fitted("laplace", "student-t", "log"), skewed(5)
-    predictive = posterior.predict(X)
-    for member in ("mean", "std"):
-        with pytest.raises(pbnn.InputError, match="has no mean.*Use median"):
-            getattr(predictive, member)
-    with pytest.warns(pbnn.InputWarning, match="median"):
-        np.testing.assert_array_equal(predictive.to_frame()["mean"], predictive.median)
-    with pytest.warns(pbnn.InputWarning, match="median"):
-        assert predictive.score(y)["rmse"] == pytest.approx(
-            np.mean((predictive.median - y) ** 2) ** 0.5
-        )
-    assert pbnn.plot.predicted_vs_observed(predictive, y).lines[0].get_label() == "median"
-    estimator = BNNRegressor(posterior.model, pbnn.Laplace()).fit(*skewed())
-    with pytest.warns(pbnn.InputWarning, match="median"):
-        np.testing.assert_allclose(estimator.predict(X), predictive.median)
+@expects_outside
+@pytest.mark.parametrize("likelihood", ["gaussian", "student-t", "heteroscedastic", "mixture"])
+def test_far_from_the_data_the_mean_of_a_logarithm_grows_only_linearly(likelihood):
+    X, z = linear_data()
+    bnn = pbnn.BNN(pbnn.MLP([3], skip=True), LIKELIHOODS[likelihood], transform="log")
+    prior, far = pbnn.sample_prior(bnn, X, np.exp(z), draws=20), np.ones((2, X.shape[1]))
+    near, farther = prior.predict(far * [[1e3], [1e4]]).mean
+    assert near < farther < 12 * near
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize("power", [0.0, 1.0])
+def test_a_pile_of_bounds_does_not_pass_for_a_shape(power, side):
+    z = np.random.default_rng(0).normal(1.0, 0.5, 5_000).clip(-0.9)
+    y = np.exp(z) if power == 0 else 1 + z
+    sides = side * (side * (y - np.median(y)) > 0)
+    found = Power.learn(np.where(sides, np.median(y), y), None, sides).power
+    assert abs(found - power) < 0.3  # with half of the curve unseen, its error is about 0.1
+
+
+def test_a_logarithm_that_version_2_stored_gains_its_straight_tail(tmp_path):
+    stored, arrays, _ = container.unpacked(ROOT / "tests/archives/v2-nuts.pbnn", container.FIT)
+    stored["targets"]["transforms"] = [{}, {}]
+    arrays["data/observed"] = np.exp(arrays["data/observed"])
+    outline, _ = archive._outline(tmp_path, stored, arrays)
+    transform, y = outline.targets.transforms[0], outline.observed[:, 0]
+    np.testing.assert_allclose(transform.forward(10 * y), np.log(10 * y))
+    assert transform.inverse(np.array([1e3])) < 1e5 * y.max()
 
 
 @pytest.mark.parametrize(

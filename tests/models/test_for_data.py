@@ -18,25 +18,32 @@ LEVELS = pd.Categorical.from_codes(RNG.integers(3, size=300), ["low", "mid", "hi
 @pytest.mark.parametrize(
     ("y", "likelihood", "transform"),
     [
-        (NORMAL, pbnn.Heteroscedastic(), None),
+        (NORMAL, pbnn.Mixture(), None),
         (NORMAL[:50], pbnn.Gaussian(), None),
-        (100 + NORMAL, pbnn.Heteroscedastic(), None),
-        (np.exp(NORMAL), pbnn.Heteroscedastic(), "power"),
-        (np.exp(NORMAL) - 1, pbnn.Heteroscedastic(), None),
-        (np.exp(NORMAL + 8).round(), pbnn.Heteroscedastic(), "power"),
+        (100 + NORMAL, pbnn.Mixture(), None),
+        (np.exp(NORMAL), pbnn.Mixture(), "power"),
+        (np.exp(NORMAL) - 1, pbnn.Mixture(), None),
+        (np.exp(NORMAL + 8).round(), pbnn.Mixture(), "power"),
         (np.append(100 + NORMAL, 1e6), pbnn.StudentT(), None),
         (RNG.poisson(np.exp(NORMAL)), pbnn.NegativeBinomial(), None),
         (RNG.integers(5, size=300), pbnn.Gaussian(), None),
         (1 * (NORMAL > 1), pbnn.Gaussian(), None),
-        (NORMAL.clip(min=0), pbnn.Gaussian(), "power"),
+        (NORMAL.clip(min=0), pbnn.Hurdle(pbnn.Mixture()), "power"),
+        ((NORMAL > 1) * np.exp(NORMAL + 6).round(), pbnn.Hurdle(pbnn.Gaussian()), "power"),
+        ((NORMAL > -2) * np.exp(NORMAL + 11).round(), pbnn.Hurdle(pbnn.Mixture()), "power"),
+        ((NORMAL > 0.5) * RNG.poisson(6, 300), pbnn.Hurdle(pbnn.NegativeBinomial()), None),
+        (np.append(np.exp(NORMAL), 0), pbnn.Mixture(), "power"),
+        (RNG.beta(2, 1, 300), pbnn.Proportion(), None),
+        (RNG.beta(1, 30, 300), pbnn.Mixture(), "power"),
+        (RNG.standard_t(3, 300), pbnn.Mixture(), None),
         (NORMAL.clip(max=1), pbnn.Gaussian(), None),
         (pd.DataFrame({"a": NORMAL > 0, "b": NORMAL}), pbnn.Gaussian(), None),
-        (pd.Series(NORMAL, range(600, 0, -2)).astype(str), pbnn.Heteroscedastic(), None),
+        (pd.Series(NORMAL, range(600, 0, -2)).astype(str), pbnn.Mixture(), None),
         (NORMAL > 0, pbnn.Bernoulli(), None),
         (np.asarray(LEVELS), pbnn.Categorical(), None),
         (pd.Series(LEVELS), pbnn.Ordinal(), None),
         (pd.Series(LEVELS.codes, dtype="category"), pbnn.Categorical(), None),
-        (np.column_stack([np.exp(NORMAL), NORMAL]), pbnn.Heteroscedastic(), None),
+        (np.column_stack([np.exp(NORMAL), NORMAL]), pbnn.Mixture(), None),
     ],
 )
 def test_the_rules(y, likelihood, transform):
@@ -56,6 +63,37 @@ def test_the_choice_heeds_the_weights():
         quiet_fit(
             plain, x, y, pbnn.Dropout(steps=5), sample_weight=2 * weights, weight_kind="counts"
         )
+
+
+def under_a_limit(y, share):
+    limit = np.quantile(y, share)
+    return np.maximum(y, limit), -1 * (y < limit)
+
+
+@pytest.mark.parametrize("share", [0.4, 0.6])
+def test_the_choice_sees_what_is_censored(share):
+    x, noise = np.exp(NORMAL / 2), 0.3 * np.random.default_rng(1).normal(size=300)
+    for y, transform in [(x + noise, None), (x + noise - 2, None), (np.exp(x + noise), "power")]:
+        seen, censored = under_a_limit(y, share)
+        chosen = pbnn.BNN.for_data(x, seen, censored=censored)
+        assert (chosen.likelihood, chosen.transform) == (pbnn.Mixture(), transform)
+    days = np.ceil(10 * x)  # whole, and piled up where the study ended
+    end = np.quantile(days, 1 - share)
+    chosen = pbnn.BNN.for_data(x, days.clip(max=end), censored=1 * (days > end))
+    assert chosen.transform == "power"
+
+
+@pytest.mark.slow
+@expects_outside
+def test_the_truth_under_a_limit_of_detection_is_covered():
+    rng = np.random.default_rng(0)
+    x = rng.normal(5, 1, 2400)
+    y = x + 0.5 * rng.normal(size=2400)
+    seen, censored = under_a_limit(y[:400], 0.5)
+    bnn = pbnn.BNN.for_data(x[:400], seen, censored=censored)
+    posterior = quiet_fit(bnn, x[:400], seen, METHODS["hmc"], censored=censored)
+    low = 400 + np.flatnonzero(x[400:] < 4.5)
+    assert posterior.predict(x[low]).score(y[low], censored=0)["coverage"] > 0.85
 
 
 def smooth(rows, seed):

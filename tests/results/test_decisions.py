@@ -1,6 +1,5 @@
 """What is joint over rows or about the inputs, against Bayesian linear regression."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,7 +10,6 @@ from scipy import special, stats
 
 import pbnn
 from tests.cases import (
-    LIKELIHOODS,
     METHODS,
     briefly_fitted,
     data,
@@ -150,7 +148,6 @@ def test_importance_ranks_friedmans_five_inputs_first(method):
 
 def test_what_does_not_apply_says_why():
     text = pbnn.fit(LINEAR, pd.DataFrame({"site": ["a", "b"] * 15}), y, pbnn.Laplace())
-    heavy = replace(LINEAR, likelihood=LIKELIHOODS["student-t"], transform="log")
     for call, message in [
         (lambda: text.gradient({"site": "a"}), "a column of numbers"),
         (text.to_torch, "reads 'site'"),
@@ -158,7 +155,6 @@ def test_what_does_not_apply_says_why():
         (lambda: linear("gp").predict(NEW).interval(of="noise"), "of must be one of"),
         (lambda: linear("gp").predict(np.tile(NEW, (500, 1))).cov, "joint=True"),
         (lambda: fitted("gp", "bernoulli").predict(NEW[:, :2]).cov, "applies to numbers"),
-        (lambda: pbnn.fit(heavy, X, np.exp(y), pbnn.Laplace()).predict(NEW).cov, "has no mean"),
     ]:
         with pytest.raises(pbnn.InputError, match=message):
             call()

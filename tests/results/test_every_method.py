@@ -84,7 +84,7 @@ def test_samples_follow_the_stated_distribution(method, likelihood):
     means = (
         np.exp(means) if is_count else means[..., 0] if likelihood == "heteroscedastic" else means
     )
-    if likelihood == "proportion":  # whose ends vary with the draw too
+    if likelihood in ("proportion", "mixture", "hurdle"):  # whose mean is no one output
         means = np.vstack(posterior.mean_draws(X, draws=20_000))
         means = np.random.default_rng(0).choice(means, len(draws))
     assert_mean((means - predictive.mean) ** 2, predictive.epistemic_std**2)
@@ -95,7 +95,7 @@ def test_samples_follow_the_stated_distribution(method, likelihood):
             predictive.aleatoric_std**2,
         )
     upper = predictive.quantile(0.8)
-    if is_count or likelihood == "proportion":
+    if is_count or likelihood in ("proportion", "hurdle"):
         assert ((draws <= upper).mean(0) > 0.785).all() and ((draws < upper).mean(0) < 0.815).all()
     else:
         assert_mean(draws <= upper, 0.8)

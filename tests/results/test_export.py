@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import pbnn
+from pbnn._data.transforms import Power
 from tests.cases import (
     BRIEF,
     LIKELIHOODS,
@@ -24,7 +25,16 @@ from tests.cases import (
     qualified,
     quiet_fit,
 )
-from tests.truths import BIAS, LINEAR, NOISE, WEIGHT, assert_mean, linear_data, linear_regression
+from tests.truths import (
+    BIAS,
+    LINEAR,
+    NOISE,
+    WEIGHT,
+    assert_mean,
+    linear_data,
+    linear_regression,
+    mixture_components,
+)
 
 IS_OLD = az.__version__.startswith("0.")
 only_new = pytest.mark.skipif(IS_OLD, reason="ArviZ 0.23 has no such function")
@@ -60,6 +70,16 @@ def scipy_log_likelihood(posterior, exported, likelihood, y):
         shares = special.log_softmax([np.log(zeros) - centred, 0 * f, np.log(ones) + centred], 0)
         between = stats.beta.logpdf(y, special.expit(f) / noise**2, special.expit(-f) / noise**2)
         return np.select([y == 0, y == 1], [shares[0], shares[2]], shares[1] + between)
+    if likelihood == "mixture":
+        shares, means, scales = mixture_components(f, y.std())
+        return special.logsumexp(stats.norm.logpdf(y[:, None], means, scales), -1, shares)
+    if likelihood == "hurdle":  # whose second output is in the units of y
+        power, positive = Power.learn(y[y > 0], None, None), np.where(y > 0, y, 1)
+        noise = posterior.hyperparameters["noise"] * power.forward(y[y > 0]).std()
+        noise = np.asarray(exported.posterior.get("noise", noise))[..., None]
+        density = stats.norm.logpdf(power.forward(positive), power.forward(f[..., 1]), noise)
+        density += power.log_slope(positive) + special.log_expit(-f[..., 0])
+        return np.where(y > 0, density, special.log_expit(f[..., 0]))
     if likelihood == "heteroscedastic":
         return stats.norm.logpdf(y, f[..., 0], (np.logaddexp(0, f[..., 1]) + 1e-3) * y.std())
     if "noise" in exported.posterior:

@@ -6,7 +6,7 @@ from sklearn import calibration, metrics
 
 import pbnn
 from pbnn._data import TargetEncoder
-from pbnn.models.likelihoods.counts import CountMixture
+from pbnn.models.likelihoods.count_marginals import CountMixture
 from pbnn.models.likelihoods.marginals import LocationScaleMixture
 from tests.cases import data, expects_outside, fitted
 

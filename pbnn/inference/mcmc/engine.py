@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -139,11 +140,19 @@ class GibbsEngine(Engine):
     def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)
         ends = np.linspace(held, iterations, max(1, self.doublings) + 1).astype(int)
-        for stage, count in enumerate(np.diff(ends, prepend=0).tolist()):
-            rows = len(self.data) >> (self.doublings - max(0, stage - 1))
-            if count:
-                stepper = self.stepper(state, rows, monitor)
-                state = self._iterate(stepper, state, count, count, stage > 0, monitor).end
+        is_blurred = self.model.likelihood.blurred(self.data, 1.0) is not self.data
+        blurs = tuning.BLURS if is_blurred else (0.0,)
+        plan = [
+            (int((ends <= at).sum()), blurs[at * len(blurs) // iterations])
+            for at in range(iterations)
+        ]
+        for (stage, blur), same in groupby(plan):
+            rows, count = len(self.data) >> (self.doublings - max(0, stage - 1)), len(list(same))
+            data = self.model.likelihood.blurred(self.data, blur)
+            stepper = (replace(self, data=data) if is_blurred else self).stepper(
+                state, rows, monitor
+            )
+            state = self._iterate(stepper, state, count, count, stage > 0, monitor).end
         return state
 
     def run(self, state: ChainState, iterations: int, tunes: bool, monitor: Monitor) -> Chain:

@@ -15,6 +15,9 @@ MAX_LAG, JUDGED_ROWS = 0.15, 5_000
 STARTING_NOISE = 0.25  # as a share of the targets' spread
 # The scales stay fixed for this long, or the prior would shrink the unfitted weights away.
 HELD_ITERATIONS = 10
+# A noise that can take any shape would collapse onto the rows that happen to be fitted first, and
+# explain the others away. So its warm-up starts with these errors in turn, as shares of the spread.
+BLURS = (0.25, 0.12, 0.06, 0.03)
 
 # Step size and mass
 

@@ -6,6 +6,8 @@ from pbnn.models.likelihoods.binomial import Binomial
 from pbnn.models.likelihoods.categorical import Categorical
 from pbnn.models.likelihoods.gaussian import Gaussian
 from pbnn.models.likelihoods.heteroscedastic import Heteroscedastic
+from pbnn.models.likelihoods.hurdle import Hurdle
+from pbnn.models.likelihoods.mixture import Mixture
 from pbnn.models.likelihoods.negative_binomial import NegativeBinomial
 from pbnn.models.likelihoods.ordinal import Ordinal
 from pbnn.models.likelihoods.poisson import Poisson
@@ -18,7 +20,9 @@ __all__ = [
     "Categorical",
     "Gaussian",
     "Heteroscedastic",
+    "Hurdle",
     "Likelihood",
+    "Mixture",
     "NegativeBinomial",
     "Ordinal",
     "Poisson",

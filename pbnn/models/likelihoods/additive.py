@@ -16,6 +16,16 @@ from pbnn.models.rows import Rows
 
 _FEW_ROWS, _FEW_ROWS_NOISE = 5, 0.3  # the soft floor there, as a share of the targets' spread
 
+# For a noise that varies from row to row:
+_MIN_FLOOR = 1e-3
+# It can shrink onto one row. The prior holds it back only if that row counts as well under two.
+MAX_WEIGHT = 1.5
+
+
+def noise_floors(sizes: TargetSizes) -> Tensor:
+    """Without the rounding error, the density grows spikes at the commonest whole numbers."""
+    return torch.from_numpy(np.maximum(_MIN_FLOOR, sizes.rounding))
+
 
 class AdditiveNoise(ClosedForms):
     """Its targets may have known errors, and may be censored."""
@@ -37,7 +47,7 @@ class ConstantNoise(AdditiveNoise):
     def _noises(self, sizes: TargetSizes) -> dict[str, Scale]:
         """A few rows are easily fitted exactly, and the default hyperprior would believe it."""
         spread = min(1.0, float(sizes.spread.min()))
-        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / int(sizes.rows[0])) ** 3
+        floor = _FEW_ROWS_NOISE * spread * min(1.0, _FEW_ROWS / int(sizes.rows[-1])) ** 3
         raised = replace(NOISE_DEFAULT, scale=max(floor, NOISE_DEFAULT.scale or 0))
         noises = self._by_target("noise")
         return {name: raised if one == NOISE_DEFAULT else one for name, one in noises.items()}

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, TypeGuard
 
 import torch
@@ -76,8 +75,7 @@ def fixed(likelihood: Likelihood, values: Mapping[str, Any]) -> tuple[Likelihood
     others, declared = dict(values), likelihood.parameters
     own = {name: others.pop(name) for name in declared if name in others}
     if isinstance(likelihood, BuiltInLikelihood):
-        scales = {name: others.pop(name) for name in likelihood._scales if name in others}
-        likelihood = replace(likelihood, **scales) if scales else likelihood
+        likelihood = likelihood._with_scales(others)
     for name in others:
         if any(name in kind._scales for kind in LIKELIHOODS.values()):
             raise InputError(f"{likelihood!r} has no {name} to fix.")

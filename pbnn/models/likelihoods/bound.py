@@ -38,6 +38,7 @@ class KernelSpec(NamedTuple):
 
     name: str  # as `_numba/likelihoods.py` lists it
     constants: Sequence[float] = ()
+    has_hurdle: bool = False  # whose logits of a zero come before the kernel's own outputs
 
 
 class BoundLikelihood(ABC):
@@ -233,6 +234,10 @@ class BoundLikelihood(ABC):
         spreads = weighted_variance(rows.y.reshape(len(rows), -1), self.typical_cells(rows)).sqrt()
         return self.parameters.start(share * torch.where(spreads > 0, spreads, 1.0))
 
+    def blurred(self, rows: Rows, share: float) -> Rows:
+        """With an error of this share of the targets' spread, if that steadies a first fit."""
+        return rows
+
     # The targets, given the outputs
 
     def class_log_probs(self, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
@@ -248,7 +253,22 @@ class BoundLikelihood(ABC):
             return probs, probs * (1 - probs)
         return numerical.moments(repr(self), partial(self.distribution, rows=rows), f, beta)
 
-    def nodes(self, f: Tensor, beta: Tensor, rows: Rows) -> Iterator[tuple[Tensor, float]]:
+    def restored_moments(self, f: Tensor, beta: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """`moments` in the user's units, through any transform."""
+        targets, (mean, variance) = self.targets, self.moments(f, beta, rows)
+        if targets.kind == "class":
+            return mean, variance
+        centre = targets.restore(mean)
+        if not targets.transforms:
+            return centre, variance * f.new_tensor(targets.scale) ** 2
+        first, second = torch.zeros_like(centre), torch.zeros_like(centre)
+        for values, weight in self.nodes(f, beta, rows):
+            excess = targets.restore(values) - centre
+            first.add_(weighted := weight * excess)
+            second.addcmul_(weighted, excess)
+        return centre + first, (second - first**2).clamp(min=0)
+
+    def nodes(self, f: Tensor, beta: Tensor, rows: Rows) -> Iterator[tuple[Tensor, Tensor | float]]:
         """Values of the targets with their weights, to average a function of them by."""
         return numerical.nodes(partial(self.distribution, beta=beta, rows=rows), f)
 

@@ -4,6 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -111,6 +112,11 @@ class BuiltInLikelihood(Settings, Likelihood):
 
     def _with_constant_noise(self) -> "BuiltInLikelihood":
         return self
+
+    def _with_scales(self, values: dict[str, Any]) -> Self:
+        """With those of the values that name its scales, which it takes out of them."""
+        scales = {name: values.pop(name) for name in self._scales if name in values}
+        return replace(self, **scales) if scales else self
 
     def _within(self, forms: ClosedForms, beta: Tensor, rows: Rows) -> Self:
         """A copy in which a subclass's code can call `super().distribution(f)`."""

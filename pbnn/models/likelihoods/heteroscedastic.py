@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
-from pbnn.models.likelihoods.additive import AdditiveNoise
+from pbnn.models.likelihoods.additive import MAX_WEIGHT, AdditiveNoise, noise_floors
 from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood, ClosedForms
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
@@ -20,8 +20,6 @@ from pbnn.models.likelihoods.marginals import LocationScaleMixture, Marginals
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.quadrature import log_expectation, log_mean_exp, normal_nodes
 from pbnn.models.rows import Rows
-
-_MIN_FLOOR = 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +40,7 @@ class Heteroscedastic(BuiltInLikelihood):
     """
 
     _name = "heteroscedastic"
-    # A noise that varies can shrink onto one row. The prior holds it back only if that row counts
-    # as well under two.
-    _max_weight = 1.5
+    _max_weight = MAX_WEIGHT
 
     def _with_constant_noise(self) -> BuiltInLikelihood:
         return Gaussian()
@@ -57,8 +53,7 @@ class _HeteroscedasticForms(AdditiveNoise):
     """For one target, y is Gaussian given s, so that only s needs quadrature."""
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
-        # Without the rounding error, the density grows spikes at the commonest whole numbers.
-        self._link = SoftplusLink(torch.from_numpy(np.maximum(_MIN_FLOOR, sizes.rounding)))
+        self._link = SoftplusLink(noise_floors(sizes))
         names = self.targets.names
         return [Predicted("mean", IdentityLink(), names), Predicted("noise", self._link, names)]
 

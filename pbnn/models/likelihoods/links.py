@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pbnn._data import TargetEncoder
+from pbnn.models.priors import OutputPrior
 
 
 class Link:
@@ -96,6 +97,7 @@ class Predicted(NamedTuple):
     name: str
     link: Link
     labels: Sequence[str]
+    prior: OutputPrior | None = None
 
 
 class Outputs:
@@ -105,6 +107,7 @@ class Outputs:
         ends = list(accumulate((len(part.labels) for part in parts), initial=0))
         self.links = {part.name: part.link for part in parts}
         self.spans = {part.name: slice(*ends[at : at + 2]) for at, part in enumerate(parts)}
+        self.priors = [part.prior for part in parts for _ in part.labels]
         self.labels = [
             f"{part.name}[{label}]" if at else label
             for at, part in enumerate(parts)
@@ -113,6 +116,12 @@ class Outputs:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def linear(self) -> int:
+        """How many a linear path leads to: those before the first whose weights are held tight."""
+        is_tight = [prior is not None and prior.weight is not None for prior in self.priors]
+        return [*is_tight, True].index(True)
 
     def linked_by(self, kind: type[Link]) -> list[int]:
         """The positions of the outputs that have such a link."""

@@ -12,7 +12,8 @@ from pbnn._data import TargetEncoder
 from pbnn._data.outline import TargetSizes
 from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import ClosedForms
-from pbnn.models.likelihoods.counts import MAX_LOG_RATE, CountLikelihood, CountMixture, LogRate
+from pbnn.models.likelihoods.count_marginals import CountMixture
+from pbnn.models.likelihoods.counts import MAX_LOG_RATE, CountLikelihood, LogRate
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.links import Predicted
 from pbnn.models.likelihoods.marginals import Marginals

@@ -50,6 +50,8 @@ class OwnLikelihood(BoundLikelihood):
         self._units = parent if count == inherited else None
         labels = labels if self._units is None else self._units.outputs.labels
         self.outputs, self._parent = Outputs(Predicted("f", Link(), labels)), parent
+        if self._units is not None:
+            self.outputs.priors = self._units.outputs.priors
         scales = GammaParameters.of_spreads([], device) if parent is None else parent.parameters
         self.parameters = DeclaredParameters(repr(self), likelihood.parameters, scales)
         self._names = list(self.parameters.values(self.parameters.value))

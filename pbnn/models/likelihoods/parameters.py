@@ -144,7 +144,9 @@ class GammaParameters(Precisions, Parameters):
         for spread, values in zip(self.spreads, self.values(beta).values(), strict=True):
             found[spread.name] = (spread.dimension,), values.numpy()
             if spread.dimension == "target":
-                by_target = targets.shaped(values.numpy() * np.array(targets.scale))
+                by_target = targets.shaped(
+                    values.numpy() * np.array((targets.positive or targets).scale)
+                )
                 found[spread.name] = ("target",) * (not targets.flat), by_target
         return found
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from pbnn._data import TargetEncoder
 from pbnn.models.likelihoods.bound import KernelSpec
 from pbnn.models.likelihoods.built_in import ClosedForms
-from pbnn.models.likelihoods.counts import CountLikelihood, CountMixture, LogRate
+from pbnn.models.likelihoods.count_marginals import CountMixture
+from pbnn.models.likelihoods.counts import CountLikelihood, LogRate
 from pbnn.models.likelihoods.fisher import DiagonalFisher, Fisher
 from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.outputs import OutputMixture

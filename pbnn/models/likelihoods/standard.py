@@ -38,8 +38,8 @@ class Normal:
         # The floor avoids subnormal numbers, which are slow.
         return z.square().mul_(-0.5).clamp_(min=-600).exp_().div_(math.sqrt(2 * math.pi))
 
-    def quantile(self, q: float) -> float:
-        return float(special.ndtri(q))
+    def quantile(self, q: np.ndarray) -> np.ndarray:
+        return special.ndtri(q)
 
     def upper_moment(self, z: Tensor) -> Tensor:
         """E[Z; Z > z]."""
@@ -83,8 +83,8 @@ class Student(Normal):
         log_peak = -0.5 * math.log(self.df) - special.betaln(0.5, self.df / 2)
         return z.square().div_(self.df).log1p_().mul_(-(self.df + 1) / 2).add_(log_peak).exp_()
 
-    def quantile(self, q: float) -> float:
-        return float(special.stdtrit(self.df, q))
+    def quantile(self, q: np.ndarray) -> np.ndarray:
+        return special.stdtrit(self.df, q)
 
     def upper_moment(self, z: Tensor) -> Tensor:
         return self.pdf(z) * (self.df + z * z) / (self.df - 1)

@@ -53,8 +53,14 @@ def draw_targets(kernel, beta, outputs, targets, limit, rng):
     kind, constants, is_inexact = kernel.kind, kernel.constants, limit < math.inf
     for row in range(len(outputs)):
         f, cells = outputs[row], targets[row]
+        is_zero = False
+        if kernel.has_hurdle:  # whose last three planes are the zero, the weight and a shift
+            is_zero = math.log(1 / rng.random() - 1) < f[0] + cells[len(cells) - 1]
+            f, cells[1], cells[len(cells) - 3] = f[1:], not is_zero, is_zero
         known = cells[KNOWN_VARIANCE] if is_inexact else 0.0
-        if kind == likelihoods.GAUSSIAN:
+        if is_zero:
+            y = 1.0
+        elif kind == likelihoods.GAUSSIAN:
             y = f[0] + math.sqrt(1 / beta[0] + known) * rng.standard_normal()
         elif kind == likelihoods.STUDENT_T:
             mixing = rng.standard_gamma(constants[0] / 2) / (constants[0] / 2)
@@ -64,7 +70,19 @@ def draw_targets(kernel, beta, outputs, targets, limit, rng):
             y = f[0] + math.sqrt(noise * noise + known) * rng.standard_normal()
         elif kind == likelihoods.POISSON or kind == likelihoods.NEGATIVE_BINOMIAL:
             rate = math.exp(count_costs.link(f[0] + constants[0], constants[1])[0] + cells[2])
-            y = rng.poisson(rate * rng.standard_gamma(beta[0]) / beta[0] if len(beta) else rate)
+            y = -1
+            while y < kernel.has_hurdle:
+                gain = rng.standard_gamma(beta[0]) / beta[0] if len(beta) else 1.0
+                y = rng.poisson(rate * gain)
+        elif kind == likelihoods.MIXTURE:  # of two components
+            first = math.log1p(math.exp(f[5] + f[1] + constants[2]))
+            second = math.log1p(math.exp(f[5] + f[2] + constants[4]))
+            is_second = math.log(1 / rng.random() - 1) < f[4] + constants[5]
+            noise = (
+                (second if is_second else first) + constants[0] * (first + second) + constants[1]
+            )
+            y = f[0] + is_second * noise * f[3]
+            y += math.sqrt(noise * noise + known) * rng.standard_normal()
         elif kind == likelihoods.BINOMIAL:
             first = rng.standard_gamma(beta[0] / (1 + math.exp(-f[0] - constants[1])))
             second = rng.standard_gamma(beta[0] / (1 + math.exp(f[0] + constants[1])))

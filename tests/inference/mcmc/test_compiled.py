@@ -125,6 +125,27 @@ def test_density_with_an_exposure_or_trials(ceiling, likelihood, monkeypatch):
     assert_same_density(program_for(bnn, X, Y, sample_weight=weights))
 
 
+@pytest.mark.parametrize(
+    "positive",
+    [pbnn.StudentT(), pbnn.Heteroscedastic(), pbnn.Mixture(), *list(SIZED.values())[:2]],
+    ids=repr,
+)
+def test_density_behind_a_hurdle(positive):
+    X, y = sized_data("negative-binomial with exposure", rows=110)
+    Y = np.column_stack([y, y // 2])
+    given = {"sample_weight": np.random.default_rng(0).uniform(0.2, 3, Y.shape)}
+    given |= {"censored": 1 * (Y > 9)} if positive.target_kind == "real" else {}
+    bnn = pbnn.BNN(pbnn.MLP([6, 3], skip=True), pbnn.Hurdle(positive))
+    assert_same_density(program_for(bnn, X, Y, **given))
+
+
+@pytest.mark.parametrize("components", [1, 2, 5])
+def test_density_of_mixtures_for_two_targets(components):
+    X, y, given = qualified("two-targets", rows=110)
+    bnn = pbnn.BNN(pbnn.MLP([6, 3], skip=True), pbnn.Mixture(components))
+    assert_same_density(program_for(bnn, X, y, **given))
+
+
 @pytest.mark.parametrize("df", [2.1, 4.0, 30.0, 2000.0, np.inf])
 def test_tail_probabilities(df):
     z = np.array([-35, -29, -8, -3.1, -2.9, -1, 0, 0.3, 2, 3.5, 9])

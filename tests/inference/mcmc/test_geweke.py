@@ -30,6 +30,10 @@ CASES = [
     ("nuts", "proportion", SMALL, np.inf),
     ("nuts", "binomial", SMALL, np.inf),
     ("nuts", "negative-binomial with exposure", SMALL, np.inf),
+    ("nuts", "mixture", WITH_PATH, np.inf),
+    ("nuts", "hurdle", SMALL, np.inf),
+    ("nuts", "hurdle with exposure", SMALL, np.inf),
+    ("nuts", "mixture", SMALL, 0.8),
     ("nuts", "gaussian", WITH_PATH, 0.8),
     ("nuts", "student-t", WITH_PATH, 0.8),
     ("nuts", "heteroscedastic", WITH_PATH, 0.8),
@@ -40,11 +44,7 @@ pytestmark = pytest.mark.slow
 
 def scale_for(likelihood):
     # Wider weights give counts in the thousands, or almost no noise, and the chain then crawls.
-    return (
-        0.4
-        if likelihood in ("poisson", "negative-binomial", "heteroscedastic", "proportion", *SIZED)
-        else 0.8
-    )
+    return 0.8 if likelihood in ("gaussian", "student-t", "categorical", "ordinal") else 0.4
 
 
 def program_with_one_hyperprior(likelihood, network, limit):
@@ -56,11 +56,17 @@ def program_with_one_hyperprior(likelihood, network, limit):
         "negative-binomial": pbnn.NegativeBinomial(learnt),
         "ordinal": pbnn.Ordinal(["low", "mid", "high", "top"], gaps=learnt),
         "proportion": pbnn.Proportion(learnt, zeros=odds, ones=odds),
+        "mixture": pbnn.Mixture(2),
+        "hurdle": pbnn.Hurdle(pbnn.Gaussian(learnt)),
+        "hurdle with exposure": pbnn.Hurdle(pbnn.NegativeBinomial(learnt, exposure="size")),
         "binomial": pbnn.Binomial("size", learnt),
         "negative-binomial with exposure": pbnn.NegativeBinomial(learnt, exposure="size"),
     }
     prior = pbnn.Prior(weight=learnt, bias=learnt)
     bnn = pbnn.BNN(network, own.get(likelihood) or LIKELIHOODS[likelihood], prior)
+    if likelihood == "hurdle with exposure":
+        X, y = sized_data("negative-binomial with exposure", ROWS)
+        return program_for(bnn, X.assign(size=X["size"].clip(2, 6)), y)
     if likelihood in SIZED:
         return program_for(bnn, *sized_data(likelihood, ROWS))
     X, y = data(likelihood, rows=ROWS)

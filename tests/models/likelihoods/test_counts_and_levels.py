@@ -8,7 +8,7 @@ import torch
 from scipy import special, stats
 
 import pbnn
-from pbnn.models.likelihoods.counts import CountMixture
+from pbnn.models.likelihoods.count_marginals import CountMixture
 from pbnn.models.rows import Rows
 from tests.cases import LIKELIHOODS, METHODS, bound, data, expects_outside, fitted, quiet_fit
 from tests.truths import assert_mean

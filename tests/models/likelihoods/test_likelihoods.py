@@ -51,7 +51,8 @@ def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
     assert gain.mean() > 3 * stats.sem(gain)
 
 
-@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+# The mixture's is a bound on that, which its own tests check.
+@pytest.mark.parametrize("likelihood", [name for name in LIKELIHOODS if name != "mixture"])
 def test_curvature_is_the_variance_of_the_score(likelihood):
     net = model(likelihood).to_pyro(*data(likelihood)).model
     bound, rows = net.likelihood, Rows.at(torch.zeros(20_000, 1))

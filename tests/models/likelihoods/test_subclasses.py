@@ -156,8 +156,7 @@ def test_a_mean_under_the_log_depends_on_the_tails_and_not_on_the_parent():
         for one in (Light(), pbnn.Gaussian(), Heavy())
     )
     np.testing.assert_allclose(light.mean, plain.mean, rtol=0.01)
-    with pytest.raises(pbnn.InputError, match="has no mean"):
-        _ = heavy.mean
+    assert (heavy.mean > heavy.median).all() and np.isfinite(heavy.std).all()
 
 
 def test_a_subclass_with_another_distribution_inherits_no_shortcut():
