@@ -23,7 +23,7 @@ test: linted-and-compiled
 	$(BIN)/python $(PYTEST)
 
 test-arviz1: $(ARVIZ1)/.installed
-	$(ARVIZ1)/bin/python $(PYTEST) $(or $(TESTS),-n 0 tests/results/test_export.py tests/results/test_mixing.py)
+	$(ARVIZ1)/bin/python $(PYTEST) $(or $(TESTS),-n 0 tests/results/test_export.py)
 
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python $(PYTEST) $(TESTS)

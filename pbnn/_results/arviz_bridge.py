@@ -12,6 +12,14 @@ import numpy as np
 Groups = Mapping[str, Mapping[str, tuple[tuple[str, ...], np.ndarray]]]
 
 
+class Mixing(NamedTuple):
+    """The rank-normalised R-hat and the effective sample sizes of each quantity."""
+
+    rhat: np.ndarray
+    bulk_ess: np.ndarray
+    tail_ess: np.ndarray
+
+
 class LeaveOneOut(NamedTuple):
     """Each row's log density if it were left out, and the Pareto k of that estimate."""
 
@@ -56,6 +64,23 @@ def container(groups: Groups, coords: Mapping[str, Any], attrs: Mapping[str, str
             {name: coords.get(name, np.arange(size)) for name, size in dataset.sizes.items()}
         )
     return arviz.InferenceData(**datasets) if is_old else xarray.DataTree.from_dict(datasets)
+
+
+def _statistic(name: str, draws: np.ndarray, **options: Any) -> np.ndarray:
+    """For each quantity in (chains, draws, quantities). One chain is compared half with half."""
+    import xarray
+
+    if len(draws) == 1:
+        draws = draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1, draws.shape[2])
+    dataset = xarray.Dataset({"value": (("chain", "draw", "quantity"), draws)})
+    with warnings.catch_warnings(action="ignore"):  # a stuck chain divides by zero
+        return getattr(load()[0], name)(dataset, **options)["value"].to_numpy()
+
+
+def mixing(draws: np.ndarray) -> Mixing:
+    bulk = _statistic("ess", draws, method="bulk")
+    tail = _statistic("ess", draws, method="tail", prob=(0.05, 0.95))
+    return Mixing(_statistic("rhat", draws), bulk, tail)
 
 
 def leave_one_out(log_likelihood: np.ndarray, relative_ess: float) -> LeaveOneOut:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from pbnn._errors import counted
+from pbnn._results import arviz_bridge
 from pbnn._results.agreement import Agreement, probe_rows
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.draws import Draws
 from pbnn._results.method import Advice, Method
-from pbnn._results.mixing import mixing
 from pbnn._results.result import Result
 from pbnn.models.rows import Rows
 
@@ -54,9 +54,9 @@ def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
     quantities = np.concatenate([part.reshape(chains, draws, -1) for part in watched], axis=2)
     # A constant output has no R-hat and is left out. A constant log joint means a stuck chain.
     varies = np.append(np.ptp(quantities[..., :-1], axis=(0, 1)) > 0, True)
-    rhat, *sizes = mixing(quantities[..., varies])
-    rhat = np.nan_to_num(rhat, nan=np.inf, posinf=np.inf)
-    bulk, tail = (float(np.nan_to_num(ess).min()) for ess in sizes)
+    mixing = arviz_bridge.mixing(quantities[..., varies])
+    rhat = np.nan_to_num(mixing.rhat, nan=np.inf, posinf=np.inf)
+    bulk, tail = (float(np.nan_to_num(ess).min()) for ess in (mixing.bulk_ess, mixing.tail_ess))
 
     details: dict[str, Any] = {
         "median_rhat": float(np.median(rhat)),

@@ -12,7 +12,7 @@ import torch
 from pbnn._errors import InputError
 from pbnn._isolation import isolated_pyro
 from pbnn._progress import Monitor
-from pbnn._results import adoption
+from pbnn._results import adoption, arviz_bridge
 from pbnn._results.agreement import Agreement
 from pbnn._results.result import Result
 from pbnn._settings import described, located, plain_attributes
@@ -58,6 +58,7 @@ class Method(ABC):
     # a method that only gives `run`.
 
     def _fit(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
+        arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
         seed %= 2**32  # all that pyro.set_rng_seed takes
         with isolated_pyro(seed, model.device), _other_generators(seed), torch.enable_grad():
             draws = self.run(Program(model, data), seed)

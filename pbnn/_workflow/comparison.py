@@ -14,7 +14,6 @@ from pbnn._errors import InputError, counted
 from pbnn._isolation import CPU, torch_defaults
 from pbnn._results import Posterior, Predictive, arviz_bridge, export
 from pbnn._results.method import Method
-from pbnn._results.mixing import mixing
 from pbnn._results.scores import RowScores, area_under_curve, average, summarise
 from pbnn._workflow import baselines
 from pbnn._workflow.folds import Evaluation, fit_folds, held_out, scored
@@ -271,7 +270,7 @@ def psis_loo(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
     by_chain, relative_ess = log_likelihood.reshape(sample.chains, -1, rows), 1.0
     if posterior._has_chains:
         some_rows = by_chain[..., :: max(1, rows // _ESS_ROWS)]
-        ess = np.nan_to_num(mixing(some_rows).bulk_ess, nan=1.0)
+        ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
         relative_ess = float(np.clip(np.median(ess) / draws, _MIN_RELATIVE_ESS, 1.0))
     found = arviz_bridge.leave_one_out(by_chain, relative_ess)
     return found.log_prob, ~(found.pareto_k <= min(_MAX_K, 1 - 1 / math.log10(draws)))

@@ -53,7 +53,6 @@ import warnings, pbnn
 from tests.cases import data, model
 with warnings.catch_warnings(record=True) as caught:
     posterior = pbnn.fit(model(), *data(), pbnn.HMC(draws=10, warmup=5, steps=2, chains=2))
-posterior.to_arviz()
 print(posterior.predict(data()[0]).mean.shape, *(one.message for one in caught))
 """
 

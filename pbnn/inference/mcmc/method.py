@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pbnn import _checks
 from pbnn._progress import Monitor
+from pbnn._results import arviz_bridge
 from pbnn._results.result import Result
 from pbnn.inference.built_in import BuiltInMethod, runs_compiled
 from pbnn.inference.head import on_head
@@ -50,6 +51,7 @@ class Sampler(advice.SamplerAdvice, BuiltInMethod):
     def _infer(self, model: BoundModel, data: Rows, seed: int, monitor: Monitor) -> Result:
         engine = self._engine(model, data, monitor)
         schedule = Schedule(self._request(engine), engine, seed, monitor)
+        arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
         engine.prepare(monitor)
         forecast.announce(schedule.run, schedule.max_work, schedule.is_open_ended)
         monitor.begin(type(self).__name__, schedule.chains * (schedule.warmup + schedule.draws))
