@@ -57,6 +57,7 @@ nav:
   - Notebooks:
       - notebooks/bayesian-workflow.md
       - notebooks/next-experiment.md
+      - notebooks/when-the-model-is-wrong.md
       - notebooks/swapping-inference.md
       - notebooks/posterior-diagnostics.md
       - notebooks/bring-your-own.md

@@ -59,7 +59,9 @@ def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, tabl
     given = {name: table[name] for name in names}
     expected = pbnn.fit(pbnn.BNN(pbnn.MLP(())), X, table["price"], pbnn.GPLimit(), **given)
     np.testing.assert_allclose(pbnn.load("f").predict(X).mean, expected.predict(X).mean)
-    assert "crps" in run("compare data.csv --target price --hidden 0 --inference gp", flags).out
+    assert (
+        "concordance" in run("compare data.csv --target price --hidden 0 --inference gp", flags).out
+    )
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,7 @@ def test_a_pile_of_bounds_does_not_pass_for_a_shape(power, side):
 
 
 def test_a_logarithm_that_version_2_stored_gains_its_straight_tail(tmp_path):
-    stored, arrays, _ = container.unpacked(ROOT / "tests/archives/v2-nuts.pbnn", container.FIT)
+    stored, arrays, _ = container.unpacked(ROOT / "tests/archives/v2-laplace.pbnn", container.FIT)
     stored["targets"]["transforms"] = [{}, {}]
     arrays["data/observed"] = np.exp(arrays["data/observed"])
     outline, _ = archive._outline(tmp_path, stored, arrays)
