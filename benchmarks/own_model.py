@@ -36,13 +36,16 @@ LIKELIHOODS = {
     "log": (pbnn.Gaussian(NOISE), [0.1, 0.7]),
     "censored": (pbnn.Gaussian(NOISE), [0.1, 0.7]),
     "proportion": (pbnn.Proportion(0.3, zeros=0.05, ones=0.05), [0.1, 0.7]),
+    "mixture": (pbnn.Mixture(), [0.1, 0.7]),
+    "hurdle": (pbnn.Hurdle(pbnn.Poisson()), [0, 3]),
 }
+NOT_FOR_GP = ("student-t", "heteroscedastic", "proportion", "mixture", "hurdle")
 
 
 def fitted(case: int) -> tuple[str, pbnn.Posterior]:
     name, method = (list(kinds)[case % len(kinds)] for kinds in (LIKELIHOODS, METHODS))
     rows, rng = ROWS[case % len(ROWS)], np.random.default_rng(case)
-    if method == "gp" and (rows > 500 or name in ("student-t", "heteroscedastic", "proportion")):
+    if method == "gp" and (rows > 500 or name in NOT_FOR_GP):
         method = "nuts"
     likelihood, examples = LIKELIHOODS[name]
     transform = "log" if name == "log" else None

@@ -26,6 +26,8 @@ from pbnn.models.rows import Rows
 # A row's leverage is its own share of the precision of its outputs. The cavity grows as
 # 1 / (1 − leverage), and so would any error in that, unless the row's curvature is known exactly.
 _MAX_LEVERAGE, _MAX_EXACT_LEVERAGE = 0.9, 1 - 1e-9
+_SLOPES = 50  # draws, over which a first-order step averages a row's slope
+_TAILS_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class LeftOut:
             return cls(likelihood, rows, _cavities(approximation, outputs, rows))
         if not approximation.has_chains:
             return cls(likelihood, rows, _stepped_back(likelihood, outputs, rows))
-        ratios = (-likelihood.log_prob(outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
+        ratios = (-_log_probs(likelihood, outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
         weights = ratios.clamp(max=len(ratios) ** -0.5)
         return cls(likelihood, rows, outputs, weights / weights.sum(0))
 
@@ -57,7 +59,7 @@ class LeftOut:
         if self.weights is None:
             return self.likelihood.predictive_log_prob(self.outputs, self.rows)
         unit = self.rows.cell_weights.amax(1).clamp(min=1e-300)
-        each = self.likelihood.log_prob(self.outputs.mean, self.outputs.beta, self.rows) / unit
+        each = _log_probs(self.likelihood, self.outputs.mean, self.outputs.beta, self.rows) / unit
         return unit * (each + self.weights.log()).logsumexp(0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
@@ -81,11 +83,23 @@ def _outputs(approximation: Approximation, x: Tensor, draws: int) -> OutputMixtu
     return OutputMixture(mean, torch.cat(known, 1) if known else None, parts[0].beta)
 
 
-def _slope(likelihood: BoundLikelihood, outputs: OutputMixture, rows: Rows) -> Tensor:
-    """Of each row's log-likelihood, at each component's mean."""
+def _log_probs(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+    """A tail may take a quadrature, so only the censored rows get one, a few at a time."""
+    if rows.censored is None:
+        return likelihood.log_prob(f, beta, rows)
+    found = likelihood.log_prob(f, beta, replace(rows, censored=None))
+    censored = rows.censored.any(1).nonzero()[:, 0]
+    for part in _limits.chunks(len(censored), len(f), _TAILS_AT_ONCE):
+        own = censored[part]
+        found = found.index_copy(1, own, likelihood.log_prob(f[:, own], beta, rows[own]))
+    return found
+
+
+def _slope(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+    """Of each row's log-likelihood, under each component."""
     with torch.enable_grad():
-        f = outputs.mean.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(likelihood.log_prob(f, outputs.beta, rows).sum(), f)
+        f = f.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(_log_probs(likelihood, f, beta, rows).sum(), f)
     return slope.nan_to_num(0.0, 0.0, 0.0)  # where the row is impossible
 
 
@@ -103,13 +117,15 @@ def _cavities(approximation: Approximation, outputs: OutputMixture, rows: Rows) 
     leverage, axes = torch.linalg.eigh(own @ own.mT)
     left = 1 - leverage.clamp(max=_MAX_EXACT_LEVERAGE if is_exact else _MAX_LEVERAGE)
     covariance = (root @ axes / left[..., None, :]) @ (root @ axes).mT
-    step = (covariance @ _slope(likelihood, outputs, rows)[..., None])[..., 0]
+    step = (covariance @ _slope(likelihood, outputs.mean, outputs.beta, rows)[..., None])[..., 0]
     return OutputMixture(outputs.mean - step, covariance, outputs.beta)
 
 
 def _stepped_back(likelihood: BoundLikelihood, outputs: OutputMixture, rows: Rows) -> OutputMixture:
     """By the covariance times the slope, but by no more than would double the row's residual."""
-    offsets, slope = outputs.mean - outputs.mean.mean(0), _slope(likelihood, outputs, rows)
+    few = slice(None, None, max(1, len(outputs.mean) // _SLOPES))
+    slope = _slope(likelihood, outputs.mean[few], outputs.beta[few], rows)
+    offsets = outputs.mean - outputs.mean.mean(0)
     step = (offsets * (offsets * slope.mean(0)).sum(-1, keepdim=True)).mean(0)
-    leverage = -(offsets * slope).sum(-1, keepdim=True).mean(0)  # by Stein's identity
+    leverage = -(offsets[few] * slope).sum(-1, keepdim=True).mean(0)  # by Stein's identity
     return replace(outputs, mean=outputs.mean - step / leverage.clamp(min=1))

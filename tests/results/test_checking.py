@@ -16,7 +16,7 @@ from pbnn._results import posterior as posterior_module
 from pbnn._results.checking import baselines, tuning
 from pbnn._results.left_out import LeftOut
 from pbnn._workflow.comparison import beside_baselines
-from tests.cases import every_pair, fitted, quiet_fit
+from tests.cases import METHODS, every_pair, fitted, quiet_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
 LINE, LAPLACE = pbnn.MLP(()), pbnn.Laplace(guard=False)
@@ -67,6 +67,25 @@ def test_counts_that_scatter_more_than_poissons():
     y = rng.poisson(np.exp(2 + f) * rng.gamma(1.5, 1 / 1.5, len(f)))
     assert_misfit(fit_line(X, y, pbnn.Poisson()), "far tails", "NegativeBinomial()")
     assert not failures(fit_line(X, y, pbnn.NegativeBinomial()))
+
+
+@pytest.mark.slow
+def test_amounts_that_are_mostly_zero():
+    X, f, rng = table()
+    y = (rng.random(len(f)) < 0.2) * np.exp(5 + f + rng.normal(size=len(f)))
+    posterior = fit_line(X, y, transform="power")
+    assert_misfit(posterior, "zeros", "Use Hurdle()")
+    assert "BNN.for_data chooses Hurdle(" in posterior._diagnostics.advice
+    assert posterior.check().loc["zeros", "observed"] == pytest.approx((y == 0).mean())
+    assert not failures(fit_line(X, y, pbnn.Hurdle()))
+
+
+@pytest.mark.slow
+def test_a_long_tail_that_is_taken_for_outliers():
+    X, f, rng = table(1_000)
+    y = f + rng.normal(size=len(f)) + (rng.random(len(f)) < 0.15) * rng.normal(15, 4, len(f))
+    assert_misfit(fit_line(X, y, pbnn.StudentT()), "total per row", "Use Mixture()")
+    assert not failures(fit_line(X, y, pbnn.Mixture(), method=METHODS["hmc"]))
 
 
 def test_shares_that_crowd_the_ends():

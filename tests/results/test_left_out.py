@@ -68,6 +68,19 @@ def test_chains_agree_to_their_monte_carlo_error():
 
 
 @pytest.mark.slow
+def test_censored_rows_are_close_to_refits():
+    X, y = table(30, 2)
+    censored, y = 1 * (y > 0.5), np.minimum(y, 0.5)
+    posterior, truth = quiet_fit(LINEAR, X, y, pbnn.GPLimit(), censored=censored), []
+    for row in range(len(X)):
+        kept = np.arange(len(X)) != row
+        rest = quiet_fit(LINEAR, X[kept], y[kept], pbnn.GPLimit(), censored=censored[kept])
+        truth.append(rest._predictive(rest._read(X[[row]])).mean[0])
+    flattery = np.abs(posterior.predict(X).mean - truth).mean()
+    assert np.abs(left_out(posterior).outputs.mean.ravel().numpy() - truth).mean() < flattery / 5
+
+
+@pytest.mark.slow
 def test_classes_are_close_to_refits():
     X, y = table(40, 2)
     labels = np.array(["a", "b", "c"])[np.digitize(y, np.quantile(y, [0.3, 0.6]))]

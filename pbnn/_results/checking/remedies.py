@@ -9,6 +9,8 @@ from pbnn._results.approximation import Approximation
 from pbnn._results.checking import statistics as checks
 from pbnn._results.checking.replicates import Replicates
 from pbnn.models.bnn import BNN
+from pbnn.models.choice import choose
+from pbnn.models.likelihoods import Hurdle
 
 _MAX_LEVELS = 10  # of a whole-number target that may be a rating
 _BOUNDS = {checks.ZEROS, checks.AT_BOUNDS, checks.OUT_OF_BOUNDS}
@@ -30,15 +32,34 @@ def remedy(
     approximation: Approximation,
     training: TrainingData,
 ) -> str:
-    in_use = type(model.likelihood).__name__
+    in_use = repr(model.likelihood)
     options = () if target.labels else _options(failed, target, model, approximation, training)
-    change = next((text for likelihood, text in options if likelihood != in_use), None)
-    if approximation.has_chains or failed & _BOUNDS:
-        return change or _LAST_RESORT
-    if change is None or failed & _BASELINES:
-        then = change or _LAST_RESORT
-        return f"{_SAMPLE} If that does not mend it, {then[0].lower()}{then[1:]}"
-    return f"{change} If that does not mend it, sample with NUTS()."
+    change = next((text for name, text in options if not name or name not in in_use), None)
+    advice = change or _LAST_RESORT
+    if not approximation.has_chains and not failed & _BOUNDS:
+        if change is None or failed & _BASELINES:
+            advice = f"{_SAMPLE} If that does not mend it, {advice[0].lower()}{advice[1:]}"
+        else:
+            advice += " If that does not mend it, sample with NUTS()."
+    return advice if target.labels else f"{advice} {_other_choice(model, training)}".rstrip()
+
+
+def _other_choice(model: BNN, training: TrainingData) -> str:
+    """A sentence on what `for_data` makes of a table's rows, if that is not this model."""
+    given = training.qualifiers
+    if not training.inputs.columns or training.known:
+        return ""
+    chosen = choose(
+        *training.decoded(),
+        sample_weight=given.sample_weight,
+        censored=given.censored,
+        additive_noise=given.y_std is not None,
+    ).settings
+    likelihood, transform = chosen["likelihood"], chosen.get("transform")
+    if (type(likelihood), transform) == (type(model.likelihood), model.transform):
+        return ""
+    also = f' with transform="{transform}"' if transform else ""
+    return f"For these rows, BNN.for_data chooses {likelihood!r}{also}."
 
 
 def _options(
@@ -50,26 +71,35 @@ def _options(
 ) -> Iterator[tuple[str, str]]:
     """Each with the name of the likelihood that it brings, if any. The most specific come first."""
     y, likelihood = target.observed, approximation.model.likelihood
+    wrap = ("Hurdle({})" if isinstance(model.likelihood, Hurdle) else "{}").format
     if training.targets.kind == "count":
         if "trials" not in training.known:
-            yield "NegativeBinomial", "Use NegativeBinomial(), which lets counts scatter more."
+            yield (
+                "NegativeBinomial",
+                f"Use {wrap('NegativeBinomial()')}, which lets counts scatter more.",
+            )
             if checks.ZEROS in failed:
                 yield "Hurdle", "Use Hurdle(NegativeBinomial()), which gives zero its own chance."
         return
     if failed & _BOUNDS:
+        if training.qualifiers.y_std is None and training.qualifiers.censored is None:
+            yield from _for_their_kind(failed, y)
         yield from _for_bounds(failed, target, model)
     if failed & _SHAPE:
         if likelihood.fixed_noises():
             yield "", "Leave the noise to be learnt."
-        yield "Mixture", "Use Mixture(), whose noise can take any shape and vary by row."
+        yield "Mixture", f"Use {wrap('Mixture()')}, whose noise can take any shape and vary by row."
         if y.min() > 0 and model.transform is None:
             yield "", 'Use transform="power", which takes the skew out of a positive target.'
     if failed & _BASELINES:
-        yield "Gaussian", "Use Gaussian(), whose one noise cannot explain the signal away."
+        yield (
+            "Gaussian",
+            f"Use {wrap('Gaussian()')}, whose one noise cannot explain the signal away.",
+        )
 
 
-def _for_bounds(failed: set[str], target: Replicates, model: BNN) -> Iterator[tuple[str, str]]:
-    y = target.observed
+def _for_their_kind(failed: set[str], y: np.ndarray) -> Iterator[tuple[str, str]]:
+    """Likelihoods of targets that are no plain measurements."""
     levels, (low, high) = len(np.unique(y)), (y.min(), y.max())
     if levels == 2:
         yield "", "The target has two values: make it text or a categorical, and use Bernoulli()."
@@ -83,10 +113,15 @@ def _for_bounds(failed: set[str], target: Replicates, model: BNN) -> Iterator[tu
     if checks.ZEROS in failed:
         counts = " For counts, use NegativeBinomial()." * (not (y % 1).any())
         yield "Hurdle", f"Use Hurdle(), which gives zero a chance of its own.{counts}"
+
+
+def _for_bounds(failed: set[str], target: Replicates, model: BNN) -> Iterator[tuple[str, str]]:
     if checks.AT_BOUNDS in failed:
         yield "", "If that value is a cap or a limit of detection, mark those rows as `censored`."
     if checks.OUT_OF_BOUNDS in failed:
-        if (target.simulated < 0).mean() < (target.simulated > 100).mean() and high <= 100:
+        if (target.simulated < 0).mean() < (
+            target.simulated > 100
+        ).mean() and target.observed.max() <= 100:
             yield "", _PERCENTAGES
         elif model.transform is None:
             yield "", 'Use transform="power", which keeps the predictions from going negative.'
