@@ -1,7 +1,7 @@
 """`BNN.for_data` and the default sampler on real targets that no Gaussian suits.
 
-Each table has one random split, of up to 2,000 training rows. A result is appended to a CSV file, and
-a run skips what that file already holds.
+Each table has one random split, of up to 2,000 training rows. A result is appended to a CSV file,
+and a run skips what that file already holds.
 """
 
 import argparse
