@@ -18,7 +18,7 @@ def is_numbers(y: pd.Series) -> bool:
     return y.dtype.kind in "iuf"
 
 
-def _encoded(X: pd.DataFrame, X_test: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+def encoded(X: pd.DataFrame, X_test: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     numbers = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
     encoder = compose.make_column_transformer(
         (numbers, list(X.select_dtypes("number"))),
@@ -28,7 +28,7 @@ def _encoded(X: pd.DataFrame, X_test: pd.DataFrame) -> tuple[np.ndarray, np.ndar
 
 
 def linear(X: pd.DataFrame, y: pd.Series, X_test: pd.DataFrame) -> np.ndarray:
-    x, x_test = _encoded(X, X_test)
+    x, x_test = encoded(X, X_test)
     if not is_numbers(y):
         return linear_model.LogisticRegression(max_iter=2_000).fit(x, y).predict_proba(x_test)
     mean, std = linear_model.BayesianRidge().fit(x, y).predict(x_test, return_std=True)
@@ -37,7 +37,7 @@ def linear(X: pd.DataFrame, y: pd.Series, X_test: pd.DataFrame) -> np.ndarray:
 
 def forest(X: pd.DataFrame, y: pd.Series, X_test: pd.DataFrame) -> np.ndarray:
     """For numbers, Meinshausen's (2006) quantile forest."""
-    x, x_test = _encoded(X, X_test)
+    x, x_test = encoded(X, X_test)
     if not is_numbers(y):
         return ensemble.RandomForestClassifier(300, random_state=0).fit(x, y).predict_proba(x_test)
     trees = ensemble.RandomForestRegressor(300, min_samples_leaf=3, random_state=0).fit(x, y)

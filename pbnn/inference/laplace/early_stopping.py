@@ -1,7 +1,7 @@
 """Early stopping: held-out rows choose how far the updates go, and recalibrate the predictions.
 
-The evidence of a network is only approximate. Where the data are noisy, few or lopsided, its
-updates end in an overfit or in a constant, though on the way they pass something better.
+The evidence of a network is only approximate. Where the data are noisy or few it favours an
+overfit, so it can choose neither between the starts nor among their rounds.
 """
 
 import math
@@ -16,7 +16,7 @@ from torch import Tensor
 from pbnn._isolation import CPU
 from pbnn.inference.holdout import Partition
 from pbnn.inference.laplace import tuning
-from pbnn.inference.laplace.evidence import Updates
+from pbnn.inference.laplace.evidence import Start, Updates
 from pbnn.inference.laplace.mode import Mode, Position
 from pbnn.inference.laplace.result import STOPPED_EARLY, STOPPED_SHORT, SearchResult
 from pbnn.inference.laplace.search import ModeSearch
@@ -28,16 +28,19 @@ from pbnn.models.rows import Rows
 _MIN_LOG_PROB = -1e100  # finite, so that the scores of impossible rows can still be subtracted
 
 
-def run(search: ModeSearch, starts: Sequence[Position], generator: torch.Generator) -> SearchResult:
+def run(
+    search: ModeSearch, starts: tuple[Start, Start], generator: torch.Generator
+) -> SearchResult:
     """Cross-validate the updates, and then repeat the best course of them on all the rows."""
     trial = _best_trial(search, starts, generator)
     goes_to_mode, predictions = trial.finish()
     noise_factor, temperature = trial.recalibration(predictions)
-    start, rounds = trial.start, trial.best_round
+    start, rounds = trial.start, trial.chosen.number
     del trial, predictions  # the folds' curvatures take as much memory as the fit's own, each
-    updates = Updates([search], start, stops_early=True)
+    updates = Updates(search, start, stops_early=True)
     for _ in range(rounds):
         updates.step()
+        search.monitor.advance()
     position, outcome = updates.position, STOPPED_SHORT
     if goes_to_mode:
         position, outcome = search.converge(position, tuning.SHORT_FINAL_ROUNDS), STOPPED_EARLY
@@ -46,22 +49,24 @@ def run(search: ModeSearch, starts: Sequence[Position], generator: torch.Generat
 
 
 def _best_trial(
-    search: ModeSearch, starts: Sequence[Position], generator: torch.Generator
+    search: ModeSearch, starts: tuple[Start, Start], generator: torch.Generator
 ) -> "_Trial":
-    folds = tuning.HOLDOUT.plan(
-        len(search.data),
-        generator,
-        affordable=int(tuning.MAX_WORK / search.work),
-        row_worth=_row_worth(search.model, search.data),
-    )
-    # The loosest prior goes first and runs in full, since it is slow to switch off what it does
-    # not need. A stronger one soon levels off, so it goes on only if it leads after its opening.
-    leader = _Trial(search, folds, starts[-1]).advance(tuning.ROUNDS)
-    for start in reversed(starts[:-1]):
-        trial = _Trial(search, folds, start).advance(tuning.OPENING_ROUNDS)
-        if trial.best_score > leader.best_score:
-            leader = trial.advance(tuning.ROUNDS)
-    return leader
+    # A handful of a rare class's rows would choose by chance, so more folds are worth their time.
+    worth = _row_worth(search.model, search.data)
+    affordable = int(tuning.MAX_WORK / search.work / worth)
+    folds = tuning.HOLDOUT.plan(len(search.data), generator, affordable=affordable, row_worth=worth)
+    # The loose prior runs in full, since it is slow to switch off what it does not need. The
+    # plain start is good at once or not at all, and is preferred unless it is clearly behind.
+    loose = _Trial(search, folds, starts[1]).advance(tuning.ROUNDS)
+    plain = _Trial(search, folds, starts[0]).advance(tuning.PLAIN_OPENING)
+    if _is_near(loose.best.log_probs - plain.best.log_probs, tuning.PLAIN_ERRORS):
+        return plain.advance(tuning.ROUNDS)
+    return loose
+
+
+def _is_near(losses: Tensor, errors: float) -> Tensor:
+    """Whether held-out rows, along the last axis, lose at most this many standard errors."""
+    return losses.mean(-1) <= errors * losses.std(-1) / losses.shape[-1] ** 0.5
 
 
 def _row_worth(model: BoundModel, data: Rows) -> float:
@@ -87,57 +92,76 @@ class _Prediction(NamedTuple):
         return found.nan_to_num(-math.inf).clamp(min=_MIN_LOG_PROB)
 
 
-class _Trial:
-    """The updates from one start, on every fold in step. It keeps the round that predicts best."""
+class _Round(NamedTuple):
+    """Where the folds stood after a round, and how they predicted their held-out rows."""
 
-    def __init__(self, whole: ModeSearch, folds: Sequence[Partition], start: Position) -> None:
-        self.start, self._model = start, whole.model
+    number: int
+    positions: list[Position]
+    predictions: list[_Prediction]
+    log_probs: Tensor
+
+
+class _Trial:
+    """The updates from one start, on every fold in step.
+
+    It chooses the last round that predicts about as well as any, since all the rows can bear
+    more than a fold's. Each fold has its own scales. Shared ones would have seen its held-out
+    rows, and make a network that picks out columns by chance look better than the linear model.
+    """
+
+    chosen: _Round
+
+    def __init__(self, whole: ModeSearch, folds: Sequence[Partition], start: Start) -> None:
+        self.start, self._model, self._monitor = start, whole.model, whole.monitor
         self._searches = [whole.on(whole.data[fold.training]) for fold in folds]
         self._held_out = [whole.data[fold.held_out] for fold in folds]
-        self._updates, self._idle_rounds = Updates(self._searches, start, stops_early=True), 0
-        self.best_score, self.best_round = -math.inf, 0
-        self._best_positions: list[Position] = []  # one a fold
-        self._best_predictions: list[_Prediction] = []
+        self._weight = sum(rows.total_weight for rows in self._held_out)
+        self._updates = [Updates(search, start, stops_early=True) for search in self._searches]
+        self.best = self.chosen = self._step()
+        self._idle_rounds = 0
+
+    def _step(self) -> _Round:
+        modes = [updates.step() for updates in self._updates]
+        self._monitor.advance()
+        positions, predictions = [mode.position for mode in modes], self._predict(modes)
+        return _Round(self._updates[0].rounds, positions, predictions, self._log_probs(predictions))
 
     def advance(self, until: int) -> Self:
         """To this round, or until the held-out score has stopped rising."""
-        while self._updates.rounds < until and self._idle_rounds < tuning.PATIENCE:
-            modes = self._updates.step()
-            predictions = self._predict(modes)
-            score = self._score(predictions)
-            has_gained = score > self.best_score + tuning.MIN_GAIN
-            self._idle_rounds = 0 if has_gained else self._idle_rounds + 1
-            if score > self.best_score:
-                self.best_score, self.best_round = score, self._updates.rounds
-                self._best_positions = [mode.position for mode in modes]
-                self._best_predictions = predictions
+        while self._updates[0].rounds < until and self._idle_rounds < tuning.PATIENCE:
+            latest = self._step()
+            gain = float((latest.log_probs - self.best.log_probs).sum()) / self._weight
+            self._idle_rounds = 0 if gain > tuning.MIN_GAIN else self._idle_rounds + 1
+            self.best = latest if gain > 0 else self.best
+            if _is_near(self.best.log_probs - latest.log_probs, tuning.NEAR_ERRORS):
+                self.chosen = latest
         return self
 
     def finish(self) -> tuple[bool, list[_Prediction]]:
-        """Whether the best round's weights should go on to a mode, and the final predictions."""
+        """Whether the chosen round's weights should go on to a mode, and the final predictions."""
         modes = []
-        for search, start in zip(self._searches, self._best_positions, strict=True):
+        for search, start in zip(self._searches, self.chosen.positions, strict=True):
             weights, alpha, beta = search.converge(start, tuning.SHORT_FINAL_ROUNDS)
             prior = self._model.prior.per_weight(alpha)
             covariance = search.curvature(weights, beta).covariance(prior)
             modes.append(Mode(weights, alpha, beta, covariance))
         at_modes = self._predict(modes)
-        goes_to_mode = self._score(at_modes) > self.best_score - tuning.MAX_LOST
-        return goes_to_mode, at_modes if goes_to_mode else self._best_predictions
+        lost = float((self.chosen.log_probs - self._log_probs(at_modes)).sum()) / self._weight
+        goes_to_mode = lost < tuning.MAX_LOST
+        return goes_to_mode, at_modes if goes_to_mode else self.chosen.predictions
 
     def recalibration(self, predictions: list[_Prediction]) -> tuple[float, float]:
         """The factor on the noise's variance, and the temperature.
 
         It takes the widest predictions that score about as well as any: too narrow costs more.
         """
-        beta = self._best_positions[0].beta
+        beta = self.chosen.positions[0].beta
         can_widen = (self._model.likelihood.widened(beta, 2.0) != beta).any()
         factors = tuning.NOISE_FACTORS if can_widen else [1.0]
         temperatures = tuning.TEMPERATURES if self._model.targets.has_labels else [1.0]
         options = list(product(factors, temperatures))
         scores = torch.stack([self._log_probs(predictions, *option) for option in options])
-        losses = scores[scores.sum(1).argmax()] - scores
-        is_near = losses.mean(1) <= tuning.NEAR_ERRORS * losses.std(1) / losses.shape[1] ** 0.5
+        is_near = _is_near(scores[scores.sum(1).argmax()] - scores, tuning.NEAR_ERRORS)
         near = [option for option, kept in zip(options, is_near, strict=True) if kept]
         return max(near, key=lambda option: option[::-1])  # by temperature first
 
@@ -149,11 +173,6 @@ class _Trial:
                 outputs = mode.outputs(model, part.x).cpu()
                 predictions.append(_Prediction(part.to(CPU), outputs, cap))
         return predictions
-
-    def _score(self, predictions: list[_Prediction]) -> float:
-        """The mean log density of a held-out row."""
-        total = float(self._log_probs(predictions).sum())
-        return total / sum(rows.total_weight for rows in self._held_out)
 
     def _log_probs(
         self, predictions: list[_Prediction], noise_factor: float = 1.0, temperature: float = 1.0

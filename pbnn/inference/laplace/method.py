@@ -36,8 +36,9 @@ class Laplace(BuiltInMethod):
         modes: average this many approximations, each from its own starting weights.
         curvature: Gauss-Newton as "full", "kron" (Kronecker factors) or "diag"; the exact
             "hessian"; or "auto", which is "full" up to 2,500 weights and "kron" above.
-        guard: stop the updates of the scales early, where held-out rows are predicted best, and
-            cap the variance at unusual rows. Without it, this is the textbook procedure.
+        guard: start from the linear model too, hold the size of the upper layers, let held-out
+            rows stop the updates of the scales, and cap the variance at unusual rows. Without
+            it, this is the textbook procedure.
         engine: "pyro" takes the density and its gradient from the Pyro program. "auto" takes
             the same density from faster code.
         refit: False keeps a trained module's weights as the mode, and tunes only the scales.

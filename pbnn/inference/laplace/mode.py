@@ -76,7 +76,7 @@ class Mode:
 
     def variance_cap(self, model: BoundModel, data: Rows) -> VarianceCap:
         """From how its outputs vary over these rows, plus the variance of one observation."""
-        rows = data[:: 1 + len(data) // tuning.CAP_ROWS]
+        rows = data[:: 1 + len(data) // tuning.SUMMARY_ROWS]
         f, weights = model.network(self.weights, rows.x), rows.cell_weights.amax(1, keepdim=True)
         information = model.likelihood.fisher(f, self.beta, rows.unobserved()).diagonal()
         spread = weighted_variance(f, weights) + information.mean(0).clamp(min=1e-12).reciprocal()

@@ -5,9 +5,10 @@ from functools import partial
 import torch
 
 from pbnn.inference import holdout
-from pbnn.inference.laplace import early_stopping, evidence, tuning
-from pbnn.inference.laplace.evidence import Tracker
+from pbnn.inference.laplace import early_stopping, evidence, starts, tuning
+from pbnn.inference.laplace.evidence import Start, Updates
 from pbnn.inference.laplace.mode import Position
+from pbnn.inference.laplace.norms import NO_BOUNDS, NormBounds
 from pbnn.inference.laplace.result import (
     FIXED,
     SETTLED,
@@ -20,28 +21,30 @@ from pbnn.inference.laplace.search import ModeSearch
 
 
 def search_afresh(search: ModeSearch, index: int, seed: int, is_textbook: bool) -> SearchResult:
-    """For the mode numbered `index`. The textbook has no early stopping and no variance cap."""
+    """For the mode numbered `index`. The textbook has none of the guard's parts."""
     model, data, prior = search.model, search.data, search.model.prior.precisions
     generator = torch.Generator().manual_seed(seed)
     weights = model.network.initial(generator, index).to(model.device)
     if not model.learns_scales:
-        start = Position(weights, prior.value, model.likelihood.parameters.value)
-        return _converged(search, start, FIXED)
-    starts = [
-        Position(weights, prior.starting_at(scale), model.likelihood.start(data, noise))
-        for scale, noise in tuning.STARTS
-    ]
-    has_gaussian_noise = model.likelihood.gaussian_precision(starts[0].beta) is not None
+        fixed = Position(weights, prior.value, model.likelihood.parameters.value)
+        return _converged(search, fixed, FIXED)
+    likelihood = model.likelihood
+    has_gaussian_noise = likelihood.gaussian_precision(likelihood.parameters.value) is not None
     is_exact = model.network.is_linear and has_gaussian_noise
-    rounds = tuning.ROUNDS
     sample_rows = max(tuning.START_ROWS, tuning.START_ROWS_PER_WEIGHT * model.network.size)
-    if not is_textbook and len(data) > tuning.LONG_TABLE * sample_rows:
+    on_all = partial(search.on, data)
+    if is_textbook:
+        updates = evidence.maximise(on_all, starts.textbook(search, weights), tuning.ROUNDS)
+    elif len(data) > tuning.LONG_TABLE * sample_rows:
         on_sample = partial(search.on, holdout.subsample(data, sample_rows, generator))
-        starts = [evidence.maximise(on_sample, starts, tuning.SAMPLE_ROUNDS).position]
-        rounds = tuning.LONG_ROUNDS
-    elif not (is_textbook or is_exact) and tuning.HOLDOUT.can_split(len(data)):
-        return early_stopping.run(search, starts, generator)
-    updates = evidence.maximise(partial(search.on, data), starts, rounds)
+        both = starts.guarded(on_sample(), weights)
+        begun = evidence.maximise(on_sample, both, tuning.SAMPLE_ROUNDS)
+        start = Start(begun.position, begun.bounds)
+        updates = evidence.maximise(on_all, [start], tuning.LONG_ROUNDS)
+    elif not is_exact and tuning.HOLDOUT.can_split(len(data)):
+        return early_stopping.run(search, starts.guarded(search, weights), generator)
+    else:
+        updates = evidence.maximise(on_all, starts.guarded(search, weights), tuning.ROUNDS)
     result = _converged(search, updates.position, SETTLED if updates.is_settled else STILL_MOVING)
     return result if is_textbook or is_exact else result.capped(search)
 
@@ -68,10 +71,11 @@ def search_again(
     position = position._replace(beta=model.likelihood.widened(position.beta, 1 / noise_factor))
     position = Position(*(part.to(model.device) for part in position))
     if outcome in (STOPPED_EARLY, STOPPED_SHORT):
-        tracker = Tracker(search, position, stops_early=True, is_near=True)
-        position = tracker.step(position.alpha, position.beta, effort=1).position
+        position = Updates(search, Start(position), stops_early=True, is_near=True).step().position
     elif model.learns_scales:
-        position = evidence.maximise(lambda: search, [position], tuning.UPDATE_ROUNDS).position
+        bounds = NormBounds.at(model.network, position.weights) if is_capped else NO_BOUNDS
+        start = Start(position, bounds)
+        position = evidence.maximise(lambda: search, [start], tuning.UPDATE_ROUNDS).position
     if outcome != STOPPED_SHORT:
         position = search.converge(position, tuning.SHORT_FINAL_ROUNDS)
     result = SearchResult.measured(search, search.gaussian(position), outcome)

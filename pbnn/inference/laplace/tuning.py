@@ -55,6 +55,13 @@ MAX_GAMMA_SHARE = 0.9  # of the rows; where γ uses up more, too few are left to
 PARAMETER_STEPS = 10  # of L-BFGS, for an update with no closed form; the next round goes on
 STARTING_VARIANCE = 0.25  # of the mean, as a share of the targets', while a noise is first fitted
 
+# The guard's starts
+LINEAR_ROUNDS = 20  # for the linear model; enough to bring its noise down a thousandfold
+MIN_PASSED_ON = 0.1  # of the strongest direction; reaching a weaker one would saturate the units
+# An upper layer's sum of squares from the loose start; the readout's is this for each output.
+# At 16, noisy tables overfit.
+LOOSE_NORM = 4.0
+
 # A long table cannot be overfitted, so it holds nothing out, and its updates start on a sample.
 START_ROWS, START_ROWS_PER_WEIGHT = 10_000, 10  # at least, to bring the scales near their end
 LONG_TABLE = 3  # times as long as that sample
@@ -70,7 +77,9 @@ HOLDOUT = Planner(
 MIN_BALANCED = 0.15  # the share outside the commonest class, below which more rows are needed
 MAX_WORK = 1e10  # multiplications in a round of all the folds, past which there are fewer
 FACTORED_WORK = 100  # a rough count of them for each weight and row, with "kron" or "diag"
-PATIENCE, MIN_GAIN = 7, 0.001  # rounds that may pass without gaining this many nats a row
+# The plain start is kept if this many rounds bring it within this many standard errors of the best.
+PLAIN_OPENING, PLAIN_ERRORS = 4, 1.0
+PATIENCE, MIN_GAIN = 5, 0.002  # rounds that may pass without gaining this many nats a row
 ROUNDS_PER_EFFORT = 3  # after which the searches lengthen, so that early rounds are gentle
 MAX_LOST = 0.005  # nats a row that going on to the mode may cost
 # The same rows recalibrate the predictions. Neither factor narrows the uncertainty about the
@@ -79,8 +88,8 @@ NOISE_FACTORS = (1.0, 1.2, 1.5, 2.0, 3.0)  # on its variance, which training row
 TEMPERATURES = (1.0, 0.8, 0.65, 0.5)  # divide the logits, which a strong prior blurs
 NEAR_ERRORS = 0.5  # standard errors from the best score, within which the widest is taken
 
-# The variance cap
-CAP_ROWS = 2_000  # at most; enough for the mean and the variance of an output
+# The variance cap, and the signal-to-noise ratio
+SUMMARY_ROWS = 2_000  # at most; enough for the mean and the variance of an output
 
 # About a trained module's weights
 KEPT_START = (1.0, 0.5)  # as in STARTS; one is enough, since the weights do not move
