@@ -102,3 +102,11 @@ def test_the_report_scores_the_training_rows_with_their_bounds():
     assert f"<th>Concordance</th><td>{scores['concordance']:.3f}</td>" in page
     assert f"Censored: {side.sum()}," in page and "Survival" in page and "<td>0.500</td>" in page
     assert "<th>RMSE" not in page and "no better than" not in page
+
+
+@pytest.mark.slow
+def test_the_predicted_curve_of_a_count_falls_in_steps():
+    posterior, (X, y) = fitted("gp", "poisson"), data("poisson")
+    predictive, at = posterior.predict(X), np.arange(3) + 0.99
+    curve = plot.survival(predictive, y, ax=new_axes()).lines[1].get_data()
+    np.testing.assert_allclose(np.interp(at, *curve), 1 - predictive.cdf(at[:, None]).mean(1))

@@ -92,9 +92,13 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     """Options win over the file. With no file and no likelihood, the rows decide."""
     widths = None if options.hidden is None else _widths(options.hidden)
     is_automatic = options.path is options.likelihood is options.order is None and widths != []
+    transform: Any = options.transform
+    if transform is not None:
+        transform = _checks.one_of("--transform", transform.lower(), (*TRANSFORMS, "none"))
     if is_automatic:
         known = {name: table.given.get(name) for name in ("sample_weight", "censored")}
-        known["additive_noise"] = options.transform is not None or "y_std" in table.given
+        known["additive_noise"] = transform == "none" or "y_std" in table.given
+        known["transformed"] = transform in TRANSFORMS
         chosen, reasons = chosen_model(table.X, table.y, methods, **known, **options.columns)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
@@ -102,9 +106,8 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     if widths is not None:
         assert isinstance(chosen.network, MLP)
         chosen = replace(chosen, network=replace(chosen.network, hidden=widths))
-    if options.transform is not None:
-        name: Any = _checks.one_of("--transform", options.transform.lower(), (*TRANSFORMS, "none"))
-        chosen = replace(chosen, transform=None if name == "none" else name)
+    if transform is not None:
+        chosen = replace(chosen, transform=None if transform == "none" else transform)
 
     targets, kind = pd.DataFrame(table.y), _kind(chosen)
     is_class = chosen.likelihood.target_kind == "class"
@@ -147,6 +150,7 @@ def _likelihood(chosen: BNN, table: TrainingTable, options: ModelOptions) -> Lik
     for role, column in options.columns.items():
         if not hasattr(likelihood, role):
             takers = " or ".join(name for name, one in LIKELIHOODS.items() if hasattr(one, role))
+            takers += ", or a hurdle of counts" * (role == "exposure")
             raise InputError(f"--{role} is for --likelihood {takers}, not {kind}.")
         likelihood = replace(likelihood, **{role: column})
     if options.order is None:

@@ -148,7 +148,8 @@ class TargetEncoder:
                 raise InputError(
                     f"The target {name!r} is never positive, so nothing gives its size."
                 )
-        if all(summaries.are_counts(column.dropna().to_numpy()) for _, column in frame.items()):
+        columns = (column.dropna().to_numpy() for _, column in frame.items())
+        if given.censored is None and all(map(summaries.are_counts, columns)):
             settings = settings.of_kind("count")
         assert settings.positive is not None
         positive = cls.learn(frame.where(frame > 0), flat, settings.positive, given, sizes)
@@ -304,7 +305,7 @@ def _transform(
     if name == "power":
         refuse(column, values < 0, 'is negative, which transform="power" cannot take')
         return Power.learn(values, weights, sides)
-    refuse(column, values <= 0, 'has no logarithm. For zeros, use transform="power"')
+    refuse(column, values <= 0, 'has no logarithm. For zeros, use Hurdle() or transform="power"')
     return Power.log(values)
 
 

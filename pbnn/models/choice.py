@@ -54,10 +54,12 @@ def choose(
     trials: str | None = None,
     simple_noise: bool = False,
     additive_noise: bool = False,
+    transformed: bool = False,
 ) -> Choice:
     """With `simple_noise`, real targets get `Gaussian()`.
 
-    With `additive_noise`, all numbers are measurements, as known errors or a transform need.
+    With `additive_noise`, all numbers are measurements, as known errors need. With
+    `transformed`, they are measurements or a hurdle's amounts, as a transform needs.
     """
     if dimensions(X, "X") > 2:
         raise InputError("for_data is for tables. For images and the like, use a torch module.")
@@ -77,7 +79,8 @@ def choose(
     else:
         cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
         network = FOR_NUMBERS
-        choice = _for_numbers(as_frame(X, "X"), cells, given, simple_noise, additive_noise)
+        needs = simple_noise, additive_noise, transformed
+        choice = _for_numbers(as_frame(X, "X"), cells, given, *needs)
     return Choice(choice.settings | {"network": network, "standardize": "robust"}, choice.reasons)
 
 
@@ -120,7 +123,12 @@ def _for_sized_counts(X: Any, y: pd.DataFrame, exposure: str | None, trials: str
 
 
 def _for_numbers(
-    X: pd.DataFrame, y: np.ndarray, given: Qualifiers, simple_noise: bool, additive_noise: bool
+    X: pd.DataFrame,
+    y: np.ndarray,
+    given: Qualifiers,
+    simple_noise: bool,
+    additive_noise: bool,
+    transformed: bool,
 ) -> Choice:
     """y is (rows, targets), with NaN where a cell does not count."""
     kept = np.flatnonzero(~np.isnan(y).all(1))
@@ -128,18 +136,19 @@ def _for_numbers(
     X, y, given = X.iloc[kept], y[kept], given[kept]
     columns = [values[~np.isnan(values)] for values in y.T]
     is_plain = not additive_noise and given.censored is None
-    if is_plain and all(map(_are_counts, columns)):
+    if is_plain and not transformed and all(map(_are_counts, columns)):
         if not simple_noise and any(map(_has_excess_zeros, columns)):
             reason = "holds counts, with more zeros than the others would lead one to expect"
             return Choice({"likelihood": Hurdle(NegativeBinomial())}, [reason])
         reason = "holds counts: whole numbers from zero, with a long tail"
         return Choice({"likelihood": NegativeBinomial()}, [reason])
     is_plain &= not simple_noise
-    if is_plain and all(map(_are_shares, columns)):
+    if is_plain and not transformed and all(map(_are_shares, columns)):
         return Choice({"likelihood": Proportion()}, ["holds shares from 0 to 1"])
 
     is_positive, reasons = all(values.min() >= 0 for values in columns), []
-    has_hurdle = is_plain and is_positive and any(map(_has_atom_at_zero, columns))
+    are_amounts = is_plain and is_positive and all(values.any() for values in columns)
+    has_hurdle = are_amounts and any(map(_has_atom_at_zero, columns))
     if has_hurdle:
         y, reasons = np.where(y > 0, y, np.nan), ["is often zero and otherwise positive"]
     elif given.censored is None:

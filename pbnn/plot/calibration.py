@@ -140,6 +140,8 @@ def survival(
     curve = kaplan_meier.estimate(observed.to_numpy()[:, position], side, weight)
     values, shares = curve.values, np.linspace(0, 1, _CURVE_POINTS)
     grid = np.union1d(np.quantile(values, shares), values[0] + shares * np.ptp(values))
+    if len(values) <= _CURVE_POINTS:  # so that a count's curve falls in steps
+        grid = np.union1d(grid, [*values, *np.nextafter(values[1:], -np.inf)])
     below = predictive.cdf(grid[:, None, None]).reshape(len(grid), len(weight), -1)[..., position]
     ax = axes(ax)
     if curve.std is not None:

@@ -15,6 +15,7 @@ def table(run, monkeypatch):
     monkeypatch.setattr("pbnn._cli.choices._method", BRIEF.get)
     (X, y, given), (_, counts) = qualified("gaussian", 120), data("negative-binomial", 120)
     columns = {"a": X[:, 0], "b": X[:, 1], "price": np.exp(y / 3), "visits": counts}
+    columns["spent"] = columns["price"] * (X[:, 0] > np.median(X[:, 0]))
     table = pd.DataFrame(columns | given | {"grade": data("ordinal", 120)[1]})
     table.to_csv("data.csv", index=False)
     return pbnn.read_table("data.csv")
@@ -29,6 +30,7 @@ def table(run, monkeypatch):
         ("--target price --likelihood gaussian", pbnn.Gaussian(), None, False),
         ("--target price --likelihood gaussian --transform log", pbnn.Gaussian(), "log", False),
         ("--target price --transform none", pbnn.Mixture(), None, True),
+        ("--target spent --transform log", pbnn.Hurdle(pbnn.Gaussian()), "log", True),
         ("--target visits", pbnn.NegativeBinomial(), None, True),
         ("--target visits --y-std y_std", pbnn.Gaussian(), "power", True),
         ("--target grade --order low,mid,high", pbnn.Ordinal(["low", "mid", "high"]), None, False),
@@ -55,7 +57,7 @@ def test_what_is_chosen(run, table, options, likelihood, transform, skip):
 def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, table):
     flags = "--sample-weight sample_weight --y-std y_std --censored censored --ignore grade"
     assert run("fit data.csv --target price --hidden 0 --inference gp -o f", flags).code == 0
-    X, names = table[["a", "b", "visits"]], ("sample_weight", "y_std", "censored")
+    X, names = table[["a", "b", "visits", "spent"]], ("sample_weight", "y_std", "censored")
     given = {name: table[name] for name in names}
     expected = pbnn.fit(pbnn.BNN(pbnn.MLP(())), X, table["price"], pbnn.GPLimit(), **given)
     np.testing.assert_allclose(pbnn.load("f").predict(X).mean, expected.predict(X).mean)

@@ -49,7 +49,8 @@ class Hurdle(BuiltInLikelihood):
             `StudentT`, `Heteroscedastic` or `Mixture`, applies under the model's transform, by
             default "power". That of a count, `Poisson` or `NegativeBinomial`, is cut off below one,
             and the odds against a zero are proportional to any exposure that it has. None is
-            `NegativeBinomial()` for whole numbers that lie next to each other, else `Gaussian()`.
+            `NegativeBinomial()` for whole numbers that lie next to each other and are not
+            censored, else `Gaussian()`.
 
     Examples:
         >>> import pbnn
@@ -103,7 +104,10 @@ class Hurdle(BuiltInLikelihood):
 
     def _with_scales(self, values: dict[str, Any]) -> Self:
         if self.positive is None and "noise" in values:
-            raise InputError("To fix its noise, give Hurdle its positive part: Hurdle(Gaussian()).")
+            raise InputError(
+                "To fix its noise, give Hurdle its positive part: Hurdle(Gaussian()) for amounts, "
+                "or Hurdle(NegativeBinomial()) for counts."
+            )
         return replace(self, positive=self.positive and self.positive._with_scales(values))
 
     def _forms(self, targets: TargetEncoder) -> type[ClosedForms]:

@@ -103,6 +103,13 @@ class OwnLikelihood(BoundLikelihood):
     def restored(self, f: Tensor) -> Tensor:
         return f if self._units is None else self._units.restored(f)
 
+    def start(self, rows: Rows, share: float) -> Tensor:
+        beta = super().start(rows, share)
+        if self._parent is None:
+            return beta
+        inherited = self._parent.start(rows, share)  # which may be in other units than the rows
+        return torch.cat([inherited, beta[len(inherited) :]])
+
     def typical_cells(self, rows: Rows) -> Tensor:
         return rows.cell_weights if self._parent is None else self._parent.typical_cells(rows)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
-from torch.nn.functional import elu, one_hot, softplus
+from torch.nn.functional import elu, one_hot, pad, softplus
 
 from pbnn import _limits
 from pbnn._data import InputEncoder
@@ -137,7 +137,7 @@ def _reordered(model: BoundModel, data: Rows, f: Tensor) -> Interpretation:
 
 def _rescaled(model: BoundModel, f: Tensor, means: Tensor, scale: Tensor) -> Tensor:
     if not model.likelihood.outputs.linked_by(SoftplusLink):
-        return means
+        return torch.cat([means, f[:, means.shape[1] :]], -1)
     return _with_noise(model, means, scale * softplus(f.chunk(2, -1)[1]))
 
 
@@ -190,7 +190,7 @@ def _unscaled(inputs: InputEncoder, features: np.ndarray) -> np.ndarray:
 def _in_model_units(model: BoundModel, f: Tensor) -> Tensor:
     targets, outputs = model.targets, model.likelihood.outputs
     if any(targets.offsets):
-        return f - f.new_tensor(targets.offsets)
+        return f - pad(f.new_tensor(targets.offsets), (0, f.shape[1] - len(targets.offsets)))
     if not outputs.linked_by(IdentityLink):
         return f
     means = f[:, : len(targets.names)].cpu().numpy()

@@ -163,6 +163,27 @@ def test_two_targets_folds_updates_and_the_estimator():
     assert (BNNRegressor(linear(None), pbnn.Laplace()).fit(X, y).predict(X) > 0).all()
 
 
+@pytest.mark.slow
+def test_censored_whole_numbers_are_amounts():
+    x, y, method = np.arange(24), np.arange(24) % 6, pbnn.NUTS(draws=20, warmup=20, chains=1)
+    assert bound(linear(None), x, y)[0].targets.kind == "count"
+    found, expected = (
+        quiet_fit(linear(part), x, y, method, censored=1 * (y == 5)).predict(x).mean
+        for part in (None, pbnn.Gaussian())
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_subclass_starts_in_the_units_of_the_positive_part():
+    class Own(pbnn.Hurdle):
+        def distribution(self, f):
+            return super().distribution(f)
+
+    x, y = np.arange(24), 1e6 * (np.arange(24) % 6)
+    (own, rows), (plain, _) = (bound(pbnn.BNN(pbnn.MLP(()), k()), x, y) for k in (Own, pbnn.Hurdle))
+    torch.testing.assert_close(own.likelihood.start(rows, 0.5), plain.likelihood.start(rows, 0.5))
+
+
 def test_toml_names_the_positive_part(tmp_path):
     for text, positive in [
         ('"mixture"', pbnn.Mixture()),

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import softplus
 
 import pbnn
+from tests.cases import quiet_fit
 from tests.models.modules.written import SHORT, Written
 
 KEEP, NOISY = pbnn.Laplace(refit=False), pbnn.Heteroscedastic()
@@ -361,3 +362,24 @@ def test_what_qualifies_the_targets_is_not_held_against_the_module(kind):
     X, y, given = QUALIFIED[kind](X, y)
     mean = pbnn.fit(pbnn.BNN(module, NOISY), X, y, KEEP, **given).predict(X).mean
     np.testing.assert_allclose(mean.reshape(len(X), -1)[:, 0], line(X), atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_mixtures_outputs_are_read_with_those_that_follow_its_centre():
+    X, module = inputs(rows=100), nn.Linear(2, 9)
+    module.weight.data, module.bias.data = torch.zeros(9, 2), torch.zeros(9)
+    module.weight.data[0, 0] = 3.0
+    y = 3 * X[:, 0] + np.random.default_rng(1).normal(0, 0.5, 100)
+    posterior = quiet_fit(pbnn.BNN(module, pbnn.Mixture()), X, y, KEEP)
+    np.testing.assert_allclose(posterior.predict(X).median, 3 * X[:, 0], atol=0.1)
+    with pytest.raises(pbnn.InputError, match="other values than standardize"):
+        pbnn.fit(pbnn.BNN(module, pbnn.Mixture(), standardize=True), X, y, KEEP)
+
+
+@pytest.mark.slow
+def test_a_hurdle_of_two_targets_that_is_wrongly_standardised_is_refused():
+    X, module, rng = inputs(rows=100), nn.Linear(2, 4), np.random.default_rng(1)
+    module.weight.data, module.bias.data = torch.zeros(4, 2), torch.tensor([0.0, 0, 3, 3])
+    y = rng.poisson(np.exp(3), (100, 2)) * (rng.random((100, 2)) < 0.5)
+    with pytest.raises(pbnn.InputError, match="without standardize"):
+        pbnn.fit(pbnn.BNN(module, pbnn.Hurdle(pbnn.Poisson()), standardize=True), X, y, KEEP)
