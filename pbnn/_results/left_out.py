@@ -38,6 +38,9 @@ class LeftOut:
     rows: Rows  # a row that counts as several is here as the one of them that is left out
     outputs: OutputMixture
     weights: Tensor | None = None  # of the components, (components, rows); None if they are equal
+    step: Tensor | None = (
+        None  # any first-order one that came off the outputs. It often overshoots.
+    )
 
     @classmethod
     def of(cls, approximation: Approximation, rows: Rows, draws: int) -> "LeftOut":
@@ -49,7 +52,8 @@ class LeftOut:
         if outputs.covariance is not None:
             return cls(likelihood, rows, _cavities(approximation, outputs, rows))
         if not approximation.has_chains:
-            return cls(likelihood, rows, _stepped_back(likelihood, outputs, rows))
+            step = _step(likelihood, outputs, rows)
+            return cls(likelihood, rows, replace(outputs, mean=outputs.mean - step), step=step)
         ratios = (-_log_probs(likelihood, outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
         weights = ratios.clamp(max=len(ratios) ** -0.5)
         return cls(likelihood, rows, outputs, weights / weights.sum(0))
@@ -121,11 +125,11 @@ def _cavities(approximation: Approximation, outputs: OutputMixture, rows: Rows) 
     return OutputMixture(outputs.mean - step, covariance, outputs.beta)
 
 
-def _stepped_back(likelihood: BoundLikelihood, outputs: OutputMixture, rows: Rows) -> OutputMixture:
-    """By the covariance times the slope, but by no more than would double the row's residual."""
+def _step(likelihood: BoundLikelihood, outputs: OutputMixture, rows: Rows) -> Tensor:
+    """The covariance times the slope, but no more than would double the row's residual."""
     few = slice(None, None, max(1, len(outputs.mean) // _SLOPES))
     slope = _slope(likelihood, outputs.mean[few], outputs.beta[few], rows)
     offsets = outputs.mean - outputs.mean.mean(0)
     step = (offsets * (offsets * slope.mean(0)).sum(-1, keepdim=True)).mean(0)
     leverage = -(offsets[few] * slope).sum(-1, keepdim=True).mean(0)  # by Stein's identity
-    return replace(outputs, mean=outputs.mean - step / leverage.clamp(min=1))
+    return step / leverage.clamp(min=1)

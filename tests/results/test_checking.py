@@ -233,6 +233,15 @@ def test_counts_are_checked_at_their_own_exposures_and_trials():
     assert not failures(fit_line(X, rng.binomial(n, 1 / (1 + np.exp(-f))), pbnn.Binomial("n")))
 
 
+@pytest.mark.slow
+def test_the_spread_of_dropout_is_not_taken_for_leverage():
+    X, f, rng = table(300)
+    y, method = f + 0.3 * rng.normal(size=len(f)), pbnn.Dropout(rate=0.3, steps=1_000)
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP([20])), X, y, method)
+    truth = posterior.predict(X).score(y)["rmse"] / y.std()
+    assert posterior.check()["observed"]["against a constant"] == pytest.approx(truth, rel=0.05)
+
+
 def test_a_large_fault_on_few_rows_may_be_chance():
     X, f, _ = table(12)
     assert not failures(fit_line(X, np.exp(np.random.default_rng(1).normal(f))))

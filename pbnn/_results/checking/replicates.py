@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from pbnn._data.training import TrainingData
 from pbnn._results.approximation import Approximation
@@ -48,15 +49,21 @@ def replicates(
     table = np.nan_to_num(training.observed).reshape(all_weights.shape)
     weights, recorded = all_weights[chosen], table[chosen]
 
-    f, beta, _ = LeftOut.of(approximation, rows, tuning.REPLICATES).draw(tuning.REPLICATES, rng)
+    left_out = LeftOut.of(approximation, rows, tuning.REPLICATES)
+    f, beta, _ = left_out.draw(tuning.REPLICATES, rng)
     simulated = _bounded(likelihood.simulate(f, beta, rows, rng).reshape(len(f), *weights.shape))
     values, observed, means = rows.y.numpy().reshape(weights.shape), recorded, simulated.mean(0)
     if rows.censored is not None:
         values = _completed(values, rows.censored.numpy(), simulated)
         observed = np.where(values == rows.y.numpy(), recorded, _bounded(targets.restore(values)))
-    if targets.has_labels:
-        probs = likelihood.moments(f, beta, rows)[0].numpy()
-    else:
+    # The means take no first-order step, whose excess would pass for errors beyond a baseline's.
+    unstepped = f if left_out.step is None else f + left_out.step
+    if targets.has_labels:  # the first draw orders the classes
+        probs = likelihood.moments(torch.cat([f[:1], unstepped[1:]]), beta, rows)[0].numpy()
+    elif left_out.step is not None:
+        some = slice(tuning.REPLICATES // 4)
+        means = _bounded(likelihood.simulate(unstepped[some], beta[some], rows, rng)).mean(0)
+    if not targets.has_labels:
         simulated = _bounded(targets.restore(simulated))
 
     for at, name in enumerate(targets.names):
