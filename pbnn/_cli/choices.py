@@ -106,6 +106,12 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     if widths is not None:
         assert isinstance(chosen.network, MLP)
         chosen = replace(chosen, network=replace(chosen.network, hidden=widths))
+    if (
+        transform == "none"
+        and _kind(chosen) == "hurdle"
+        and chosen.likelihood.target_kind == "real"
+    ):
+        raise InputError("--transform none cannot keep a hurdle's amounts positive. Leave it out.")
     if transform is not None:
         chosen = replace(chosen, transform=None if transform == "none" else transform)
 

@@ -80,6 +80,7 @@ def test_qualifying_columns_equal_the_apis_arguments_and_are_no_inputs(run, tabl
         ("--target grade --order low,high", "row 1: mid is not in the order"),
         ("--target grade --likelihood categorical --order low,high", "--order is for"),
         ("--target visits --exposure a", "Column 'a', row 3: -0.535669"),
+        ("--target price --likelihood hurdle --transform none", "cannot keep a hurdle's amounts"),
         ("--target visits --likelihood binomial", "--trials COL"),
         (
             "--target visits --likelihood poisson --trials a",
