@@ -72,6 +72,7 @@ PAIRS = [
 ]
 
 expects_outside = pytest.mark.filterwarnings("ignore:.* outside what the fit saw")
+expects_misfit = pytest.mark.filterwarnings("ignore:The model does not reproduce its data")
 every_method = pytest.mark.parametrize("method", METHODS)
 every_pair = pytest.mark.parametrize(("method", "likelihood"), PAIRS)
 

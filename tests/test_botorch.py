@@ -11,7 +11,15 @@ from scipy import stats
 
 import pbnn
 from pbnn.botorch import BNNModel
-from tests.cases import METHODS, briefly_fitted, data, every_method, fitted, quiet_fit
+from tests.cases import (
+    METHODS,
+    briefly_fitted,
+    data,
+    every_method,
+    expects_misfit,
+    fitted,
+    quiet_fit,
+)
 from tests.truths import LINEAR, NOISE, assert_mean, design, linear_data, linear_regression
 
 BOUNDS, SEEN = torch.tensor([[-1.5, -1.5], [1.5, 1.5]]).double(), torch.tensor(data()[0])
@@ -126,6 +134,7 @@ def test_more_rows_than_draws_keep_their_covariance():
 
 
 @pytest.mark.parametrize(("targets", "weights"), [(1, None), (1, [[1], [2], [5]]), (2, None)])
+@expects_misfit
 def test_an_expectation_over_perturbed_inputs_has_the_closed_form(targets, weights):
     X, y = linear_data()
     model = BNNModel(pbnn.fit(LINEAR, X, np.outer(y, [1, -2][:targets]), pbnn.Laplace()))

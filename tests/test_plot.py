@@ -110,17 +110,22 @@ def test_report_is_self_contained_escaped_and_in_order(hostile):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert re.findall("<b>(.*?)</b>", page) == ["The fit has seen them all"]
+    assert re.findall("<b>(.*?)</b>", page) == [
+        posterior.diagnostics().model_fit,
+        "The fit has seen them all",
+    ]
     assert all(found["src"].startswith("data:image/png") for tag, found in tags if tag == "img")
     assert "&lt;script&gt;" in page
     headings = re.findall(r"<h2>(\w+)", page)
     assert headings == [
         "Verdict",
+        "Checks",
         "Scores",
         "Calibration",
         "Importance",
         "Effects",
         "Traces",
+        "The",
         "The",
     ]
 

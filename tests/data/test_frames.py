@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pbnn
-from tests.cases import data, expects_outside, fitted, model
+from tests.cases import data, expects_misfit, expects_outside, fitted, model
 
 LINEAR = pbnn.BNN(pbnn.MLP(()))
 
@@ -64,6 +64,7 @@ def test_one_row_in_any_form(posterior):
         np.testing.assert_allclose(posterior.predict(form).mean, posterior.predict(X).mean[3:4])
 
 
+@expects_misfit
 def test_unstandardised_data_of_the_wrong_size_are_pointed_out():
     X, y = data()
     with pytest.warns(pbnn.InputWarning, match="y is not standardised"):

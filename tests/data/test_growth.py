@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pbnn
-from tests.cases import data
+from tests.cases import data, expects_misfit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
 STRAIGHT = pbnn.BNN(pbnn.MLP(()))
@@ -71,6 +71,7 @@ def cases(draw):
 @pytest.mark.slow
 @settings(max_examples=40)
 @given(cases(), st.booleans())
+@expects_misfit
 def test_updates_equal_a_fresh_fit(tmp_path_factory, case, is_saved):
     def part(rows):
         return {"X": X[rows], "y": y[rows]} | {name: one[rows] for name, one in options.items()}
@@ -96,6 +97,7 @@ def test_updates_equal_a_fresh_fit(tmp_path_factory, case, is_saved):
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson", "bernoulli"])
 @pytest.mark.slow
+@expects_misfit
 def test_the_same_update_twice_is_refused_unless_forced(likelihood):
     X, y = data(likelihood)
     bnn = replace(STRAIGHT, likelihood=getattr(pbnn, likelihood.title())())

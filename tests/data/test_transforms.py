@@ -20,6 +20,7 @@ from tests.cases import (
     ROOT,
     data,
     every_method,
+    expects_misfit,
     expects_outside,
     quiet_fit,
 )
@@ -123,6 +124,7 @@ def test_the_power_is_found_and_the_map_is_one_to_one(power):
     np.testing.assert_allclose(transform.inverse(torch.from_numpy(at)), wide, rtol=1e-9)
 
 
+@expects_misfit
 def test_zeros_are_taken_and_nothing_is_predicted_below_them():
     X, y = skewed(120)
     y = np.maximum(y - np.quantile(y, 0.3), 0)

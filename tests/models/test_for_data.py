@@ -8,7 +8,7 @@ import pytest
 
 import pbnn
 from pbnn.sklearn import BNNRegressor
-from tests.cases import METHODS, data, every_method, expects_outside, quiet_fit
+from tests.cases import METHODS, data, every_method, expects_misfit, expects_outside, quiet_fit
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=300)
@@ -142,6 +142,7 @@ def test_student_t_shrugs_off_a_wild_target(method):
     assert wild.score(y[1:])["rmse"] < 1.3 * clean.score(y[1:])["rmse"]
 
 
+@expects_misfit
 def test_a_fixed_noise_in_the_wrong_units_is_pointed_out():
     X, y = data()
     with pytest.warns(pbnn.InputWarning, match=r"noise=2 means \d+ .* y_std"):

@@ -8,7 +8,7 @@ from scipy import special, stats
 import pbnn
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
-from tests.cases import bound, data, expects_outside
+from tests.cases import bound, data, expects_misfit, expects_outside
 
 GRID = np.linspace(-45, 45, 90_001)
 LOG_WEIGHTS = stats.norm.logpdf(GRID) + np.log(GRID[1] - GRID[0])
@@ -80,6 +80,7 @@ def test_two_counts_at_once():
 
 @pytest.mark.parametrize("method", [pbnn.Laplace(), pbnn.GPLimit()], ids=repr)
 @expects_outside
+@expects_misfit
 def test_a_fits_far_counts_and_quantiles(method):
     X, y = data("poisson", rows=12)
     posterior = pbnn.fit(pbnn.BNN(pbnn.MLP(()), pbnn.Poisson()), X, 30 * y, method)

@@ -6,7 +6,7 @@ import pytest
 
 import pbnn
 from pbnn import datasets
-from tests.cases import LIKELIHOODS, METHODS, ROOT, data, model
+from tests.cases import LIKELIHOODS, METHODS, ROOT, data, expects_misfit, model
 
 
 @pytest.mark.parametrize(
@@ -120,5 +120,6 @@ def test_every_model_file_fits(path):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("inference/*.toml")), ids=lambda path: path.stem)
 @pytest.mark.slow
+@expects_misfit
 def test_every_inference_file_fits(path):
     assert_learns(model(), *data(), pbnn.read_method(path))

@@ -11,7 +11,7 @@ from scipy import stats
 import pbnn
 from pbnn._results.concordance import concordance
 from pbnn._workflow.comparison import beside_baselines
-from tests.cases import data, expects_outside, fitted
+from tests.cases import data, expects_misfit, expects_outside, fitted
 from tests.truths import LINEAR, NOISE, assert_mean, linear_data, linear_regression
 
 pytestmark = expects_outside
@@ -49,6 +49,7 @@ def test_concordance_of_many_exact_rows_is_kendalls_tau():
     assert 2 * found - 1 == pytest.approx(stats.kendalltau(x, x + noise).statistic)
 
 
+@expects_misfit
 def test_censored_scores_are_those_of_the_closed_form():
     (X, z), rng = linear_data(60, seed=1), np.random.default_rng(0)
     side, weight = rng.integers(-1, 2, 60), rng.uniform(0.2, 3, 60)

@@ -14,6 +14,7 @@ from tests.cases import (
     briefly_fitted,
     data,
     every_method,
+    expects_misfit,
     expects_outside,
     fitted,
     quiet_fit,
@@ -146,6 +147,7 @@ def test_importance_ranks_friedmans_five_inputs_first(method):
     assert table["lower"].iloc[4] > table["importance"].iloc[5]
 
 
+@expects_misfit
 def test_what_does_not_apply_says_why():
     text = pbnn.fit(LINEAR, pd.DataFrame({"site": ["a", "b"] * 15}), y, pbnn.Laplace())
     for call, message in [

@@ -20,6 +20,7 @@ from tests.cases import (
     data,
     every_method,
     every_pair,
+    expects_misfit,
     fitted,
     model,
     qualified,
@@ -210,6 +211,7 @@ def test_prior_draws_have_the_declared_variance_and_arviz_plots_them():
         assert az.plot_ppc_dist(exported, group="prior_predictive", backend="matplotlib")
 
 
+@expects_misfit
 def test_text_and_dates_among_the_inputs_survive_netcdf(tmp_path):
     X, y = data()
     days = pd.date_range("2024-01-01", periods=48)
@@ -230,6 +232,7 @@ def test_log_prior_and_log_likelihood_add_up_to_the_log_joint():
     )
 
 
+@expects_misfit
 def test_power_scaling_tells_a_prior_that_fights_the_data_from_one_that_does_not():
     X, y = linear_data()
     found = []

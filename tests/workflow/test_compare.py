@@ -7,7 +7,7 @@ from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeri
 import pbnn
 from pbnn._workflow.comparison import beside_baselines
 from pbnn._workflow.splits import split_rows
-from tests.cases import data, fitted, model, quiet_fit
+from tests.cases import data, expects_misfit, fitted, model, quiet_fit
 from tests.truths import LINEAR, NOISE, design, linear_data, linear_regression
 
 
@@ -80,6 +80,7 @@ def held_out_rows(training, folds, groups=None):
     return np.array([np.isin(range(len(training.rows)), one.held_out) for one in splits])
 
 
+@expects_misfit
 def test_a_fold_is_standardised_by_its_own_training_rows():
     (X, y), bnn = (
         data(),

@@ -92,8 +92,8 @@ class Updates:
         mode = Mode(*self.position, covariance)
         if self._corrects_noise:
             parts = data.chunks(mode.values_per_row(model))
-            variance = torch.cat([mode.outputs(model, part.x).variance[0] for part in parts])
-            self.search.allow_for(variance[:, : data.y.shape[1]].minimum(self._spread))
+            variances = [mode.first_variances(model, part.x, data.y.shape[1]) for part in parts]
+            self.search.allow_for(torch.cat(variances).minimum(self._spread))
         return mode
 
 

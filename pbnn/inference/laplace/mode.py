@@ -61,6 +61,13 @@ class Mode:
         outputs = OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
         return outputs if self.cap is None else self.cap.applied(model.likelihood, outputs)
 
+    def first_variances(self, model: BoundModel, x: Tensor, count: int) -> Tensor:
+        """Of the first outputs alone, which is quicker, and with no cap: (rows, count)."""
+        linear = model.network.linearise(self.weights, x)
+        linear = linear.scaled(torch.eye(model.network.width, count).to(x))
+        linear = replace(linear, outputs=linear.outputs[:, :count])
+        return self.covariance.output_covariance(linear).diagonal(dim1=-2, dim2=-1)
+
     def joint(self, model: BoundModel, x: Tensor) -> OutputMixture:
         """The Gaussian over all the outputs of each set of rows, for x of (sets, rows, ...)."""
         _checks.storable(

@@ -31,6 +31,8 @@ def search_afresh(search: ModeSearch, index: int, seed: int, is_textbook: bool) 
     likelihood = model.likelihood
     has_gaussian_noise = likelihood.gaussian_precision(likelihood.parameters.value) is not None
     is_exact = model.network.is_linear and has_gaussian_noise
+    # A generalised linear model's evidence is sound, so stopping early could only stop it short.
+    is_plain = model.network.is_linear and model.network.width == len(model.targets.names)
     sample_rows = max(tuning.START_ROWS, tuning.START_ROWS_PER_WEIGHT * model.network.size)
     on_all = partial(search.on, data)
     if is_textbook:
@@ -41,7 +43,7 @@ def search_afresh(search: ModeSearch, index: int, seed: int, is_textbook: bool) 
         begun = evidence.maximise(on_sample, both, tuning.SAMPLE_ROUNDS)
         start = Start(begun.position, begun.bounds)
         updates = evidence.maximise(on_all, [start], tuning.LONG_ROUNDS)
-    elif not is_exact and tuning.HOLDOUT.can_split(len(data)):
+    elif not is_plain and tuning.HOLDOUT.can_split(len(data)):
         return early_stopping.run(search, starts.guarded(search, weights), generator)
     else:
         updates = evidence.maximise(on_all, starts.guarded(search, weights), tuning.ROUNDS)

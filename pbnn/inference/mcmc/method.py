@@ -162,7 +162,7 @@ class HMC(advice.HMCAdvice, _ExactSampler):
 
     Examples:
         >>> import pbnn
-        >>> X, y = pbnn.datasets.toy()
+        >>> X, y = pbnn.datasets.toy(50)
         >>> model = pbnn.BNN(pbnn.MLP([5]))
         >>> posterior = pbnn.fit(model, X, y, pbnn.HMC(draws=200, steps=100))
         >>> posterior.extend(100).mean_draws([0.25]).shape  # chains, draws, rows

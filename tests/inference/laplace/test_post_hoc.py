@@ -7,7 +7,7 @@ from scipy import optimize
 from torch import nn
 
 import pbnn
-from tests.cases import data
+from tests.cases import data, expects_misfit
 from tests.models.modules.written import Written
 
 
@@ -40,6 +40,7 @@ def test_the_weights_and_the_outputs_stay(likelihood, curvature):
     assert (outputs.variance > 0).all() and posterior.diagnostics().verdict == "usable"
 
 
+@expects_misfit
 def test_the_scales_maximise_the_evidence_and_the_spread_is_its_gaussians():
     module, (X, y) = trained(), data()
     x, y = torch.tensor(X), y - 10

@@ -47,7 +47,7 @@ def test_it_sees_one_batch_at_a_time():
     seen, module = [], torch.nn.Linear(3, 1)
     module.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
     method = pbnn.SGHMC(draws=1, warmup=0, chains=1, batch_size=100)
-    quiet_fit(pbnn.BNN(module, pbnn.Gaussian(NOISE)), X, y, method)
+    method.run(pbnn.BNN(module, pbnn.Gaussian(NOISE)).to_pyro(X, y), 0)  # `fit` would predict too
     assert max(seen) == 100 and seen.count(100) >= 100 + 2 * 10 - 1
 
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold
 
 import pbnn
 from pbnn._workflow.comparison import beside_baselines
-from tests.cases import BRIEF, METHODS, SIZED, quiet_fit, sized_data
+from tests.cases import BRIEF, METHODS, SIZED, expects_misfit, quiet_fit, sized_data
 from tests.shared_fits import shared
 from tests.truths import assert_mean
 
@@ -47,6 +47,7 @@ def classical(name, point, X):
 
 @pytest.mark.parametrize("name", SIZED)
 @pytest.mark.slow
+@expects_misfit
 def test_without_hidden_units_it_is_the_classical_regression(name):
     X, y = sized_data(name, rows=400)
     start = [0.0, 0.0, 0.0, 2.0]
@@ -126,6 +127,7 @@ def test_the_column_is_no_input(name):
 
 @both_roles
 @pytest.mark.slow
+@expects_misfit
 def test_plots_show_the_rate(name):
     (X, y), bnn = sized_data(name), linear(name)
     posterior = pbnn.fit(bnn, X[["size", "a"]], y, pbnn.Laplace())

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import pbnn
 from pbnn.models.rows import Rows
-from tests.cases import LIKELIHOODS, data, model, quiet_fit
+from tests.cases import LIKELIHOODS, data, expects_misfit, model, quiet_fit
 from tests.truths import assert_mean
 
 METHODS = [pbnn.Laplace(), pbnn.NUTS(draws=150, warmup=150, chains=2, max_depth=7)]
@@ -28,6 +28,7 @@ def simulate(kind, seed, rows):
 @pytest.mark.parametrize("method", METHODS, ids=["laplace", "nuts"])
 @pytest.mark.parametrize("kind", ["student-t", "heteroscedastic", "poisson"])
 @pytest.mark.slow
+@expects_misfit
 def test_likelihood_recovers_its_truth_and_beats_the_gaussian(kind, method):
     train, (x, y) = simulate(kind, 0, 500), simulate(kind, 1, 2000)
     likelihood = pbnn.StudentT(df=2.5) if kind == "student-t" else LIKELIHOODS[kind]

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import pbnn
 from pbnn.sklearn import BNNClassifier, BNNRegressor
-from tests.cases import BRIEF, data, quiet_fit
+from tests.cases import BRIEF, data, expects_misfit, quiet_fit
 from tests.truths import assert_mean
 
 
@@ -105,6 +105,7 @@ def test_predictions_are_those_of_the_mixture_of_gammas():
 
 
 @pytest.mark.slow
+@expects_misfit
 def test_it_works_in_comparisons_estimators_and_plots():
     x, y = gamma_data(60)
     assert pbnn.cross_validate(LINEAR, x, y, pbnn.Laplace(), folds=2)["coverage"].mean() > 0.75
@@ -136,6 +137,7 @@ def test_curvature_is_the_fisher_information():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@expects_misfit
 def test_a_copy_of_a_built_in_likelihood_gives_its_results(name, copy, built_in):
     X, y = data(name)
     first, second = (

@@ -17,7 +17,7 @@ from torch.utils.data import (
 )
 
 import pbnn
-from tests.cases import bound, data, quiet_fit
+from tests.cases import bound, data, expects_misfit, quiet_fit
 from tests.models.modules.written import SHORT, Written, sequences
 
 LAPLACE = pbnn.Laplace(guard=False)
@@ -125,6 +125,7 @@ def test_a_padding_row_stays_as_it_is():
     assert predictive.mean[0] == predictive.epistemic_std[0] == 0 < predictive.epistemic_std[1]
 
 
+@expects_misfit
 def test_integers_go_to_an_embedding_unscaled_and_to_a_linear_layer_as_reals():
     ids, _, y = effects()
     posterior = pbnn.fit(pbnn.BNN(nn.Embedding(4, 1), **FIXED), ids, y, LAPLACE)

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.functional import softplus
 
 import pbnn
-from tests.cases import quiet_fit
+from tests.cases import expects_misfit, quiet_fit
 from tests.models.modules.written import SHORT, Written
 
 KEEP, NOISY = pbnn.Laplace(refit=False), pbnn.Heteroscedastic()
@@ -184,6 +184,7 @@ def test_a_likelihood_of_ones_own_gives_the_link_and_is_checked_too():
         (0.2, lambda s: s, lambda y: y + 30 * (np.arange(len(y)) == 7)),
     ],
 )
+@expects_misfit
 def test_a_right_noise_is_kept(scale, last, prepare):
     X, y = noisy(scale)
     module = with_noise(trained_to(X, [line(X), before_softplus(noise(X, scale))]), last)
@@ -297,6 +298,7 @@ def test_classes_in_another_order_are_refused():
 
 
 @pytest.mark.parametrize("last", [lambda f: f / 4, lambda f: 5 * f, lambda f: f + 4])
+@expects_misfit
 def test_logits_that_are_only_miscalibrated_are_kept(last):
     X, y, outputs = problem("Bernoulli")
     module = ending(trained_to(X, outputs), last)
