@@ -167,14 +167,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, on request, the standard deviation of a new observation."""
         predictive = self._predictive(X)
-        if hasattr(predictive, "mean"):
-            return (predictive.mean, predictive.std) if return_std else predictive.mean
-        # There is no mean, so the frame holds stand-ins and warns of it. A target has five columns.
-        table = predictive.to_frame()
-        centre, spread = (
-            table.iloc[:, at::5].to_numpy().reshape(predictive.median.shape) for at in (0, 1)
-        )
-        return (centre, spread) if return_std else centre
+        return (predictive.mean, predictive.std) if return_std else predictive.mean
 
 
 class BNNClassifier(ClassifierMixin, _Estimator):

@@ -68,6 +68,16 @@ def softplus_and_sigmoid(x: Any) -> Any:
 
 
 @inlined
+def precise_softplus(x: Any, floor: float) -> Any:
+    """Plus a floor, and its slope. Unlike `softplus_and_sigmoid`, it suits a tiny scale."""
+    small = exp(0.0 - absolute(x))
+    more = 1.0 + small
+    # The last term restores what rounding 1 + small has lost.
+    value = at_least(0.0, x) + log(more) + floor + (small - (more - 1.0))
+    return value, where_positive(x, 1.0, small) / more
+
+
+@inlined
 def log_normal_cdf(z: Any) -> Any:
     """ln Φ(z) and its slope. Mills's ratio is a polynomial fit in t = 3/(3 + |z|)."""
     t = 3.0 / (absolute(z) + 3.0)

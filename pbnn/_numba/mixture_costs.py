@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pbnn._numba.functions import exp, log, log_normal_cdf
+from pbnn._numba.functions import exp, log, log_normal_cdf, precise_softplus
 from pbnn._numba.jit import compiled, inlined
 from pbnn._numba.simd import (
     BLOCK,
@@ -22,14 +22,6 @@ from pbnn._numba.simd import (
 )
 
 _LOG_PEAK = -0.5 * math.log(2 * math.pi)
-
-
-@inlined
-def _softplus(raw: Any) -> Any:
-    small = exp(0.0 - absolute(raw))
-    more = 1.0 + small
-    # The last term restores what rounding 1 + small has lost.
-    return at_least(0.0, raw) + log(more) + (small - (more - 1.0))
 
 
 @inlined
@@ -78,7 +70,7 @@ def mixture(
             floor, top_logit = zero + constants[1 + o], zero
             for k in range(count):
                 own = at + (k + 1) * plane
-                width = _softplus(level + load(f, own) + shifts[2 * k])
+                width = precise_softplus(level + load(f, own) + shifts[2 * k], 0.0)[0]
                 store(errors, own, width)
                 floor = fma(width, pooled, floor)
                 if k:

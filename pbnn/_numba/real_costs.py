@@ -4,19 +4,16 @@ import math
 
 import numpy as np
 
-from pbnn._numba.functions import exp, log
+from pbnn._numba.functions import log, precise_softplus
 from pbnn._numba.jit import compiled
 from pbnn._numba.simd import (
     BLOCK,
     LANES,
-    absolute,
-    at_least,
     filled_like,
     fma,
     load,
     store,
     total,
-    where_positive,
 )
 
 
@@ -75,14 +72,10 @@ def heteroscedastic(
     for o in range(targets):
         for at in range(o * BLOCK, o * BLOCK + rows, LANES):
             weight, raw = load(y, at + plane), load(f, at + plane)
-            small = exp(0.0 - absolute(raw))
-            more = 1.0 + small
-            # The last term restores what rounding 1 + small has lost.
-            scale = at_least(0.0, raw) + log(more) + floors[o] + (small - (more - 1.0))
+            scale, slope = precise_softplus(raw, floors[o])
             inverse = 1.0 / scale
             z = (load(f, at) - load(y, at)) * inverse
             cost = fma(weight, fma(z * 0.5, z, log(scale)), cost)
-            slope = where_positive(raw, 1.0, small) / more
             store(errors, at, weight * z * inverse)
             store(errors, at + plane, weight * (1.0 - z * z) * inverse * slope)
     return np.float64(total(cost))

@@ -44,13 +44,9 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **options
         text.set_text(literal(label))
 
 
-def centre_of(predictive: Any) -> tuple[np.ndarray, str]:
-    """The probabilities, the mean, or where there is no mean the median; and what to call it."""
-    if hasattr(predictive, "probs"):
-        return predictive.probs, "mean"
-    return (
-        (predictive.mean, "mean") if hasattr(predictive, "mean") else (predictive.median, "median")
-    )
+def centre_of(predictive: Any) -> np.ndarray:
+    """The probabilities, or for numbers the mean."""
+    return predictive.probs if hasattr(predictive, "probs") else predictive.mean
 
 
 def classes_of(y: pd.DataFrame) -> list[Any]:

@@ -89,7 +89,7 @@ def predicted_vs_observed(
     position, label = chosen_target(observed, target)
     rows = slice(None, None, 1 + len(observed) // _MAX_BARS)
     shown, truth = predictive.take(rows), observed.to_numpy()[rows, position]
-    centres, name = (shown.median, "median") if side.any() else centre_of(shown)
+    centres, name = (shown.median, "median") if side.any() else (centre_of(shown), "mean")
     mean, lower, upper = (
         part.reshape(len(shown), -1)[:, position] for part in (centres, *shown.interval(level))
     )

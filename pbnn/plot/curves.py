@@ -71,9 +71,8 @@ def _draw_curve(
     (X, y), at = tables, one.positions(values)
     (position, label), rows = chosen_target(y, target), typical_rows(X, values)
     predictive, is_class = _predict_on_purpose(posterior, rows), has_labels(y)
-    centres, name = centre_of(predictive)
-    centre = _per_unit(X, rows, centres.reshape(len(rows), -1)[:, position])
-    (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label=name)
+    centre = _per_unit(X, rows, centre_of(predictive).reshape(len(rows), -1)[:, position])
+    (line,) = ax.plot(at, centre, "o" if one.is_category else "-", label="mean")
 
     def draw_band(band: Any, alpha: float, what: str) -> None:
         style: Any = {"color": line.get_color(), "alpha": alpha, "label": f"{level:.0%} for {what}"}
@@ -84,7 +83,7 @@ def _draw_curve(
             ax.fill_between(at, *band, linewidth=0, **style)
 
     means = _mean_draws(posterior, rows, position, 1_000)
-    draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, f"the {name}")
+    draw_band(np.quantile(means, [tail, 1 - tail], axis=0), 0.3, "the mean")
     if noise and not is_class:
         band = np.reshape(predictive.interval(level), (2, len(rows), -1))
         size = size_column(X)
