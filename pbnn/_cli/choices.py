@@ -75,6 +75,7 @@ class ModelOptions(NamedTuple):
 
     path: Path | None
     hidden: str | None
+    bins: int | None
     likelihood: str | None
     transform: str | None
     order: str | None
@@ -106,6 +107,10 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     if widths is not None:
         assert isinstance(chosen.network, MLP)
         chosen = replace(chosen, network=replace(chosen.network, hidden=widths))
+    if options.bins is not None:
+        assert isinstance(chosen.network, MLP)
+        bins = _checks.whole("--bins", options.bins, 0)
+        chosen = replace(chosen, network=replace(chosen.network, bins=bins))
     if (
         transform == "none"
         and _kind(chosen) == "hurdle"

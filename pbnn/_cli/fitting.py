@@ -60,6 +60,7 @@ def fit(
     chains: o.Chains = None,
     model: o.Model = None,
     hidden: o.Hidden = None,
+    bins: o.Bins = None,
     likelihood: o.Likelihood = None,
     transform: o.Transform = None,
     order: o.Order = None,
@@ -93,7 +94,9 @@ def fit(
     from pbnn._cli import choices
 
     method = choices.methods([inference], draws, chains)[inference]
-    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order, exposure, trials)
+    wanted = choices.ModelOptions(
+        model, hidden, bins, likelihood, transform, order, exposure, trials
+    )
     chosen = choices.model(rows, wanted, [method])
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
     with _lock(output):
@@ -162,6 +165,7 @@ def compare(
     chains: o.Chains = None,
     model: o.Model = None,
     hidden: o.Hidden = None,
+    bins: o.Bins = None,
     likelihood: o.Likelihood = None,
     transform: o.Transform = None,
     order: o.Order = None,
@@ -187,7 +191,9 @@ def compare(
     )
     groups = rows.given.pop("group", None)
     methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
-    wanted = choices.ModelOptions(model, hidden, likelihood, transform, order, exposure, trials)
+    wanted = choices.ModelOptions(
+        model, hidden, bins, likelihood, transform, order, exposure, trials
+    )
     chosen = choices.model(rows, wanted, methods.values())
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto"}
     scores, shortfall = compare_by_folds(

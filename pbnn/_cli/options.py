@@ -42,6 +42,9 @@ Model = Annotated[Path | None, Option(metavar="FILE.toml", help="A model, as in 
 Hidden = Annotated[
     str | None, Option(metavar="50,50", help="The hidden layers' widths; 0 is a linear model.")
 ]
+Bins = Annotated[
+    int | None, Option(metavar="N", help="Also read each number through N piecewise-linear bins.")
+]
 Likelihood = Annotated[
     str | None,
     Option(

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pbnn._data.bins import Binning
 from pbnn._data.copula import Copula
 from pbnn._data.coverage import Coverage
 from pbnn._data.imputation import DONORS, Imputer
@@ -69,10 +70,20 @@ class Outline:
         """For each used column, whether a prediction averages over what a gap could be."""
         return np.array([one.has_few_gaps or not one.flagged for one in self.inputs.used], bool)
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    @cached_property
+    def binnings(self) -> dict[int, Binning]:
+        """Those that are known so far, by the number of bins that was asked for."""
+        return {}
+
+    def binning(self, bins: int) -> Binning:
+        return self.binnings[bins]
+
+    def arrays(self, bins: int = 0) -> dict[str, np.ndarray]:
+        """`bins` is the number that the fit's network asks for."""
         found = {name: getattr(self, name) for name in _ARRAYS}
-        for name in _PARTS:
-            if (part := getattr(self, name)) is not None:
+        parts = {name: getattr(self, name) for name in _PARTS}
+        for name, part in (parts | {f"bins/{bins}": self.binning(bins) if bins else None}).items():
+            if part is not None:
                 found |= {f"{name}/{one.name}": getattr(part, one.name) for one in fields(part)}
         return found
 
@@ -82,6 +93,9 @@ class Outline:
         for name, kind in _PARTS.items():
             if kind is not Copula or self.inputs.columns:
                 vars(self)[name] = kind(*(arrays[f"{name}/{one.name}"] for one in fields(kind)))
+        for bins in {name.split("/")[1] for name in arrays if name.startswith("bins/")}:
+            stored = (arrays[f"bins/{bins}/{one.name}"] for one in fields(Binning))
+            self.binnings[int(bins)] = Binning(*stored)
 
 
 class StoredOutline(Outline):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pbnn._data import blurring, roles
+from pbnn._data.bins import Binning
 from pbnn._data.bundles import Bundle, BundleEncoder
 from pbnn._data.cases import Cases, Weighting, require_every_target
 from pbnn._data.copula import Copula
@@ -104,6 +105,11 @@ class TrainingData(Outline):
     @cached_property
     def feature_spreads(self) -> np.ndarray:  # type: ignore[override]
         return self.features.std(0) if self.inputs.columns else np.zeros(0)
+
+    def binning(self, bins: int) -> Binning:
+        if bins not in self.binnings:
+            self.binnings[bins] = Binning.of(self.inputs, self.features, bins)
+        return self.binnings[bins]
 
     def _warn_of_wild_cells(
         self, index: pd.Index, scaling: Scaling, settings: TargetSettings

@@ -42,18 +42,19 @@ class Moments(NamedTuple):
     principal_spreads: np.ndarray
 
 
-def input_moments(x: np.ndarray, layers: np.ndarray) -> Moments:
+def input_moments(x: np.ndarray, layers: np.ndarray, plain: int) -> Moments:
+    """The first `plain` columns are the inputs themselves, and the rest are their bins."""
     needs_axes = LINEAR_PATH in layers[:, KIND]
     # einsum's sums do not depend on the number of threads, so neither do the draws.
     (rows, size), squares = x.shape, np.append(np.einsum("ni,ni->i", x, x) / len(x), 1.0)
     second_moments = axes = np.zeros((0, 0))
-    spreads = squares[:-1] if needs_axes else np.zeros(0)
-    if size < min(_MAX_DENSE_INPUTS, max(rows, _ALWAYS_DENSE_INPUTS)):
+    spreads = squares[:plain] if needs_axes else np.zeros(0)
+    if plain < min(_MAX_DENSE_INPUTS, max(rows, _ALWAYS_DENSE_INPUTS)):
         second_moments = np.ones((size + 1, size + 1))
         second_moments[:-1, :-1] = np.einsum("ni,nj->ij", x, x) / rows
         second_moments[-1, :-1] = second_moments[:-1, -1] = x.mean(0)
         if needs_axes:
-            spreads, axes = np.linalg.eigh(second_moments[:-1, :-1])
+            spreads, axes = np.linalg.eigh(second_moments[:plain, :plain])
     return Moments(squares, second_moments, axes, spreads.clip(min=0))
 
 

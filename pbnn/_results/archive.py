@@ -50,7 +50,7 @@ def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
 
 def write(path: FilePath, fit: StoredFit, force: bool) -> None:
     outline, result, approximation = fit.outline, fit.result, fit.result.approximation
-    arrays = _named("outline", outline.arrays()) | _named("stats", result.stats)
+    arrays = _named("outline", outline.arrays(fit.model._bins)) | _named("stats", result.stats)
     arrays |= _named("state", result.state)
     arrays |= _named("probe", probes.record(approximation.model, torch.from_numpy(outline.blends)))
     # "belief" is the format's word for the approximation.

@@ -17,6 +17,7 @@ from pbnn._results.completions import completed, row_chunks
 from pbnn.models.rows import Rows
 
 _STEP = 1e-3  # of a central difference, each way, in the feature's standard deviations
+_MIN_STEP_SHARE = 0.02  # next to a bin's knot, the other side keeps this much, against rounding
 _POINTS = 128  # that stand in for the Gaussian at a pair of rows
 _ROWS, _DRAWS = 500, 200  # over which the importance is averaged, so that its cost is bounded
 _TAIL = 0.05  # left out at each end of the importance's bounds
@@ -45,16 +46,21 @@ def gradient(approximation: Approximation, rows: NewRows) -> Gradient:
     found = np.empty((2, len(rows), len(names), len(numbers)))
     for position, (column, at) in enumerate(numbers):
         step = _STEP * (rows.outline.feature_spreads[at] or 1.0)
-        steps = torch.zeros(2, rows.features.shape[1], dtype=torch.float64)
-        steps[:, at] = steps.new_tensor([-step, step])
         for some in row_chunks(rows, 4 * approximation.values_per_row):
             slopes, known = [], {role: one[some, None] for role, one in rows.known.items()}
             for x, draws in completed(rows[some], CPU):
-                mixture = approximation.joint(pairs := x[:, None] + steps, draws)
+                pairs, values = x[:, None].repeat(1, 2, 1), x[:, at].numpy()
+                steps = np.array([[-step, step]])
+                if binning := model.network.binning:  # the slope jumps at a knot, so stop short
+                    room = binning.around(at, values) - values[:, None]
+                    half = np.abs(room).min(1, keepdims=True).clip(_MIN_STEP_SHARE * step, step)
+                    steps = (half * [-1, 1]).clip(room[:, :1], room[:, 1:])
+                pairs[..., at] += torch.from_numpy(steps)
+                mixture = approximation.joint(pairs, draws)
                 means, _ = joint.given_points(
                     model, mixture.matched(_POINTS), Rows.at(pairs, known)
                 )
-                chain = column.slope(x[:, at].numpy())[:, None] / (2 * step)
+                chain = column.slope(values)[:, None] / np.diff(steps)
                 slopes.append(means.diff(dim=2)[:, :, 0].numpy() * chain)
             every = np.concatenate(slopes)
             found[0, some, :, position], found[1, some, :, position] = every.mean(0), every.std(0)

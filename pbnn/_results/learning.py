@@ -58,8 +58,12 @@ def learn(
 def _age(earlier: Result, before: TrainingData, model: BoundModel, training: TrainingData) -> float:
     """The age after this update. It is infinite if the network's inputs or classes changed."""
     old, new = (
-        [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used]
-        + [one.targets.classes, one.targets.kind]
+        [
+            [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used],
+            one.targets.classes,
+            one.targets.kind,
+            (one.network.binning.spans if one.network.binning else {}),
+        ]
         for one in (earlier.approximation.model, model)
     )
     if old != new:

@@ -24,6 +24,11 @@ def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
         )
     spreads = [np.linalg.norm(outline.feature_spreads[span]) for span in inputs.spans]
     found = alpha[groups].rsqrt().numpy() * spreads
+    bins = model.prior.bin_groups  # whose features have a spread of one in all
+    found = np.hypot(
+        found,
+        [float(alpha[bins[one.name]]) ** -0.5 if one.name in bins else 0.0 for one in inputs.used],
+    )
     if any(isinstance(layer, LinearPath) for layer in network.layers):
         # A column with a linear effect needs no hidden unit. So the scales only share out what
         # a linear function leaves over, and each column's own slope is added.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pbnn import _checks, _limits
 from pbnn._data.cases import WEIGHT_KINDS, Weighting
 from pbnn._data.frames import as_frame
-from pbnn._data.inputs import InputEncoder, Scaling
+from pbnn._data.inputs import Scaling
 from pbnn._data.loaders import paired
 from pbnn._data.outline import Outline
 from pbnn._data.targets import TargetSettings
@@ -156,6 +156,10 @@ class BNN(Settings):
         return isinstance(self.network, MLP) if self.standardize == "auto" else self.standardize
 
     @property
+    def _bins(self) -> int:
+        return self.network.bins if isinstance(self.network, MLP) else 0
+
+    @property
     def _target_settings(self) -> TargetSettings:
         return binding.target_settings(self.likelihood, bool(self._scaling), self.transform)
 
@@ -171,7 +175,8 @@ class BNN(Settings):
             _checks.one_of("weight_kind", weight_kind, WEIGHT_KINDS),
             is_forced,
             binding.max_weight(self.likelihood),
-            is_flexible=not isinstance(self.network, MLP) or bool(self.network.hidden),
+            is_flexible=not isinstance(self.network, MLP)
+            or bool(self.network.hidden or self._bins),
         )
         settings = self._target_settings
         return TrainingData.encode(X, y, self._scaling, settings, weighting, **qualifiers)
@@ -180,17 +185,20 @@ class BNN(Settings):
         data = Rows.of(training, device)
         likelihood = binding.bind(self.likelihood, training.targets, training.target_sizes, device)
         likelihood.check_rows(data, training.rows)
-        return self._with_network(likelihood, training.inputs, data.x, device), data
+        return self._with_network(likelihood, training, data.x, device), data
 
     def _bind_outline(self, outline: Outline, x: Tensor) -> BoundModel:
         """x is any rows of features that a module can run on."""
         likelihood = binding.bind(self.likelihood, outline.targets, outline.target_sizes, CPU)
-        return self._with_network(likelihood, outline.inputs, x, CPU)
+        return self._with_network(likelihood, outline, x, CPU)
 
     def _with_network(
-        self, likelihood: BoundLikelihood, inputs: InputEncoder, x: Tensor, device: torch.device
+        self, likelihood: BoundLikelihood, outline: Outline, x: Tensor, device: torch.device
     ) -> BoundModel:
-        network = _bind_network(self.network, inputs, x, likelihood.outputs)
+        network, inputs = (
+            _bind_network(self.network, outline, x, likelihood.outputs),
+            outline.inputs,
+        )
         prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs.priors, device)
         taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
         for name in taken.intersection(self.likelihood.parameters):
@@ -235,7 +243,7 @@ class BNN(Settings):
 
 
 def _bind_network(
-    network: MLP | nn.Module, inputs: InputEncoder, x: Tensor, outputs: Outputs
+    network: MLP | nn.Module, outline: Outline, x: Tensor, outputs: Outputs
 ) -> Network:
     if isinstance(network, MLP) and x.ndim > 2:
         raise InputError(
@@ -244,9 +252,10 @@ def _bind_network(
         )
     bound: Network
     if isinstance(network, MLP):
-        bound = MLPNetwork(network, x.shape[1], len(outputs), outputs.linear)
+        binning = outline.binning(network.bins) if network.bins else None
+        bound = MLPNetwork(network, x.shape[1], len(outputs), outputs.linear, binning)
     else:
-        bound = bind_module(network, inputs, x, len(outputs))
+        bound = bind_module(network, outline.inputs, x, len(outputs))
     if bound.size > _limits.WEIGHTS:
         raise InputError(
             f"The network has {bound.size:,} weights, and the limit is {_limits.WEIGHTS:,}. Use "

@@ -12,6 +12,8 @@ from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 from pbnn.models.scales import WeightPrior
 
+_STARTING_BINS = 0.3  # the scale of bins at a start: small, since most columns need none
+
 
 @dataclass(frozen=True, eq=False)
 class BoundModel:
@@ -68,9 +70,13 @@ class BoundModel:
             alpha
         ) + self.likelihood.parameters.log_prob_of_logs(beta)
 
-    def starting_prior(self, first_layer: float, others: float) -> Tensor:
+    def starting_prior(
+        self, first_layer: float, others: float, bins: float = _STARTING_BINS
+    ) -> Tensor:
         """Prior precisions for these learnt scales. The first layer's sets how wiggly f is."""
         scales = torch.full_like(self.prior.precisions.value, others)
-        for layer in self.network.layers[:-1][:1]:
-            scales[self.prior.group[layer.index]] = first_layer
+        if site := self.network.bin_site:
+            scales[self.prior.group[site.span]] = bins
+        if self.network.readout:
+            scales[self.prior.group[self.network.layers[0].index]] = first_layer
         return self.prior.precisions.starting_at(scales)

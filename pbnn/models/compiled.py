@@ -13,6 +13,7 @@ from torch import Tensor
 from pbnn._isolation import CPU
 from pbnn._progress import Monitor
 from pbnn.models.bound import BoundModel
+from pbnn.models.layers import Bins
 from pbnn.models.mlp import MLPNetwork
 from pbnn.models.network import Network
 from pbnn.models.rows import Rows
@@ -43,7 +44,7 @@ def obstacle(model: BoundModel) -> str | None:
     if model.network.activation not in activations.ACTIVATIONS:
         return f"the activation {model.network.activation!r} has no compiled kernel"
     for layer in model.network.layers:
-        if layer.kind not in layers.LAYER_KINDS:
+        if layer.kind not in (*layers.LAYER_KINDS, Bins.kind):
             return f"a layer of the kind {layer.kind!r} has no compiled kernel"
     return JIT_DISABLED if jit.IS_DISABLED else None
 
@@ -72,9 +73,16 @@ class Layout(NamedTuple):
         if sparse.any():
             columns = np.argsort(~sparse, kind="stable")
             for layer, place in zip(network.layers, places, strict=True):
-                if layer.reads_inputs:
+                if layer.reads_inputs and not isinstance(layer, Bins):
                     place[:, : len(sparse)] = place[:, columns]
+        if network.bin_site:  # the kernels take them for more inputs of the first layer
+            places[0] = np.hstack([places[0][:, :-1], places.pop(), places[0][:, -1:]])
         return cls(columns, np.concatenate(places, axis=None), int(sparse.sum()))
+
+    def inputs(self, network: Network, x: Tensor) -> np.ndarray:
+        bins = [one.features(x).numpy() for one in network.layers if isinstance(one, Bins)]
+        plain = x.numpy()[:, self.columns]
+        return np.hstack([plain, *bins]) if bins else plain
 
 
 def compiled_scales(model: BoundModel) -> Precisions:
@@ -104,14 +112,17 @@ def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor])
     specs = [
         LayerSpec(
             one.kind,
-            one.weight.fan_in + bool(one.bias),
+            one.weight.fan_in
+            + bool(one.bias)
+            + len(network.binning or ()) * (one is network.layers[0]),
             one.weight.shape[0],
             one.source,
             one.target,
         )
         for one in network.layers
+        if not isinstance(one, Bins)
     ]
-    inputs = x.numpy()[:, layout.columns]
+    inputs = layout.inputs(network, x)
     return build_density(specs, network.activation, likelihood, inputs, y, layout.sparse_columns)
 
 

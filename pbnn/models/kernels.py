@@ -57,14 +57,14 @@ class Kernel:
                 return _LayerPrior(layer, variance(slice(start, start + fan_in)), bias)
             return _LayerPrior(layer, variance(start) * fan_in, bias)
 
-        return cls(expectation, list(map(prior_of, network.layers)), network.output_level)
+        return cls(expectation, list(map(prior_of, network.upwards)), network.output_level)
 
     def _variances(self, x: Tensor) -> dict[int, Tensor]:
         """Of each level's sums, at each row."""
         found: dict[int, Tensor] = {}
         for layer, weights, bias in self.priors:
             if layer.reads_inputs:
-                term = x.square() @ weights
+                term = layer.features(x).square() @ weights
             else:
                 term = weights * self.expectation(*[found[layer.source]] * 3)
             add_to_level(found, layer.target, bias + term)
@@ -78,7 +78,7 @@ class Kernel:
         found: dict[int, Tensor] = {}
         for layer, weights, bias in self.priors:
             if layer.reads_inputs:
-                term = (left * weights) @ right.mT
+                term = (layer.features(left) * weights) @ layer.features(right).mT
             else:
                 variances = at_left[layer.source][..., None], at_right[layer.source][..., None, :]
                 term = weights * self.expectation(found.pop(layer.source), *variances)

@@ -7,18 +7,19 @@ its layers have been added.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from pbnn._data.bins import Binning
 from pbnn.models.network import Layer, Site
 
 
 @dataclass(frozen=True)
 class MLPLayer(Layer, ABC):
-    """A layer with its place in an `MLP`. It is linear in its weights and in what it reads."""
+    """A layer with its place in an `MLP`. It is linear in its weights and in its features."""
 
     source: int
     target: int
@@ -29,9 +30,13 @@ class MLPLayer(Layer, ABC):
     def reads_inputs(self) -> bool:
         return self.source == 0
 
+    def features(self, source: Tensor) -> Tensor:
+        """What its weights multiply, (..., rows, fan-in), given the level that it reads."""
+        return source
+
     @abstractmethod
     def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
-        """What it adds to its target, (..., rows, units), given the values of the sites."""
+        """What it adds to its target, (..., rows, units), given the sites and its features."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,29 @@ class LinearPath(MLPLayer):
     """Weights from the inputs past the hidden units, to the outputs or the first of them."""
 
     kind = "linear path"
+
+    def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
+        return inputs @ sites[self.weight.name].mT
+
+
+@dataclass(frozen=True)
+class Bins(MLPLayer):
+    """Weights on a ramp for each bin of each number. Each is the rise of a piecewise-linear
+    function across its bin, so independent ones give that function a Brownian prior."""
+
+    binning: Binning = field(compare=False)
+
+    kind = "bins"
+
+    def features(self, source: Tensor) -> Tensor:
+        bins = self.binning
+        lower, upper, centre, gain = (
+            source.new_tensor(one) for one in (bins.lower, bins.upper, bins.centre, bins.gain)
+        )
+        values = source.index_select(-1, torch.tensor(bins.inputs, device=source.device))
+        # At a knot these give the mean of the slopes on either side. `clamp` would give their sum.
+        inside = values.maximum(lower).minimum(upper)
+        return ((inside - lower) / (upper - lower) - centre) * gain
 
     def __call__(self, sites: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
         return inputs @ sites[self.weight.name].mT

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks
+from pbnn._data.bins import Binning
 from pbnn._errors import InputError
 from pbnn._settings import Settings
 from pbnn.models.activations import ACTIVATIONS
-from pbnn.models.layers import Dense, LinearPath, MLPLayer, add_to_level
+from pbnn.models.layers import Bins, Dense, LinearPath, MLPLayer, add_to_level
 from pbnn.models.network import Layer, Linearisation, Network, Site
 
 # Starting weights have the standard deviation 1/√fan-in, and biases this one.
@@ -29,6 +30,9 @@ class MLP(Settings):
         hidden: the width of each hidden layer; `()` is a linear model.
         activation: "tanh", "erf", "sigmoid" or "relu".
         skip: add a linear path from the inputs to the outputs, with a prior scale of its own.
+        bins: each column of numbers or dates also enters the first layer through up to this many
+            piecewise-linear features on its quantiles, with a prior scale of their own. They
+            let the function bend sharply in one column. With no hidden layer, it is additive.
 
     Examples:
         >>> import pbnn
@@ -41,6 +45,7 @@ class MLP(Settings):
     _: KW_ONLY
     activation: str = "tanh"
     skip: bool = False
+    bins: int = 0
 
     def __post_init__(self) -> None:
         hidden = [self.hidden] if isinstance(self.hidden, Integral) else self.hidden
@@ -49,23 +54,32 @@ class MLP(Settings):
         self._set("hidden", tuple(_checks.whole("each width in hidden", n) for n in hidden))
         self._check("activation", _checks.one_of, ACTIVATIONS)
         self._check("skip", _checks.flag)
+        self._check("bins", _checks.whole, 0)
 
     def __repr__(self) -> str:
         activation = "" if self.activation == "tanh" else f", activation={self.activation!r}"
-        return f"MLP({list(self.hidden)}{activation}{', skip=True' * self.skip})"
+        bins = f", bins={self.bins}" if self.bins else ""
+        return f"MLP({list(self.hidden)}{activation}{', skip=True' * self.skip}{bins})"
 
 
 class MLPNetwork(Network):
     """An `MLP` with its input and output widths known, as a list of layers.
 
-    A layer comes after all those that add to the level that it reads.
+    The dense layers come first, from the inputs up, and then those that go beside them.
     """
 
     default_groups = "ard"
     is_batched = True
     layers: Sequence[MLPLayer]
 
-    def __init__(self, mlp: MLP, inputs: int, width: int, linear: int | None = None) -> None:
+    def __init__(
+        self,
+        mlp: MLP,
+        inputs: int,
+        width: int,
+        linear: int | None = None,
+        binning: Binning | None = None,
+    ) -> None:
         """A linear path leads to the first `linear` outputs, by default all."""
         self.activation, self.sites = mlp.activation, []
         self.output_level = len(mlp.hidden) + 1
@@ -76,13 +90,22 @@ class MLPNetwork(Network):
         if mlp.skip and mlp.hidden:  # without hidden layers, that path is the whole network
             weight = self._add_site("weight_skip", linear or width, inputs)
             layers.append(LinearPath(weight, None, 0, self.output_level))
+        if binning:
+            self.bin_site = self._add_site("weight_bins", layers[0].weight.shape[0], len(binning))
+            layers.append(Bins(self.bin_site, None, 0, 1, binning))
+        self.binning = binning
         self.layers, self.input_site = layers, layers[0].weight
         self.width, self.is_linear = width, not mlp.hidden
-        self.values_per_row = 2 * (sum(mlp.hidden) + width)
+        self.values_per_row = 2 * (sum(mlp.hidden) + width + len(binning or ()))
 
     def _add_site(self, name: str, *shape: int) -> Site:
         self.sites.append(Site(name, shape, self.size if self.sites else 0))
         return self.sites[-1]
+
+    @property
+    def upwards(self) -> list[MLPLayer]:
+        """The layers, each after all those that add to the level that it reads."""
+        return sorted(self.layers, key=lambda layer: layer.target)
 
     @property
     def readout(self) -> Layer | None:
@@ -96,9 +119,9 @@ class MLPNetwork(Network):
     def __call__(self, weights: Tensor, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         activate, sites = ACTIVATIONS[self.activation].value, self.unflatten(weights)
         sums: dict[int, Tensor] = {}
-        for index, layer in enumerate(self.layers):
-            inputs = x if layer.reads_inputs else activate(sums.pop(layer.source))
-            inputs = inputs * masks[index] if masks else inputs
+        for layer in self.upwards:
+            inputs = layer.features(x if layer.reads_inputs else activate(sums.pop(layer.source)))
+            inputs = inputs * masks[self.layers.index(layer)] if masks else inputs
             add_to_level(sums, layer.target, layer(sites, inputs))
         return sums[self.output_level]
 
@@ -112,16 +135,17 @@ class MLPNetwork(Network):
 
     def linearise(self, weights: Tensor, x: Tensor) -> Linearisation:
         activation, sites = ACTIVATIONS[self.activation], self.unflatten(weights)
-        values = {0: x}
+        values, features = {0: x}, {}
         sums: dict[int, Tensor] = {}
-        for layer in self.layers:
+        for layer in self.upwards:
             if layer.source not in values:
                 values[layer.source] = activation.value(sums[layer.source])
-            add_to_level(sums, layer.target, layer(sites, values[layer.source]))
+            features[layer] = layer.features(values[layer.source])
+            add_to_level(sums, layer.target, layer(sites, features[layer]))
         # Backpropagate the slope of the outputs in each level's sums.
         identity = torch.eye(self.width, dtype=x.dtype, device=x.device)
         slopes = {self.output_level: identity.expand(len(x), -1, -1)}
-        for layer in reversed(self.layers):
+        for layer in reversed(self.upwards):
             if not layer.reads_inputs:
                 derivative = activation.slope(sums[layer.source], values[layer.source])
                 passed_down = slopes[layer.target] @ sites[layer.weight.name]
@@ -129,7 +153,7 @@ class MLPNetwork(Network):
         return Linearisation(
             self,
             sums[self.output_level],
-            [layer.padded(values[layer.source]) for layer in self.layers],
+            [layer.padded(features[layer]) for layer in self.layers],
             [slopes[layer.target][..., : layer.weight.shape[0]] for layer in self.layers],
             x.new_zeros(len(x), self.width, 0),
         )

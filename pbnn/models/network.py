@@ -9,6 +9,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from pbnn._data.bins import Binning
+
 
 @dataclass(frozen=True)
 class Site:
@@ -73,6 +75,8 @@ class Network(ABC):
     layers: Sequence[Layer]
     width: int  # the number of outputs
     input_site: Site | None  # the weights that read the inputs directly
+    binning: Binning | None = None  # if it asks for bins; empty if no column has any
+    bin_site: Site | None = None  # the weights that read them
     default_groups: str  # what `Prior(groups="auto")` means for it
     is_batched: bool  # whether many weight vectors at once are faster than one at a time
     values_per_row: int  # of one forward pass, to size chunks by

@@ -18,6 +18,8 @@ from pbnn.models.priors import WEIGHT_DEFAULT, Learned, OutputPrior, Prior, Scal
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
 _MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
+# Lower than the other weights' floor, so that a column can all but do without its bins.
+_BINS_DEFAULT = Learned(0.05, shape=WEIGHT_DEFAULT.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +109,7 @@ class WeightPrior:
     group: Tensor
     multiplier: Tensor
     column_groups: tuple[int, ...]  # under ARD, the group of each used input column
+    bin_groups: Mapping[str, int]  # and by the column's name, that of its bins if it has any
 
     @classmethod
     def of(
@@ -133,11 +136,14 @@ class WeightPrior:
         scales: dict[str, Scale] = {}
         group = torch.zeros(network.size, dtype=torch.long)
         multiplier = torch.ones(network.size, dtype=torch.float64)
-        column_groups = []
+        column_groups, bin_groups = [], {}
         for site in network.sites:
             scale = prior.weight if site.fan_in else prior.bias
             if prior.fan_in and site.fan_in:
-                multiplier[site.span] = site.fan_in
+                # A column's bins together have the variance of one input.
+                multiplier[site.span] = inputs.shape[0] if site is network.bin_site else site.fan_in
+            if site is network.bin_site and scale == WEIGHT_DEFAULT:
+                scale = _BINS_DEFAULT
             if (declared := network.declared_scales.get(site.name)) is not None:
                 typical = float(declared.square().mean().sqrt())
                 multiplier[site.span] = (typical / declared.flatten()) ** 2
@@ -152,6 +158,16 @@ class WeightPrior:
                     site.take(group)[:, span] = len(scales)
                     column_groups.append(len(scales))
                     scales[name] = fixed.get(name, fixed.get(site.name, scale))
+            elif grouping == "ard" and site is network.bin_site:
+                assert network.binning is not None
+                names = {
+                    span.start: one.name
+                    for one, span in zip(inputs.used, inputs.spans, strict=True)
+                }
+                for feature, span in network.binning.spans.items():
+                    name = f"{site.name}[{names[feature]}]"
+                    site.take(group)[:, span] = bin_groups[names[feature]] = len(scales)
+                    scales[name] = fixed.get(name, fixed.get(site.name, scale))
             else:
                 group[site.span] = len(scales)
                 scales[site.name] = fixed.get(site.name, scale)
@@ -160,14 +176,18 @@ class WeightPrior:
                 if own and (tight := own.weight if site.fan_in else own.bias):
                     name, default = (
                         f"{site.name}({own.name})",
-                        tight if scale == WEIGHT_DEFAULT else scale,
+                        tight if scale in (WEIGHT_DEFAULT, _BINS_DEFAULT) else scale,
                     )
                     scales[name] = fixed.get(name, default)
                     site.take(group)[output] = list(scales).index(name)
         sites = [] if grouping == "shared" else [site.name for site in network.sites]
+        if sites and network.binning is not None:  # on fewer rows, a column may lose its bins
+            sites += ["weight_bins", *(f"weight_bins[{one.name}]" for one in inputs.used)]
         _check_names(list(fixed), [*scales, *sites])
         precisions = Precisions.of("prior_precision", scales, device)
-        return cls(precisions, group.to(device), multiplier.to(device), tuple(column_groups))
+        return cls(
+            precisions, group.to(device), multiplier.to(device), tuple(column_groups), bin_groups
+        )
 
     def per_weight(self, alpha: Tensor, span: slice = slice(None)) -> Tensor:
         return alpha[..., self.group[span]] * self.multiplier[span]

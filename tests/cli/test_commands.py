@@ -21,17 +21,17 @@ def frame(text):
 
 def test_fit_predict_and_diagnose_equal_the_api(run):
     fit = run(
-        "fit data.csv --target Y --ignore grade --inference laplace --hidden 4,3 --seed 2",
+        "fit data.csv --target Y --ignore grade --inference laplace --hidden 4,3 --bins 2 --seed 2",
         "-o fit.pbnn",
     )
     assert (
         fit.code == 0
         and "Regression of 'y', with the gaussian" in fit.err
-        and "MLP([4, 3], skip=True)" in fit.out
+        and "MLP([4, 3], skip=True, bins=2)" in fit.out
     )
     table = pbnn.read_table("data.csv")
     X, y = table[["a", "b"]], table["y"]
-    chosen = replace(pbnn.BNN.for_data(X, y), network=pbnn.MLP([4, 3], skip=True))
+    chosen = replace(pbnn.BNN.for_data(X, y), network=pbnn.MLP([4, 3], skip=True, bins=2))
     expected = pbnn.fit(chosen, X, y, pbnn.Laplace(), seed=2)
     predicted = run("predict fit.pbnn data.csv --level 0.5")
     assert predicted.out.startswith("mean,std,epistemic_std,lower,upper\n") and predicted.err == ""
@@ -80,6 +80,7 @@ def test_the_command_says_what_it_chose(run, options, said, header):
         ("fit data.csv --target y -o nowhere/f", "Cannot write nowhere/f"),
         ("fit data.csv --target y -o data.csv", "also an input"),
         ("fit data.csv --target y --inference nut -o f", "Did you mean 'nuts'?"),
+        ("fit data.csv --target y --bins -1 -o f", "--bins must be a whole number"),
         ("fit data.csv --target y --hidden wide -o f", "--hidden must be widths"),
         ("fit data.csv --target grade --likelihood gaussian -o f", "holds labels"),
         ("fit data.csv --target y --model data.csv -o f", "not valid TOML"),

@@ -31,7 +31,7 @@ def build(
     density.precision[:] = candidate.weight_decay(model).numpy()[order] * rows / len(data)
     parameters = np.concatenate([start.numpy()[order], start.numpy()[len(order) :]])
     return density, Trainer(
-        x=np.ascontiguousarray(data.x.numpy()),
+        x=np.ascontiguousarray(layout.inputs(model.network, data.x)),
         y=np.ascontiguousarray(target_table(model, data), np.float32),
         order=np.arange(len(data)),
         parameters=parameters,

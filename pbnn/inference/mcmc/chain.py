@@ -51,7 +51,9 @@ class ChainState:
     ) -> Self:
         network, prior = model.network, model.prior
         weights = network.initial(torch.Generator().manual_seed(seed), index)
-        alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0)
+        alpha = model.starting_prior(
+            tuning.STARTING_SCALES[start], 1.0, tuning.STARTING_BINS[start]
+        )
         if start == tuning.SMOOTH_START and network.readout:
             output = prior.group[network.readout.weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]

@@ -41,8 +41,8 @@ class CompiledEngine(GibbsEngine):
 
     @cached_property
     def moments(self) -> Moments:
-        x = self.data.x.numpy()[:, self.layout.columns]
-        return input_moments(x, self.density.layers)
+        x = self.layout.inputs(self.model.network, self.data.x)
+        return input_moments(x, self.density.layers, self.data.x.shape[1])
 
     @cached_property
     def noise_terms(self) -> np.ndarray:

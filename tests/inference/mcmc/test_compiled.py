@@ -113,6 +113,16 @@ def test_density_with_a_linear_path_and_qualified_targets(names, likelihood):
     assert_same_density(program_for(bnn, X, y, **{name: given.get(name) for name in names}))
 
 
+@pytest.mark.parametrize("likelihood", ["gaussian", "mixture"])
+@pytest.mark.parametrize("hidden", [[], [7], [19, 5], [48, 24]], ids=str)
+def test_density_with_bins(hidden, likelihood):
+    for prior, rows, bins in zip(PRIORS, (23, 96, 205), (1, 16, 5), strict=True):
+        X, y = data(likelihood, rows)
+        X = np.column_stack([X[:, 0] > 0, X, X[:, 1].round()])
+        bnn = pbnn.BNN(pbnn.MLP(hidden, skip=True, bins=bins), LIKELIHOODS[likelihood], prior)
+        assert_same_density(bnn.to_pyro(X, y))
+
+
 @pytest.mark.parametrize("likelihood", SIZED)
 @pytest.mark.parametrize("ceiling", [None, 0.05], ids=["own ceiling", "low ceiling"])
 def test_density_with_an_exposure_or_trials(ceiling, likelihood, monkeypatch):
@@ -173,12 +183,12 @@ def test_density_at_unusual_shapes(rows, columns, targets, likelihood):
 
 
 @pytest.mark.parametrize("hidden", [[], [11, 3]], ids=str)
-@pytest.mark.parametrize("dense_columns", [0, 2])
-def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, hidden):
+@pytest.mark.parametrize(("dense_columns", "bins"), [(0, 0), (2, 0), (2, 3)])
+def test_density_where_most_inputs_nearly_always_have_one_value(dense_columns, bins, hidden):
     rng = np.random.default_rng(0)
     X = 3 + (rng.random((230, 52)) < 0.06) * rng.normal(size=(230, 52))
     X[:, 1 : 1 + dense_columns] = rng.normal(size=(230, dense_columns))
-    bnn = pbnn.BNN(pbnn.MLP(hidden, skip=True), pbnn.Heteroscedastic())
+    bnn = pbnn.BNN(pbnn.MLP(hidden, skip=True, bins=bins), pbnn.Heteroscedastic())
     program = bnn.to_pyro(X, rng.normal(size=230))
     assert compiled_sampler(program, 1).engine.layout.sparse_columns == 52 - dense_columns
     assert_same_density(program)

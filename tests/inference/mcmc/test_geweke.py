@@ -21,6 +21,7 @@ CASES = [
     ("nuts", "gaussian", SMALL, np.inf),
     ("hmc", "gaussian", SMALL, np.inf),
     ("nuts", "gaussian", pbnn.MLP([3, 2]), np.inf),
+    ("nuts", "gaussian", pbnn.MLP([2], skip=True, bins=2), np.inf),
     ("hmc", "student-t", SMALL, np.inf),
     ("nuts", "categorical", SMALL, np.inf),
     ("hmc", "poisson", SMALL, np.inf),
@@ -69,7 +70,7 @@ def program_with_one_hyperprior(likelihood, network, limit):
         return program_for(bnn, X.assign(size=X["size"].clip(2, 6)), y)
     if likelihood in SIZED:
         return program_for(bnn, *sized_data(likelihood, ROWS))
-    X, y = data(likelihood, rows=ROWS)
+    X, y = data(likelihood, rows=2 * ROWS if network.bins else ROWS)  # a knot takes five
     inexact = {} if limit == np.inf else {"y_std": np.linspace(0, 2, ROWS), "censored": 1}
     return program_for(bnn, X + X[:, :1], y, **inexact)  # correlated, so that the axes rotate
 
