@@ -11,6 +11,8 @@ from ._errors import InputWarning as InputWarning
 from ._results import Diagnostics as Diagnostics
 from ._results import Posterior as Posterior
 from ._results import Predictive as Predictive
+from ._results import Stack as Stack
+from ._results import stack as stack
 from ._workflow import compare as compare
 from ._workflow import cross_validate as cross_validate
 from ._workflow import fit as fit

@@ -23,6 +23,10 @@ class InputError(ValueError):
     """
 
 
+class NotApplicable(InputError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and tab completion see no such member."""
+
+
 class InputWarning(UserWarning):
     """The data were usable only after a repair, such as filling a gap.
 

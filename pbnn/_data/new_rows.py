@@ -1,6 +1,6 @@
 """Rows to predict: what is unknown in them, and whether the training rows cover them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -61,6 +61,27 @@ class NewRows:
         )
         known = {role: np.concatenate([own, other.known[role]]) for role, own in self.known.items()}
         return type(self)(self.outline, features, values, pd.RangeIndex(len(values)), known)
+
+    def cells(self) -> dict[str, np.ndarray]:
+        """Of a table, the values of each column that is needed, apart from any scaling."""
+        inputs = self.outline.inputs
+        found = {one.name: self.values[:, at] for at, one in enumerate(inputs.used)}
+        return found | {one.name: self.known[one.role][:, 0] for one in inputs.needed if one.role}
+
+    def as_read_by(self, outline: Outline) -> Self:
+        """For another fit of the same table. The rows are not read, or warned of, again."""
+        inputs = outline.inputs
+        if inputs == self.outline.inputs:
+            return self if outline is self.outline else replace(self, outline=outline)
+        if not inputs.columns:
+            return replace(self.read(outline, self.decoded()), index=self.index)
+        cells, known = self.cells(), {}
+        for column in (one for one in inputs.needed if one.role):
+            roles.check_values(column, cells[column.name], self.index)
+            known[column.role] = cells[column.name][:, None].copy()
+        features = np.hstack([one.features(cells[one.name]) for one in inputs.used])
+        values = np.column_stack([cells[one.name] for one in inputs.used])
+        return type(self)(outline, features, values, self.index, known)
 
     def observed(self, y: Any) -> np.ndarray:
         """The targets of these rows, with NaN for gaps."""

@@ -3,5 +3,6 @@
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.posterior import Posterior
 from pbnn._results.predictive import Predictive
+from pbnn._results.stacking.stack import Stack, stack
 
-__all__ = ["Diagnostics", "Posterior", "Predictive"]
+__all__ = ["Diagnostics", "Posterior", "Predictive", "Stack", "stack"]

@@ -1,12 +1,14 @@
 """New rows as a network's inputs. A row with unknown inputs is filled in several ways."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 from pbnn import _limits
 from pbnn._data.new_rows import COMPLETIONS, NewRows
+from pbnn._isolation import torch_defaults
 
 
 def completed(
@@ -26,3 +28,18 @@ def row_chunks(rows: NewRows, values_per_row: int) -> Iterator[np.ndarray]:
     for chosen, copies in ((~is_incomplete, 1), (is_incomplete, COMPLETIONS)):
         at = np.flatnonzero(chosen)
         yield from (at[part] for part in _limits.chunks(len(at), copies * values_per_row))
+
+
+def by_chunks(
+    rows: NewRows, values_per_row: int, compute: Callable[[np.ndarray], Any]
+) -> np.ndarray:
+    """Join what `compute` gives for each of `row_chunks`, with the rows along its first axis."""
+    result = None
+    for chunk in row_chunks(rows, values_per_row):
+        with torch_defaults(), torch.no_grad():
+            part = np.asarray(compute(chunk))
+        if result is None:  # filled in place: small parts among large ones fragment the heap
+            result = np.empty((len(rows), *part.shape[1:]), part.dtype)
+        result[chunk] = part
+    assert result is not None
+    return result

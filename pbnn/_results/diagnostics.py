@@ -21,6 +21,8 @@ _LABELS = {
     "gamma": "well-determined weights (gamma)",
     "distance_to_mode": "distance to the mode, in sd",
     "rate": "drop rate",
+    "weight_converged": "weight of the members that converged",
+    "weight_failed": "weight of those that failed",
 }
 
 

@@ -1,5 +1,6 @@
 """What the inputs do to the predicted mean: its slopes, and how far shuffling each moves it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from pbnn._isolation import CPU
 from pbnn._results import joint, moments
 from pbnn._results.approximation import Approximation
 from pbnn._results.completions import completed, row_chunks
+from pbnn._results.parts import Part, allotted
 from pbnn.models.rows import Rows
 
 _STEP = 1e-3  # of a central difference, each way, in the feature's standard deviations
@@ -73,54 +75,71 @@ def gradient(approximation: Approximation, rows: NewRows) -> Gradient:
     )
 
 
-def importance(approximation: Approximation, training: TrainingData) -> pd.DataFrame:
-    model, inputs, rng = approximation.model, approximation.model.inputs, np.random.default_rng(0)
+def importance(parts: Sequence[Part], training: TrainingData) -> pd.DataFrame:
+    """Of the inputs of `training`, whose rows all the parts were fitted to."""
+    inputs, targets, rng = training.inputs, training.targets, np.random.default_rng(0)
     if not inputs.columns:
         raise InputError("importance needs a fit to a table, whose inputs are columns.")
     weights = training.qualifiers.row_weights(training.observed)
     order = rng.permutation(len(training.rows))
     shares = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
     chosen = order[np.searchsorted(shares / shares[-1], (np.arange(_ROWS) + 0.5) / _ROWS)]
-    rows = Rows.at(training.features, training.known)[chosen]
-    x, partners = rows.x, rng.permutation(_ROWS)
-    sample, found = approximation.sample(_DRAWS, torch.Generator().manual_seed(0)), {}
+    partners, draws = rng.permutation(_ROWS), dict(allotted(parts, _DRAWS))
+    each = [_Shuffler(part, chosen, partners, draws.get(part, 1)) for part in parts]
     # Several targets have no unit in common but their own spreads.
-    is_mixed = len(model.targets.names) > 1 and not model.targets.has_labels
+    is_mixed = len(targets.names) > 1 and not targets.has_labels
     spreads = np.nanstd(training.observed, axis=0) if is_mixed else 1.0
-    units, before = np.where(spreads, spreads, 1.0), _means(approximation, rows)
+    units, found = np.where(spreads, spreads, 1.0), {}
     for column, span in zip(inputs.used, inputs.spans, strict=True):
-        shuffled = x.clone()
-        shuffled[:, span] = x[partners, span]
-        if not len(changed := (shuffled != x).any(1).nonzero()[:, 0]):
+        x = training.features[chosen, span]
+        if not len(changed := np.flatnonzero((x != x[partners]).any(1))):
             continue
-        moved = replace(rows, x=shuffled)[changed]
-        moves = (_means(approximation, moved) - before[changed.numpy()]) / units
-        size = float(np.sqrt(np.square(moves).sum() / before.size))
-        some = changed[:_JOINT_ROWS]
-        both = replace(rows[some.repeat(2)], x=torch.cat([x[some], shuffled[some]]))
-        means, _ = model.likelihood.restored_moments(
-            sample.functions(both.x), sample.beta[:, None], both
-        )
-        old, new = means.chunk(2, dim=1)
-        lower, upper = _relative_bounds(((new - old).numpy() / units).reshape(_DRAWS, -1))
+        moves, by_draw = zip(*(one.moves(column.name, changed) for one in each), strict=True)
+        move = np.tensordot([part.weight for part in parts], moves, 1) / units
+        size = float(np.sqrt(np.square(move).sum() / (_ROWS * move.shape[1])))
+        every = np.concatenate(by_draw) / units
+        lower, upper = _relative_bounds(every.reshape(len(every), -1))
         found[column.name] = size, lower * size, upper * size
     table = pd.DataFrame.from_dict(found, "index", columns=["importance", "lower", "upper"])
     table = table.reindex([one.name for one in inputs.columns if not one.role], fill_value=0.0)
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
+class _Shuffler:
+    """One part's predictions at some training rows, as each takes a column from its partner."""
+
+    def __init__(self, part: Part, chosen: np.ndarray, partners: np.ndarray, draws: int) -> None:
+        self._part, self._partners, training = part, partners, part.training
+        self._rows = Rows.at(training.features, training.known)[chosen]
+        self._sample = part.approximation.sample(draws, torch.Generator().manual_seed(0))
+        self._before, inputs = _means(part.approximation, self._rows), training.inputs
+        self._spans = {one.name: span for one, span in zip(inputs.used, inputs.spans, strict=True)}
+
+    def moves(self, column: str, changed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the predicted mean at these rows, and of each draw's at the first few of them."""
+        part, rows, sample = self._part, self._rows, self._sample
+        x, span = rows.x.clone(), self._spans.get(column, slice(0))  # it may have a role here
+        x[:, span] = rows.x[self._partners, span]
+        move = _means(part.approximation, replace(rows, x=x)[changed]) - self._before[changed]
+        some = changed[:_JOINT_ROWS]
+        both = replace(rows[np.tile(some, 2)], x=torch.cat([rows.x[some], x[some]]))
+        means, _ = part.approximation.model.likelihood.restored_moments(
+            sample.functions(both.x), sample.beta[:, None], both
+        )
+        old, new = means.chunk(2, dim=1)
+        return move[..., part.order], (new - old).numpy()[..., part.order]
+
+
 def _means(approximation: Approximation, every: Rows) -> np.ndarray:
     """The predicted mean of each target, or each class's probability."""
     chains, draws = approximation.export_shape(None)
-    thinned = slice(None, None, -(-chains * draws // _DRAWS))
-    model, means = approximation.model, []
-    for rows in every.chunks(approximation.values_per_row):
-        outputs = approximation.outputs(rows.x, thinned)
-        if model.targets.kind == "class":
-            means.append(model.likelihood.predictive_class_log_probs(outputs, rows).exp())
-        else:
-            means.append(moments.of_mixture(model, outputs, rows)[0])
-    return torch.cat(means).numpy()
+    thinned, model = slice(None, None, -(-chains * draws // _DRAWS)), approximation.model
+    return torch.cat(
+        [
+            moments.expected(model, approximation.outputs(rows.x, thinned), rows)
+            for rows in every.chunks(approximation.values_per_row)
+        ]
+    ).numpy()
 
 
 def _relative_bounds(moves: np.ndarray) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """The predictions of one fit, computed a chunk of rows at a time so that memory stays flat."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,17 +13,16 @@ from pbnn._data import roles
 from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._errors import InputError
-from pbnn._isolation import CPU, torch_defaults
+from pbnn._isolation import torch_defaults
 from pbnn._results import joint, moments
 from pbnn._results.approximation import Approximation
-from pbnn._results.completions import completed, row_chunks
+from pbnn._results.completions import by_chunks, completed
+from pbnn._results.distributions import Distributions, is_far
 from pbnn._results.predictive import Predictive, entropy_of
-from pbnn.models.likelihoods.marginals import Marginals
 from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
 
 _KEPT_VALUES = 25_000_000  # below this, the mixture is computed once and kept
-_FAR_TAIL = 0.005  # beyond this probability, too few of the fixed points are left to place it
 _MAX_OUTPUT = 1e150  # its square must still be a float
 
 
@@ -32,19 +30,28 @@ class FitPredictive(Predictive):
     """One approximation's mixture over the network's outputs, passed through its likelihood.
 
     `on_device` is the approximation where it was fitted, which does the work for single rows.
-    `on_cpu` is the same one, for what is joint over the rows.
+    `on_cpu` is the same one, for what is joint over the rows. Members of a stack share one
+    `values_per_row`, and so their chunks.
     """
 
     @torch_defaults()
-    def __init__(self, rows: NewRows, on_device: Approximation, on_cpu: Approximation) -> None:
+    def __init__(
+        self,
+        rows: NewRows,
+        on_device: Approximation,
+        on_cpu: Approximation,
+        values_per_row: int = 0,
+    ) -> None:
         self._model, self._likelihood = on_device.model, on_device.model.likelihood
         super().__init__(rows, self._model.targets)
         self._on_device, self._on_cpu = on_device, on_cpu
+        self.values_per_row = values_per_row or on_device.values_per_row
         self._kept: dict[int, OutputMixture] = {}  # by the first row of each chunk
         self._unobserved = Rows.new(rows)
 
-    def _at(self, positions: np.ndarray) -> Predictive:
-        return FitPredictive(self._rows[positions], self._on_device, self._on_cpu)
+    def _at(self, positions: np.ndarray) -> "FitPredictive":
+        rows = self._rows[positions]
+        return FitPredictive(rows, self._on_device, self._on_cpu, self.values_per_row)
 
     def _outputs(self, chunk: np.ndarray) -> OutputMixture:
         outputs = self._kept.get(chunk[0])
@@ -57,8 +64,6 @@ class FitPredictive(Predictive):
                 self._kept[chunk[0]] = outputs
         return outputs
 
-    @torch_defaults()
-    @torch.no_grad()
     def _by_chunks(
         self, compute: Callable[[OutputMixture, Rows], Any], data: Rows | None = None
     ) -> np.ndarray:
@@ -66,17 +71,18 @@ class FitPredictive(Predictive):
 
         `data` is these rows with targets, for a computation that needs them.
         """
-        result, data = None, self._unobserved if data is None else data
-        for rows in row_chunks(self._rows, self._on_device.values_per_row):
-            part = np.asarray(compute(self._outputs(rows), data[rows]))
-            if result is None:  # filled in place: small parts among large ones fragment the heap
-                result = np.empty((len(self), *part.shape[1:]), part.dtype)
-            result[rows] = part
-        assert result is not None
-        return result
+        rows = self._unobserved if data is None else data
+        return by_chunks(
+            self._rows, self.values_per_row, lambda at: compute(self._outputs(at), rows[at])
+        )
 
-    def _with_targets(self, observed: np.ndarray, given: Qualifiers) -> Rows:
+    def with_targets(self, observed: np.ndarray, given: Qualifiers) -> Rows:
         return self._unobserved.observed(self._targets, observed, given)
+
+    @property
+    def atoms(self) -> tuple[float, ...]:
+        """Of a real target, the values at which `_log_prob` is of a probability."""
+        return self._likelihood.atoms if self._targets.kind == "real" else ()
 
     def _has_density(self, gaps: np.ndarray) -> np.ndarray:
         return self._likelihood.has_density(gaps)
@@ -85,10 +91,10 @@ class FitPredictive(Predictive):
         roles.check_counts(self._rows.known, observed, self._targets.names, self._rows.index)
         is_outside = self._targets.is_outside(observed)
         observed = np.where(is_outside.reshape(observed.shape), np.nan, observed)
-        data = self._with_targets(observed, given)
+        data = self.with_targets(observed, given)
         if given.arrays():  # with any valid value in the gaps, which would pass for weights of zero
             with torch_defaults():
-                checked = self._with_targets(np.nan_to_num(observed, nan=1.0), given)
+                checked = self.with_targets(np.nan_to_num(observed, nan=1.0), given)
                 self._on_cpu.model.likelihood.check_qualifiers(checked)
         found = self._by_chunks(self._likelihood.predictive_log_prob, data)
         found += self._targets.log_jacobian(observed, given)
@@ -119,53 +125,51 @@ class FitPredictive(Predictive):
     def _covariance(self) -> np.ndarray:
         return joint.covariance(self._on_cpu, self._rows)
 
+    def distributions(
+        self, chunk: np.ndarray, tails: bool, data: Rows | None = None
+    ) -> Distributions:
+        """At one chunk of the rows. `data` is all the rows, if their targets have known errors."""
+        rows = (self._unobserved if data is None else data)[chunk]
+        return Distributions(self._likelihood, self._outputs(chunk), rows, tails)
+
     def _quantiles(self, levels: list[float]) -> np.ndarray:
-        is_far = [min(level, 1 - level) < _FAR_TAIL * (1 - 1e-9) for level in levels]
+        def find(chunk: np.ndarray) -> np.ndarray:
+            each = {far: self.distributions(chunk, far) for far in set(map(is_far, levels))}
+            return np.stack([each[is_far(level)].quantile(level) for level in levels], axis=1)
 
-        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
-            marginals = {far: self._likelihood.marginals(outputs, rows, far) for far in set(is_far)}
-            pairs = zip(levels, is_far, strict=True)
-            return np.stack([marginals[far].quantile(level) for level, far in pairs], axis=1)
+        return by_chunks(self._rows, self.values_per_row, find).swapaxes(0, 1)
 
-        return self._targets.restore(self._by_chunks(find).swapaxes(0, 1))
+    def mean_points(self, chunk: np.ndarray) -> np.ndarray:
+        """Equally likely means at one chunk of the rows: (points, rows, targets or classes)."""
+        f, beta, _weights = self._outputs(chunk).points()
+        return self._likelihood.restored_moments(f, beta, self._unobserved[chunk])[0].numpy()
 
     def _mean_quantiles(self, levels: list[float]) -> np.ndarray:
-        def find(outputs: OutputMixture, rows: Rows) -> np.ndarray:
-            f, beta, _weights = outputs.points()
-            means, _variances = self._likelihood.restored_moments(f, beta, rows)
-            return np.quantile(means.numpy(), levels, axis=0, method="hazen").swapaxes(0, 1)
+        def find(chunk: np.ndarray) -> np.ndarray:
+            return np.quantile(self.mean_points(chunk), levels, 0, method="hazen").swapaxes(0, 1)
 
-        return self._by_chunks(find).swapaxes(0, 1)
-
-    def _marginal_cdf(self, marginals: Marginals, values: np.ndarray) -> np.ndarray:
-        y = self._targets.standardise(values)
-        return np.where(np.isneginf(y), 0.0, marginals.cdf(y))
-
-    def _with_raw_targets(self, values: np.ndarray, data: Rows) -> Rows:
-        """The rows with y left in the user's units, as the CRPS and an exact atom need it."""
-        return replace(data, y=torch.tensor(values, device=CPU))
+        return by_chunks(self._rows, self.values_per_row, find).swapaxes(0, 1)
 
     def _cdf(self, values: np.ndarray) -> np.ndarray:
-        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
-            marginals, each = self._likelihood.marginals(outputs, rows, True), rows.y.unbind(1)
-            return np.stack([self._marginal_cdf(marginals, y.numpy()) for y in each], axis=1)
+        curves = values.reshape(-1, *values.shape[-2:])
 
-        by_row = values.reshape(-1, *values.shape[-2:]).swapaxes(0, 1)
-        found = self._by_chunks(compute, self._with_raw_targets(by_row, self._unobserved))
+        def compute(chunk: np.ndarray) -> np.ndarray:
+            found = self.distributions(chunk, True)
+            return np.stack([found.cdf(y) for y in curves[:, chunk]], axis=1)
+
+        found = by_chunks(self._rows, self.values_per_row, compute)
         return found.swapaxes(0, 1).reshape(values.shape)
 
     def _pit_and_crps(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
-        has_zeros = any(one.reaches_zero for one in self._targets.transforms)
+        data = self.with_targets(observed, given)
 
-        def compute(outputs: OutputMixture, rows: Rows) -> np.ndarray:
-            marginals, y = self._likelihood.marginals(outputs, rows), rows.y.numpy()
-            below = upto = self._marginal_cdf(marginals, y)
-            if has_zeros or marginals.has_atoms:
-                below = self._marginal_cdf(marginals, np.nextafter(y, -np.inf))
-            return np.stack([below, upto, marginals.crps(y, self._targets)], axis=1)
+        def compute(chunk: np.ndarray) -> np.ndarray:
+            found, y = self.distributions(chunk, False, data), observed[chunk]
+            upto = found.cdf(y)
+            below = found.cdf(np.nextafter(y, -np.inf)) if found.has_atoms else upto
+            return np.stack([below, upto, found.crps(y)], axis=1)
 
-        data = self._with_raw_targets(observed, self._with_targets(observed, given))
-        return self._by_chunks(compute, data).swapaxes(0, 1)
+        return by_chunks(self._rows, self.values_per_row, compute).swapaxes(0, 1)
 
     @cached_property
     def _probs(self) -> np.ndarray:

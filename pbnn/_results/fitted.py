@@ -12,11 +12,13 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.outline import Outline, StoredOutline
 from pbnn._data.training import TrainingData
 from pbnn._display import Summarised
-from pbnn._errors import ConvergenceWarning, InputError, warn
+from pbnn._errors import ConvergenceWarning, InputError, counted, warn
 from pbnn._isolation import torch_defaults
+from pbnn._results import effects
 from pbnn._results.checking.outcome import Outcome
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.effects import Gradient
+from pbnn._results.parts import Part
 from pbnn._results.predictive import Predictive
 
 
@@ -28,6 +30,11 @@ class Fitted(Summarised, ABC):
 
     _outline: Outline  # it has the training rows too, unless they were left behind on loading
 
+    @property
+    @abstractmethod
+    def _parts(self) -> list[Part]:
+        """What its predictions pool. Their weights are positive, and add up to one."""
+
     @abstractmethod
     def _predictive(self, rows: NewRows) -> Predictive:
         """`predict`, without its warnings."""
@@ -35,9 +42,11 @@ class Fitted(Summarised, ABC):
     @abstractmethod
     def _gradient(self, rows: NewRows) -> Gradient: ...
 
-    @property
-    @abstractmethod
-    def _importance(self) -> pd.DataFrame: ...
+    @cached_property
+    @torch_defaults()
+    @torch.no_grad()
+    def _importance(self) -> pd.DataFrame:
+        return effects.importance(self._parts, self._training)
 
     @property
     @abstractmethod
@@ -63,10 +72,15 @@ class Fitted(Summarised, ABC):
             return verdict
         return f"{verdict}: the model reproduces its data"
 
+    def _brief_data(self) -> str:
+        inputs = self._outline.inputs
+        columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
+        return f"{counted(self._outline.row_count, 'row')}, {columns}"
+
     @property
-    @abstractmethod
     def _has_chains(self) -> bool:
         """Whether the predictions come from Markov chains, and so aim at the exact posterior."""
+        return all(part.approximation.has_chains for part in self._parts)
 
     @property
     def _training(self) -> TrainingData:
@@ -74,6 +88,11 @@ class Fitted(Summarised, ABC):
             raise InputError(f"This needs {self._outline.absence}. Prediction works without them.")
         assert isinstance(self._outline, TrainingData)
         return self._outline
+
+    def _worked_out(self, *others: str) -> dict[str, Any]:
+        """For a pickle to keep: the verdict and these cached properties, if they are known."""
+        names = "_computation", "_checked", *others
+        return {name: vars(self)[name] for name in names if name in vars(self)}
 
     def _read(self, X: Any) -> NewRows:
         return NewRows.read(self._outline, X)

@@ -36,6 +36,7 @@ class LeftOut:
 
     likelihood: BoundLikelihood
     rows: Rows  # a row that counts as several is here as the one of them that is left out
+    fitted: OutputMixture  # with the row still in
     outputs: OutputMixture
     weights: Tensor | None = None  # of the components, (components, rows); None if they are equal
     step: Tensor | None = (
@@ -50,13 +51,14 @@ class LeftOut:
             rows = replace(rows, weight=rows.weight / rows.weight.amax(1, True).clamp(min=1))
         outputs = _outputs(approximation, rows.x, draws)
         if outputs.covariance is not None:
-            return cls(likelihood, rows, _cavities(approximation, outputs, rows))
+            return cls(likelihood, rows, outputs, _cavities(approximation, outputs, rows))
         if not approximation.has_chains:
             step = _step(likelihood, outputs, rows)
-            return cls(likelihood, rows, replace(outputs, mean=outputs.mean - step), step=step)
+            stepped = replace(outputs, mean=outputs.mean - step)
+            return cls(likelihood, rows, outputs, stepped, step=step)
         ratios = (-_log_probs(likelihood, outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
         weights = ratios.clamp(max=len(ratios) ** -0.5)
-        return cls(likelihood, rows, outputs, weights / weights.sum(0))
+        return cls(likelihood, rows, outputs, outputs, weights / weights.sum(0))
 
     def log_prob(self) -> Tensor:
         """Of each row's own targets, in the model's units."""

@@ -9,6 +9,13 @@ from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
 
 
+def expected(model: BoundModel, outputs: OutputMixture, rows: Rows) -> Tensor:
+    """The mean of each target, or each class's probability."""
+    if model.targets.kind == "class":
+        return model.likelihood.predictive_class_log_probs(outputs, rows).exp()
+    return of_mixture(model, outputs, rows)[0]
+
+
 def of_mixture(
     model: BoundModel, outputs: OutputMixture, rows: Rows
 ) -> tuple[Tensor, Tensor, Tensor]:

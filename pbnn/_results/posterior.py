@@ -14,10 +14,11 @@ from pbnn import _checks
 from pbnn._data import growth
 from pbnn._data.new_rows import NewRows
 from pbnn._data.outline import Outline
+from pbnn._data.training import TrainingData
 from pbnn._errors import InputError, counted
 from pbnn._files import FilePath
 from pbnn._isolation import CPU, torch_defaults
-from pbnn._progress import monitored
+from pbnn._progress import Monitor, monitored
 from pbnn._results import (
     adoption,
     archive,
@@ -35,7 +36,9 @@ from pbnn._results.differentiable import MeanDraws
 from pbnn._results.fit_predictive import FitPredictive
 from pbnn._results.fitted import Fitted
 from pbnn._results.learning import learn
+from pbnn._results.left_out_scores import LeftOutScores, left_out_scores
 from pbnn._results.method import Method, MissingMethod
+from pbnn._results.parts import Part
 from pbnn._results.predictive import Predictive
 from pbnn._results.result import Result, keeping
 from pbnn._storage import pair
@@ -100,8 +103,8 @@ class Posterior(Fitted):
         return self._model
 
     @property
-    def _has_chains(self) -> bool:
-        return self._approximation.has_chains
+    def _parts(self) -> list[Part]:
+        return [Part(1.0, self._model, self._approximation, self._outline, slice(None))]
 
     @cached_property
     def _training_rows(self) -> Rows:
@@ -161,23 +164,31 @@ class Posterior(Fitted):
         need each of `sample_weight`, `y_std` and `censored` that the fit had. `weight_kind` is
         by default the fit's own. Rows that it already holds are refused, unless `force` is true.
         """
-        model, method, seed = self._model, self._method, _checks.seed(seed)
-        if isinstance(method, MissingMethod):
-            raise InputError(f"{method.reason} Fit all the rows; `training_data` has the old ones.")
+        seed, force = _checks.seed(seed), _checks.flag("force", force)
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-        options = weight_kind, _checks.flag("force", force), model._encode
+        with monitored(progress) as monitor:
+            updated = self._updated(self._grown(X, y, given, weight_kind, force), seed, monitor)
+        updated.diagnostics()
+        return updated
+
+    def _grown(
+        self, X: Any, y: Any, given: dict[str, Any], weight_kind: str | None, force: bool
+    ) -> TrainingData:
+        if isinstance(method := self._method, MissingMethod):
+            raise InputError(f"{method.reason} Fit all the rows; `training_data` has the old ones.")
+        return growth.grown(self._training, X, y, given, weight_kind, force, self._model._encode)
+
+    def _updated(self, training: TrainingData, seed: int, monitor: Monitor) -> "Posterior":
+        model, method = self._model, self._method
 
         def posterior_of(result: Result) -> Posterior:
             rows = pair.key_of({"features": training.features, "observed": training.observed})
             lineage = (*self._lineage, rows)
             return Posterior(model, training, method, method._to_dict(), result, lineage)
 
-        with monitored(progress) as monitor, keeping(posterior_of):
-            training = growth.grown(self._training, X, y, given, *options)
+        with keeping(posterior_of):
             device, earlier = self._predictor.model.device, (self._result, self._training)
-            updated = posterior_of(learn(model, training, method, seed, device, monitor, earlier))
-        updated.diagnostics()
-        return updated
+            return posterior_of(learn(model, training, method, seed, device, monitor, earlier))
 
     @torch_defaults()
     def extend(self, draws: int, *, progress: bool | Literal["auto"] = "auto") -> "Posterior":
@@ -185,22 +196,27 @@ class Posterior(Fitted):
 
         With explicit settings, the draws are those of a run that was as long from the start.
         """
-        draws, method, bound = _checks.whole("draws", draws), self._method, self._predictor.model
-        if not method._can_extend(self._result):
+        draws = _checks.whole("draws", draws)
+        if not self._method._can_extend(self._result):
             raise InputError(
                 f"Only the chains of NUTS, HMC or SGHMC can be extended, and this fit's method is "
                 f"{self._settings['method']!r}. Fit again, with more draws or steps."
             )
+        with monitored(progress) as monitor:
+            extended = self._extended(draws, monitor)
+        extended.diagnostics()
+        return extended
+
+    def _extended(self, draws: int, monitor: Monitor) -> "Posterior":
+        method, bound = self._method, self._predictor.model
 
         def posterior_of(result: Result) -> Posterior:
             settings = method._extended_settings(self._settings, result)
             return Posterior(self._model, self._outline, method, settings, result, self._lineage)
 
-        with monitored(progress) as monitor, keeping(posterior_of):
+        with keeping(posterior_of):
             data = self._training_rows.to(bound.device)
-            extended = posterior_of(method._extend(self._result, bound, data, draws, monitor))
-        extended.diagnostics()
-        return extended
+            return posterior_of(method._extend(self._result, bound, data, draws, monitor))
 
     @torch_defaults()
     @torch.no_grad()
@@ -231,8 +247,9 @@ class Posterior(Fitted):
     @cached_property
     @torch_defaults()
     @torch.no_grad()
-    def _importance(self) -> pd.DataFrame:
-        return effects.importance(self._approximation, self._training)
+    def _left_out_scores(self) -> LeftOutScores:
+        """What a stack weighs it by."""
+        return left_out_scores(self._predictor, self._training, self._training_rows)
 
     def to_torch(self, draws: int = 256) -> MeanDraws:
         """The fit as a differentiable function, if all its inputs are numbers.
@@ -303,29 +320,20 @@ class Posterior(Fitted):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.
-        method, result = (
-            self._method._without_code(self._settings, self._result),
-            replace(self._result, guide=None),
-        )
-        return type(self), (
-            self._model,
-            self._outline,
-            method,
-            self._settings,
-            result,
-            self._lineage,
-        )
+        method = self._method._without_code(self._settings, self._result)
+        parts = self._model, self._outline, method, self._settings
+        result = replace(self._result, guide=None)
+        return type(self), (*parts, result, self._lineage), self._worked_out("_left_out_scores")
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         outline, method = self._outline, dict(self._settings)
-        name, inputs = method.pop("method"), outline.inputs
+        name = method.pop("method")
         settings = ", ".join(f"{key}={value}" for key, value in method.items() if value != "auto")
-        columns = counted(len(inputs.used), "column") if inputs.columns else f"each {inputs.shape}"
         facts = {
             "verdict": self._brief_verdict(),
             "model": repr(self.model),
             "method": name + (f" ({settings})" if settings else ""),
-            "data": f"{counted(outline.row_count, 'row')}, {columns}",
+            "data": self._brief_data(),
         }
         if self._has_chains:
             chains, draws = self._approximation.export_shape(None)

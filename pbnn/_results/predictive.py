@@ -17,14 +17,10 @@ from pbnn._data.new_rows import NewRows
 from pbnn._data.qualifiers import NONE, Qualifiers
 from pbnn._data.training import TrainingData
 from pbnn._display import Summarised
-from pbnn._errors import InputError, counted, warn
+from pbnn._errors import InputError, NotApplicable, counted, warn
 from pbnn._results import scores
 
 _SHOWN_ROWS = 5  # in the printed summary
-
-
-class _NotApplicable(InputError, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` and tab completion see no such member."""
 
 
 def entropy_of(probs: torch.Tensor, targets: TargetEncoder) -> torch.Tensor:
@@ -262,7 +258,7 @@ class Predictive(Summarised, ABC):
 
     def _require_numbers(self, member: str) -> None:
         if self._targets.has_labels:
-            raise _NotApplicable(
+            raise NotApplicable(
                 f"{member} applies to numbers, and this fit predicts classes. Use probs, labels, "
                 'entropy, mutual_information or interval(of="mean").'
             )
@@ -365,7 +361,7 @@ class Predictive(Summarised, ABC):
 
     def _require_classes(self, member: str) -> None:
         if not self._targets.has_labels:
-            raise _NotApplicable(
+            raise NotApplicable(
                 f"{member} applies to classes, and this fit predicts numbers. Use mean, std, "
                 "quantile or interval."
             )

@@ -36,6 +36,10 @@ class OutputMixture:
     covariance: Tensor | None  # (components, rows, outputs, outputs)
     beta: Tensor  # the noise precisions, (components, 1, noises)
 
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        covariance = None if self.covariance is None else self.covariance[:, rows]
+        return type(self)(self.mean[:, rows], covariance, self.beta)
+
     def points(self, tails: bool = False) -> Points:
         """With `tails` they spread further, and are weighted back."""
         if self.covariance is None:

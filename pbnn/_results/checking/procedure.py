@@ -1,5 +1,7 @@
 """Running every check on a fit."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from pbnn._data.training import TrainingData
@@ -7,7 +9,7 @@ from pbnn._results.approximation import Approximation
 from pbnn._results.checking import tuning
 from pbnn._results.checking.outcome import Outcome
 from pbnn._results.checking.remedies import remedy
-from pbnn._results.checking.replicates import replicates
+from pbnn._results.checking.replicates import Replicates, replicates
 from pbnn._results.checking.statistics import findings
 from pbnn.models.bnn import BNN
 from pbnn.models.rows import Rows
@@ -17,10 +19,23 @@ _MAX_FAULTS = 2  # that the verdict spells out
 
 def check(model: BNN, approximation: Approximation, training: TrainingData, data: Rows) -> Outcome:
     """The same fit always has the same outcome."""
-    rng, count = np.random.default_rng(0), len(training.targets.names)
+    rng = np.random.default_rng(0)
+    targets = replicates(approximation, training, data, rng)
+    return outcome(targets, model, approximation, training, rng)
+
+
+def outcome(
+    targets: Iterable[Replicates],
+    model: BNN,
+    approximation: Approximation,
+    training: TrainingData,
+    rng: np.random.Generator,
+) -> Outcome:
+    """Any remedy is for this model."""
+    count = len(training.targets.names)
     figures: dict[str, list[float]] = {}
     faults, advice = [], ""
-    for target in replicates(approximation, training, data, rng):
+    for target in targets:
         suffix, prefix = (f"[{target.name}]", f"for {target.name!r}, ") if count > 1 else ("", "")
         found = list(findings(target, tuning.CHANCE / count, rng))
         figures |= {one.check + suffix: list(map(float, one[1:4])) for one in found}

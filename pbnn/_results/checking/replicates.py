@@ -1,8 +1,9 @@
 """Each target beside simulations of it, from predictions that leave its own row out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -39,32 +40,54 @@ class Replicates:
         return round(1 / (self.weight @ self.weight))
 
 
+class Simulations(NamedTuple):
+    """Of all the targets at some rows: (replicates, rows, targets or classes) each."""
+
+    y: np.ndarray  # in the model's units, or the positions of labels
+    restored: np.ndarray  # in the user's units, or those positions again
+    predicted: np.ndarray  # what the means average: values like y, or for labels probabilities
+
+
 def replicates(
     approximation: Approximation, training: TrainingData, data: Rows, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Of each target that varies, at a random sample of the rows if they are many."""
-    likelihood, targets = approximation.model.likelihood, training.targets
-    chosen = np.sort(rng.permutation(len(data))[: _affordable_rows(approximation.model.network)])
-    rows, all_weights = data[chosen], data.cell_weights.numpy()
-    table = np.nan_to_num(training.observed).reshape(all_weights.shape)
-    weights, recorded = all_weights[chosen], table[chosen]
+    chosen = chosen_rows([approximation.model.network], len(data), rng)
+    return by_target(simulations(approximation, data[chosen], rng), training, data, chosen)
 
+
+def chosen_rows(networks: Iterable[Network], count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(rng.permutation(count)[: min(map(_affordable_rows, networks))])
+
+
+def simulations(approximation: Approximation, rows: Rows, rng: np.random.Generator) -> Simulations:
+    likelihood, targets = approximation.model.likelihood, approximation.model.targets
     left_out = LeftOut.of(approximation, rows, tuning.REPLICATES)
     f, beta, _ = left_out.draw(tuning.REPLICATES, rng)
-    simulated = _bounded(likelihood.simulate(f, beta, rows, rng).reshape(len(f), *weights.shape))
-    values, observed, means = rows.y.numpy().reshape(weights.shape), recorded, simulated.mean(0)
-    if rows.censored is not None:
-        values = _completed(values, rows.censored.numpy(), simulated)
-        observed = np.where(values == rows.y.numpy(), recorded, _bounded(targets.restore(values)))
+    y = _bounded(likelihood.simulate(f, beta, rows, rng).reshape(len(f), len(rows), -1))
     # The means take no first-order step, whose excess would pass for errors beyond a baseline's.
     unstepped = f if left_out.step is None else f + left_out.step
     if targets.has_labels:  # the first draw orders the classes
         probs = likelihood.moments(torch.cat([f[:1], unstepped[1:]]), beta, rows)[0].numpy()
-    elif left_out.step is not None:
+        return Simulations(y, y, probs)
+    predicted = y
+    if left_out.step is not None:
         some = slice(tuning.REPLICATES // 4)
-        means = _bounded(likelihood.simulate(unstepped[some], beta[some], rows, rng)).mean(0)
-    if not targets.has_labels:
-        simulated = _bounded(targets.restore(simulated))
+        predicted = _bounded(likelihood.simulate(unstepped[some], beta[some], rows, rng))
+    return Simulations(y, _bounded(targets.restore(y)), np.resize(predicted, y.shape))
+
+
+def by_target(
+    found: Simulations, training: TrainingData, data: Rows, chosen: np.ndarray
+) -> Iterator[Replicates]:
+    targets, rows, all_weights = training.targets, data[chosen], data.cell_weights.numpy()
+    table = np.nan_to_num(training.observed).reshape(all_weights.shape)
+    weights, recorded = all_weights[chosen], table[chosen]
+    values, observed = rows.y.numpy().reshape(weights.shape), recorded
+    if rows.censored is not None:
+        values = _completed(values, rows.censored.numpy(), found.y)
+        observed = np.where(values == rows.y.numpy(), recorded, _bounded(targets.restore(values)))
+    simulated, probs, means = found.restored, found.predicted, found.predicted.mean(0)
 
     for at, name in enumerate(targets.names):
         kept = weights[:, at] > 0

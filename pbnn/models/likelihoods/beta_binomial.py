@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pbnn import _limits
 from pbnn._data import TargetEncoder
+from pbnn.models.likelihoods.marginals import Marginals
 
 _STRIDES, _REACH = 48, 8.0  # in which the information is summed, this many sd to each side
 _MAX_TABULATED = 5_000  # trials, past which a search for one quantile costs less than a whole table
@@ -154,7 +155,7 @@ class _Cell:
 
 
 @dataclass(frozen=True, eq=False)
-class BetaBinomialMixture:
+class BetaBinomialMixture(Marginals):
     """The shapes are (components, rows, targets), and the trials (rows, targets)."""
 
     has_atoms: ClassVar[bool] = True

@@ -48,6 +48,9 @@ class BoundLikelihood(ABC):
     parameters: Parameters
     # In ln beta, between which a difference of the Fisher information gives its slope.
     fisher_steps: ClassVar[tuple[float, float]] = (0.0, 1e-4)
+    atoms: ClassVar[
+        tuple[float, ...]
+    ] = ()  # at which `log_prob` is of a probability, not a density
 
     _is_cellwise: ClassVar[bool] = False  # several targets are independent given f
     _is_log_concave: ClassVar[bool] = False  # in f

@@ -10,7 +10,7 @@ from scipy import special
 
 from pbnn import _limits
 from pbnn._data import TargetEncoder
-from pbnn.models.likelihoods.marginals import average
+from pbnn.models.likelihoods.marginals import Marginals, average
 
 _TABULATED = 400  # counts, whose probabilities follow from each other far faster than by formula
 _STRIDES = 200  # in which the CRPS sums over larger ones
@@ -36,7 +36,7 @@ def _tabulate(
 
 
 @dataclass(frozen=True, eq=False)
-class CountMixture:
+class CountMixture(Marginals):
     """Components of variance rate + rate²/shape, (components, rows, targets).
 
     Without a shape they are Poisson. A `gain` multiplies the probability of each positive count,

@@ -127,6 +127,7 @@ def _logit_of_zeros(values: np.ndarray, weights: np.ndarray) -> float:
 class _HurdleForms(ClosedForms):
     """The targets stay in the user's units. The positive part has an encoder of its own."""
 
+    atoms = (0.0,)
     _is_cellwise = True
 
     def __init__(

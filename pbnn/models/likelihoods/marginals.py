@@ -29,6 +29,16 @@ class Marginals(Protocol):
     def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
         """Unlike the others, it takes y, and gives its result, in the user's units."""
 
+    # What the CRPS of a pool of fits needs, which is in the user's units too.
+
+    def edges(self, targets: TargetEncoder) -> np.ndarray:
+        """Values that span each cell's distribution, in order along a first axis."""
+        return targets.restore(np.stack([self.quantile(q) for q in (_NEGLIGIBLE, 1 - _NEGLIGIBLE)]))
+
+    def cdfs(self, values: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        """Roughly, at values such as `edges` gives."""
+        return np.stack([self.cdf(one) for one in targets.standardise(values)])
+
 
 def average(values: np.ndarray, weights: np.ndarray | None, axis: int = 0) -> np.ndarray:
     """Over a mixture's components, whose weights are None if they are equal."""
@@ -162,14 +172,12 @@ class LocationScaleMixture:
         return self._crps(targets.standardise(y)) * targets.scale
 
     def edges(self, targets: TargetEncoder) -> np.ndarray:
-        """Values that span each cell's distribution, in the user's units, along a first axis."""
         centre, width = self._bulk
         ends = (self.quantile(q) for q in (_NEGLIGIBLE, 1 - _NEGLIGIBLE))
         first, last = (np.arcsinh((end - centre) / width) for end in ends)
         return targets.restore(centre + width * np.sinh(np.linspace(first, last, _EDGES)))
 
     def cdfs(self, values: np.ndarray, targets: TargetEncoder) -> np.ndarray:
-        """Roughly, at values such as `edges` gives."""
         return self._rough_cdfs(targets.standardise(values))
 
     def _crps(self, y: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -107,11 +108,14 @@ class _ZeroOrAmount:
         return self.targets.restore(self.amounts.quantile(levels)) * is_positive
 
     def crps(self, y: np.ndarray, targets: TargetEncoder) -> np.ndarray:
-        def cdfs(values: np.ndarray) -> np.ndarray:
-            return self.zero + (1 - self.zero) * self.amounts.cdfs(values, self.targets)
+        return integrated_crps(partial(self.cdfs, targets=targets), self.edges(targets), y)
 
-        edges = np.concatenate([0 * y[None], self.amounts.edges(self.targets)])
-        return integrated_crps(cdfs, edges, y)
+    def edges(self, targets: TargetEncoder) -> np.ndarray:
+        return np.concatenate([0 * self.zero[None], self.amounts.edges(self.targets)])
+
+    def cdfs(self, values: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        below = self.amounts.cdfs(values, self.targets)
+        return (self.zero + (1 - self.zero) * below) * (values >= 0)
 
 
 class PositiveCounts(PositivePart):

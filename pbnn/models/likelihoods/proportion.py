@@ -136,6 +136,7 @@ class _InflatedBeta(dist.TorchDistribution):
 class _ProportionForms(ClosedForms):
     """beta holds the sum of the shapes for each target, then 1/zeros, then 1/ones."""
 
+    atoms = (0.0, 1.0)
     _is_cellwise = True
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted | Spread]:

@@ -17,6 +17,7 @@ from pbnn.models.outputs import Points
 from pbnn.models.rows import Rows
 
 _DRAWS = 16_384  # a row; they place a 5% quantile to about 0.02 standard deviations
+_THINNING, _EDGES = 16, 16  # of those draws, to the ones that `cdfs` counts and `edges` gives
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,22 @@ class SimulatedMarginals:
             return np.abs(draws - y[row]).mean(0) - ranks @ np.sort(draws, 0)
 
         return self._of_draws(of_row)
+
+    def edges(self, targets: TargetEncoder) -> np.ndarray:
+        chosen = np.linspace(0, self._ordered.shape[1] - 1, _EDGES).astype(int)
+        return targets.restore(self._ordered[:, chosen].swapaxes(0, 1))
+
+    def cdfs(self, values: np.ndarray, targets: TargetEncoder) -> np.ndarray:
+        return np.stack(
+            [(self._ordered <= y[:, None]).mean(1) for y in targets.standardise(values)]
+        )
+
+    @cached_property
+    def _ordered(self) -> np.ndarray:
+        """Evenly spaced quantiles: (rows, quantiles, targets)."""
+        return self._of_draws(
+            lambda draws, _: np.sort(draws, 0)[_THINNING // 2 :: _THINNING].copy()
+        )
 
     @cached_property
     def _weights(self) -> np.ndarray:

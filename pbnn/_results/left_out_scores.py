@@ -1,0 +1,92 @@
+"""How well a fit predicts rows that are left out, in terms that all fits of those rows share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pbnn import _limits
+from pbnn._data.training import TrainingData
+from pbnn._results import moments
+from pbnn._results.approximation import Approximation
+from pbnn._results.left_out import LeftOut
+from pbnn.models.bound import BoundModel
+from pbnn.models.rows import Rows
+
+_MAX_ROWS = 4_000  # which tell apart fits that differ by about 0.01 nats a row
+_DRAWS = 500  # more would hardly help, since importance weights converge so slowly
+_LARGEST = 1e50  # an error that overflows counts as this
+
+
+class LeftOutScores(NamedTuple):
+    """At `scored_rows`. The scores are for one unit of each row's weight."""
+
+    log_density: np.ndarray  # (rows,), in the user's units
+    # The mean less the target, (rows, targets), in the target's standard deviations; or for labels
+    # each probability less its indicator. A bound has an error only if the mean falls short of it.
+    error: np.ndarray
+    # (rows,): how far the log density fell when the row was left out, or zero if that was exact.
+    # The further it fell, the more an approximation understates the fall.
+    doubt: np.ndarray
+    weight: np.ndarray  # (rows,)
+
+
+def scored_rows(count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MAX_ROWS])
+
+
+def left_out_scores(
+    approximation: Approximation, training: TrainingData, data: Rows
+) -> LeftOutScores:
+    chosen, model = scored_rows(len(data)), approximation.model
+    found = []
+    for chunk in _limits.chunks(len(chosen), 2 * _DRAWS * model.network.width):
+        left_out = LeftOut.of(approximation, data[chosen[chunk]], _DRAWS)
+        fitted = model.likelihood.predictive_log_prob(left_out.fitted, left_out.rows)
+        unit = left_out.rows.cell_weights.amax(1)
+        found.append((left_out.log_prob() / unit, fitted / unit, _means(model, left_out)))
+    log_density, fitted_density, means = (
+        torch.cat(one).numpy() for one in zip(*found, strict=True)
+    )
+    log_density = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf)
+    with np.errstate(invalid="ignore"):
+        fall = np.nan_to_num(fitted_density - log_density, posinf=0.0).clip(min=0)
+
+    cells, given = data[chosen].cell_weights.numpy(), training.qualifiers[chosen]
+    weight = cells.max(1)
+    jacobian = training.targets.log_jacobian(training.observed[chosen], given) / weight
+    error = _errors(means, training, chosen) * np.sqrt(cells / weight[:, None])
+    doubt = fall * (not approximation.has_exact_curvature)
+    return LeftOutScores(log_density + jacobian, error, doubt, weight)
+
+
+def _means(model: BoundModel, left_out: LeftOut) -> torch.Tensor:
+    outputs, rows = left_out.outputs, left_out.rows
+    if left_out.weights is not None:
+        each = rows.x.new_empty(
+            *left_out.weights.shape, len(model.targets.classes or model.targets.names)
+        )
+        for block in _limits.chunks(len(each), each[0].numel(), _limits.CACHED_VALUES):
+            each[block], _ = model.likelihood.restored_moments(
+                outputs.mean[block], outputs.beta[block], rows
+            )
+        return (left_out.weights[..., None] * each).sum(0)
+    points = len(outputs[:1].points().f) * model.network.width
+    return torch.cat(
+        [
+            moments.expected(model, outputs[chunk], rows[chunk])
+            for chunk in _limits.chunks(len(rows), points)
+        ]
+    )
+
+
+def _errors(means: np.ndarray, training: TrainingData, chosen: np.ndarray) -> np.ndarray:
+    targets, observed = training.targets, training.observed[chosen]
+    if targets.classes:  # in an order that every fit shares
+        order = np.argsort([str(label) for label in targets.classes])
+        return means[:, order] - (observed[:, None] == order)
+    error = np.nan_to_num(means, nan=_LARGEST) - observed
+    if (side := training.qualifiers.censored) is not None:
+        error = np.where(side[chosen] * error > 0, 0.0, error)
+    spreads = 1.0 if targets.has_labels else np.nanstd(training.observed, axis=0)
+    return np.nan_to_num(error / np.where(spreads, spreads, 1.0)).clip(-_LARGEST, _LARGEST)

@@ -1,0 +1,1 @@
+"""Several fits of the same rows, pooled with weights from how they predict rows left out."""
