@@ -55,21 +55,21 @@ def run(table: pd.DataFrame, name: str, seed: int) -> dict[str, object]:
     posterior = pbnn.fit(model, X, y, pbnn.Laplace(), seed=seed, progress=False)
     seconds, found = time.process_time() - began, posterior.predict(X_test)
     linear = pbnn.fit(replace(model, network=pbnn.MLP(())), X, y, pbnn.Laplace(), progress=False)
-    x, x_test = encoded(X, X_test)
+    inside, (x, x_test) = linear.predict(X_test), encoded(X, X_test)
     if likelihood.target_kind == "class":
         classical = linear_model.LogisticRegression(max_iter=2_000).fit(x, y).predict_proba(x_test)
-        errors = [1 - metrics.roc_auc_score(y_test, p[:, 1]) for p in (found.probs, classical)]
+        probs = found.probs, inside.probs, classical
+        errors = [1 - metrics.roc_auc_score(y_test, one[:, 1]) for one in probs]
     else:
         is_count = likelihood.target_kind == "count"
         peer = linear_model.PoissonRegressor() if is_count else linear_model.BayesianRidge()
-        means = found.mean, peer.fit(x, y).predict(x_test)
+        means = found.mean, inside.mean, peer.fit(x, y).predict(x_test)
         errors = [metrics.root_mean_squared_error(y_test, mean) for mean in means]
     return {
         "table": name,
         "split": seed,
-        "error": errors[0],
-        "classical": errors[1],
-        "gain": np.mean(found.log_prob(y_test) - linear.predict(X_test).log_prob(y_test)),
+        **dict(zip(("error", "linear", "classical"), errors, strict=True)),
+        "gain": np.mean(found.log_prob(y_test) - inside.log_prob(y_test)),
         "seconds": seconds,
         "verdict": posterior.diagnostics().verdict,
     }
@@ -93,9 +93,12 @@ def main() -> None:
         for seed in range(arguments.first, arguments.first + arguments.splits):
             results.append(run(table[columns.split() or table.columns], name, seed))
             print(*results[-1].values(), flush=True)
-    frame = pd.DataFrame(results).assign(ratio=lambda one: one["error"] / one["classical"])
-    summary = {"error": "mean", "classical": "mean", "ratio": "max", "gain": ["mean", "min"]}
-    print(frame.groupby("table", sort=False).agg(summary).round(3))
+    frame, summary = pd.DataFrame(results), {"error": "mean"}
+    for name in ("linear", "classical"):
+        frame[f"over {name}"] = frame["error"] / frame[name]
+        summary |= {name: "mean", f"over {name}": "max"}
+    by_table = frame.groupby("table", sort=False)
+    print(by_table.agg(summary | {"gain": ["mean", "min"]}).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -96,6 +96,8 @@ class LaplaceApproximation(Approximation):
         for index, weights in enumerate(tensors["weights"]):
             covariance = Covariance.restore(model.network, under(f"{index}/", tensors))
             scales = tensors["alpha"][index], tensors["beta"][index]
-            cap = VarianceCap(*tensors[key]) if (key := f"bounds/{index}") in tensors else None
+            cap = (
+                VarianceCap.restore(tensors[key]) if (key := f"bounds/{index}") in tensors else None
+            )
             modes.append(Mode(weights, *scales, covariance, cap))
         return cls(model, modes)

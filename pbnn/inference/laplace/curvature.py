@@ -1,6 +1,7 @@
 """The likelihood's curvature in the weights, built in chunks of rows."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import torch
 from torch import Tensor
@@ -27,7 +28,8 @@ CURVATURES = ("auto", "full", "kron", "diag", "hessian")
 def chosen_curvature(curvature: str, network: Network, modes: int = 1) -> str:
     """What "auto" means for this network. A curvature too large to store is refused."""
     if _checks.one_of("curvature", curvature, CURVATURES) == "auto":
-        curvature = "full" if network.size <= tuning.MAX_AUTO_DENSE else "kron"
+        most = min(tuning.MAX_AUTO_DENSE, tuning.MAX_AUTO_SLOPES // network.width)
+        curvature = "full" if network.size <= most else "kron"
     sides = {
         "kron": [side for layer in network.layers for side in layer.weight.shape],
         "diag": [],
@@ -72,7 +74,7 @@ class Curvature:
 def _cholesky(matrix: Tensor, diagonal: Tensor) -> Tensor:
     total = matrix.clone()
     total.diagonal().mul_(1 + tuning.GRAM_JITTER).add_(diagonal)
-    return torch.linalg.cholesky(total.mT, upper=True).mT  # the layout that needs no copy
+    return torch.linalg.cholesky(total.mT)  # LAPACK's layout; its upper factor takes twice as long
 
 
 def _gram(rows: Tensor) -> Tensor:
@@ -86,7 +88,41 @@ def _gram(rows: Tensor) -> Tensor:
     return result
 
 
+def _gram_by_layers(linear: Linearisation) -> Tensor:
+    """Jᵀ J without J. Two layers' block is Σ (slopesᵀ slopes) ⊗ (inputs inputsᵀ) over the rows.
+
+    The outputs are summed first, so that many cost no more than one.
+    """
+    network = linear.network
+    result = linear.outputs.new_empty(network.size, network.size)
+    factors = zip(network.layers, linear.inputs, linear.slopes, strict=True)
+    for (one, x, slopes), (other, z, own) in combinations_with_replacement(factors, 2):
+        units, inputs = slopes.mT @ own, (x[:, :, None] * z[:, None, :]).flatten(1)
+        if one is other:  # half of the pairs of units give the rest
+            u, v = torch.triu_indices(*units.shape[1:], device=x.device)
+            block = x.new_empty(*units.shape[1:], inputs.shape[1])
+            block[u, v] = block[v, u] = units[:, u, v].T @ inputs
+        else:
+            block = (units.flatten(1).T @ inputs).unflatten(0, units.shape[1:])
+        block = block.unflatten(2, (x.shape[1], -1)).transpose(1, 2).reshape(one.index.numel(), -1)
+        rows, columns = one.index.flatten(), other.index.flatten()
+        result[rows[:, None], columns] = block
+        if one is not other:
+            result[columns[:, None], rows] = block.T
+    return result
+
+
+def _suits_layers(network: Network) -> bool:
+    """With several outputs, if a row's pairs of units or of inputs take no more room than J."""
+    if network.width == 1 or network.other_sites:
+        return False
+    widest = max(side for layer in network.layers for side in layer.index.shape)
+    return widest**2 <= network.width * network.size
+
+
 def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[Tensor]]:
+    if structure == "full" and _suits_layers(linear.network):
+        return {ALL: [_gram_by_layers(linear)]}
     if structure == "full":
         return {ALL: [_gram(linear.jacobian().flatten(0, 1))]}
     terms = {}

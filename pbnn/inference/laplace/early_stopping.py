@@ -86,7 +86,8 @@ class _Prediction(NamedTuple):
 
     def log_probs(self, model: BoundModel, noise_factor: float, temperature: float) -> Tensor:
         likelihood = model.likelihood
-        outputs = self.cap.with_temperature(temperature).applied(likelihood, self.outputs)
+        cap = self.cap.recalibrated(likelihood, noise_factor, temperature)
+        outputs = cap.applied(likelihood, self.outputs)
         outputs = replace(outputs, beta=likelihood.widened(outputs.beta, noise_factor))
         found = likelihood.predictive_log_prob(outputs, self.rows)
         return found.nan_to_num(-math.inf).clamp(min=_MIN_LOG_PROB)
@@ -155,8 +156,10 @@ class _Trial:
 
         It takes the widest predictions that score about as well as any: too narrow costs more.
         """
-        beta = self.chosen.positions[0].beta
-        can_widen = (self._model.likelihood.widened(beta, 2.0) != beta).any()
+        beta, likelihood = self.chosen.positions[0].beta, self._model.likelihood
+        can_widen = (
+            any(likelihood.outputs.scales_noise) or (likelihood.widened(beta, 2) != beta).any()
+        )
         factors = tuning.NOISE_FACTORS if can_widen else [1.0]
         temperatures = tuning.TEMPERATURES if self._model.targets.has_labels else [1.0]
         options = list(product(factors, temperatures))

@@ -35,7 +35,8 @@ class Laplace(BuiltInMethod):
     Args:
         modes: average this many approximations, each from its own starting weights.
         curvature: Gauss-Newton as "full", "kron" (Kronecker factors) or "diag"; the exact
-            "hessian"; or "auto", which is "full" up to 2,500 weights and "kron" above.
+            "hessian"; or "auto", which is "full" up to 2,500 weights (fewer with over five
+            outputs) and "kron" above.
         guard: start from the linear model too, hold the size of the upper layers, let held-out
             rows stop the updates of the scales, and cap the variance at unusual rows. Without
             it, this is the textbook procedure.

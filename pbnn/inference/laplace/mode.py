@@ -87,7 +87,8 @@ class Mode:
         f, weights = model.network(self.weights, rows.x), rows.cell_weights.amax(1, keepdim=True)
         information = model.likelihood.fisher(f, self.beta, rows.unobserved()).diagonal()
         spread = weighted_variance(f, weights) + information.mean(0).clamp(min=1e-12).reciprocal()
-        return VarianceCap((weights * f).sum(0) / weights.sum(), spread, torch.ones_like(spread))
+        centre = (weights * f).sum(0) / weights.sum()
+        return VarianceCap(centre, spread, torch.ones_like(spread), torch.zeros_like(spread))
 
     def values_per_row(self, model: BoundModel) -> int:
         """The memory that predicting one row takes."""

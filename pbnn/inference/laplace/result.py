@@ -44,7 +44,7 @@ class SearchResult:
         self, search: ModeSearch, noise_factor: float = 1.0, temperature: float = 1.0
     ) -> Self:
         """With the variance cap and this recalibration. The measures stay the plain Gaussian's."""
-        cap = self.mode.variance_cap(search.model, search.data).with_temperature(temperature)
-        beta = search.model.likelihood.widened(self.mode.beta, noise_factor)
-        mode = replace(self.mode, cap=cap, beta=beta)
+        likelihood, cap = search.model.likelihood, self.mode.variance_cap(search.model, search.data)
+        cap = cap.recalibrated(likelihood, noise_factor, temperature)
+        mode = replace(self.mode, cap=cap, beta=likelihood.widened(self.mode.beta, noise_factor))
         return replace(self, mode=mode, noise_factor=noise_factor, temperature=temperature)

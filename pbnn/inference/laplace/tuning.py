@@ -4,6 +4,7 @@ from pbnn.inference.holdout import Planner
 
 # The curvature
 MAX_AUTO_DENSE = 2_500  # weights for which "auto" is "full"; above it, factorising dominates
+MAX_AUTO_SLOPES = 12_500  # and weights × outputs, since each output of a row takes a dense solve
 MAX_DENSE_OTHERS = 2_000  # a module's weights outside linear layers that "kron" keeps dense
 MAX_ROWS_PER_WEIGHT = 0.9  # rows × outputs; below it, the rows' matrix is the cheaper to factorise
 MIN_BAND, BANDS = 96, 8  # columns and number of a triangle's bands; narrower ones are slow in BLAS

@@ -55,7 +55,8 @@ class _HeteroscedasticForms(AdditiveNoise):
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         self._link = SoftplusLink(noise_floors(sizes))
         names = self.targets.names
-        return [Predicted("mean", IdentityLink(), names), Predicted("noise", self._link, names)]
+        noise = Predicted("noise", self._link, names, scales_noise=True)
+        return [Predicted("mean", IdentityLink(), names), noise]
 
     def _scale(self, s: Tensor, rows: Rows) -> Tensor:
         noise = self._link(s)

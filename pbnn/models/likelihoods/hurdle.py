@@ -203,6 +203,9 @@ class _HurdleForms(ClosedForms):
         values[:, count:, count:] = inner * self._inner.by_output(shares)[..., None]
         return DenseFisher(values)
 
+    def widened(self, beta: Tensor, factor: float) -> Tensor:
+        return self._inner.widened(beta, factor)
+
     def start(self, rows: Rows, share: float) -> Tensor:
         return self._inner.start(self._positive.rows(rows), share)
 

@@ -98,6 +98,7 @@ class Predicted(NamedTuple):
     link: Link
     labels: Sequence[str]
     prior: OutputPrior | None = None
+    scales_noise: bool = False  # adding to its outputs multiplies the noise, as a logarithm would
 
 
 class Outputs:
@@ -108,6 +109,7 @@ class Outputs:
         self.links = {part.name: part.link for part in parts}
         self.spans = {part.name: slice(*ends[at : at + 2]) for at, part in enumerate(parts)}
         self.priors = [part.prior for part in parts for _ in part.labels]
+        self.scales_noise = [part.scales_noise for part in parts for _ in part.labels]
         self.labels = [
             f"{part.name}[{label}]" if at else label
             for at, part in enumerate(parts)

@@ -111,7 +111,7 @@ class _MixtureForms(AdditiveNoise):
             Predicted("centre", IdentityLink(), names),
             Predicted("width", Link(), names, _FIRST),
             *(Predicted(name, Link(), others, _SHAPE) for name in ("widths", "offsets", "logits")),
-            Predicted("level", Link(), names, _LEVEL),
+            Predicted("level", Link(), names, _LEVEL, scales_noise=True),
         ]
 
     def _split(self, values: Tensor) -> tuple[Tensor, ...]:

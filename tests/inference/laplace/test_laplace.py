@@ -11,9 +11,10 @@ import pbnn
 from pbnn import datasets
 from pbnn._progress import Monitor
 from pbnn.inference import AutoNetworkLaplace
-from pbnn.inference.laplace.curvature import gauss_newton
+from pbnn.inference.laplace.curvature import chosen_curvature, gauss_newton
 from pbnn.inference.laplace.search import ModeSearch, _quasi_newton
 from pbnn.inference.laplace.woodbury import RowCurvature
+from pbnn.models.network import Linearisation
 from pbnn.models.rows import Rows
 from tests.cases import LIKELIHOODS, bound, data, fitted, model, quiet_fit
 from tests.truths import LINEAR, assert_mean, design, linear_data, linear_regression
@@ -98,6 +99,18 @@ def test_full_and_diagonal_curvature_equal_the_formula():
         np.testing.assert_allclose(found, J @ inverse @ J.swapaxes(1, 2), atol=1e-10)
 
 
+@pytest.mark.parametrize("likelihood", ["two-targets", "mixture", "hurdle"])
+def test_curvature_by_pairs_of_layers_equals_the_formula(likelihood, monkeypatch):
+    monkeypatch.delattr(Linearisation, "jacobian")  # so that no other way can give the answer
+    bnn = pbnn.BNN(pbnn.MLP([4, 3], skip=True), LIKELIHOODS[likelihood])
+    net, rows = bound(bnn, *data(likelihood))
+    weights, beta = net.network.initial(torch.Generator()), net.likelihood.parameters.value
+    J = torch.func.jacrev(lambda w: net.network(w, rows.x))(weights)
+    root = net.likelihood.curvature_root(net.network(weights, rows.x), beta, rows)
+    (found,) = gauss_newton(net, rows, weights, beta, "full").parts[-1]
+    torch.testing.assert_close(found, (J.mT @ root @ root.mT @ J).sum(0))
+
+
 @pytest.mark.parametrize("likelihood", ["heteroscedastic", "categorical"])
 @pytest.mark.parametrize("has_other_weights", [False, True])
 def test_curvature_by_way_of_the_rows_equals_the_dense_one(has_other_weights, likelihood):
@@ -145,6 +158,12 @@ def test_auto_picks_by_size_and_says_so():
     assert fitted("laplace").diagnostics().details["curvature"] == "full"
     bnn = pbnn.BNN(pbnn.MLP([60, 60]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0))
     assert pbnn.fit(bnn, *data(), pbnn.Laplace()).diagnostics().details["curvature"] == "kron"
+
+
+@pytest.mark.parametrize(("likelihood", "expected"), [("gaussian", "full"), ("mixture", "kron")])
+def test_auto_allows_fewer_weights_to_many_outputs(likelihood, expected):
+    net, _ = bound(pbnn.BNN(pbnn.MLP([40, 40]), LIKELIHOODS[likelihood]), *data(likelihood))
+    assert chosen_curvature("auto", net.network) == expected
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Tables on which the textbook procedure ends in a constant, an overfit or absurd intervals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyro
 import pytest
@@ -8,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import pbnn
+from pbnn.inference.laplace import tuning
 from tests.cases import quiet_fit
 from tests.truths import assert_mean
 
@@ -85,6 +88,29 @@ def test_a_predicted_noise_does_not_collapse_onto_the_residuals():
     y = X[:, 0] + np.sin(2 * X[:, 1]) + 0.5 * np.exp(0.5 * X[:, 2]) * rng.normal(size=1150)
     posterior = laplace(pbnn.MLP([12]), pbnn.Heteroscedastic(), X[:150], y[:150])
     assert 0.82 < posterior.predict(X[150:]).score(y[150:])["coverage"] < 0.97
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [pbnn.Heteroscedastic(), pbnn.Mixture(), pbnn.Hurdle(pbnn.Mixture()), pbnn.Hurdle()],
+    ids=repr,
+)
+def test_every_kind_of_noise_takes_the_held_out_rows_factor(likelihood, monkeypatch, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 1))
+    y = 10 + X[:, 0] + 0.2 * rng.normal(size=60)
+    y[:10] *= not isinstance(likelihood, pbnn.Hurdle)
+    monkeypatch.setattr(tuning, "ROUNDS", 4)
+    monkeypatch.setattr(tuning, "HOLDOUT", replace(tuning.HOLDOUT, enough_rows=1))
+
+    def spread(factor):
+        """Of the upper part, which a hurdle's zeros leave alone."""
+        monkeypatch.setattr(tuning, "NOISE_FACTORS", (factor,))
+        laplace(pbnn.MLP([2]), likelihood, X, y).save(path := tmp_path / f"{factor}.pbnn")
+        return np.diff(pbnn.load(path).predict([[0.0]]).quantile([0.6, 0.95])[:, 0])[0]
+
+    # Four times the variance is twice the noise. The doubt about the mean stays as it was.
+    assert 1.4 < spread(4.0) / spread(1.0) < 2.1
 
 
 @pytest.mark.parametrize("seed", range(6))
