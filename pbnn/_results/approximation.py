@@ -96,6 +96,9 @@ class Approximation(ABC):
         """Whether the draws come from Markov chains, and so aim at the exact posterior."""
         return False
 
+    def each_chain(self) -> list[Self]:
+        return [self]
+
     @property
     def is_linearised(self) -> bool:
         """Whether its weights predict through something other than the network itself."""

@@ -86,7 +86,13 @@ def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
     if "acceptance_rate" in stats:  # rounding moves the weights even if no trajectory does
         moving = np.minimum(moving, stats["acceptance_rate"].mean(1))
     advice = method._advice(result, agreement, len(data))
-    verdict, text = _judge(figures | details, moving, draws, advice)
+    found = figures | details
+    if failure := _unsettled(found, moving, draws, advice):
+        verdict, text = "failed", failure
+    elif failure := _apart(found, chains, advice):
+        verdict, text, details["settled_apart"] = "failed", failure, True
+    else:
+        verdict, text = _passed(found, chains, advice)
     text = f"{text} {advice.caveat}".rstrip()
     return Diagnostics(verdict, text, details=details, **figures)  # type: ignore[arg-type]
 
@@ -108,9 +114,8 @@ def chains_needed(near: float, away: float) -> float:
     return USUAL_CHAINS * excess**2 if excess > 1 else 0.0
 
 
-def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advice) -> str | None:
-    """Why the draws should not be used, and what to do."""
-    near, away, error = found["disagreement"], found["disagreement_away"], found["mcse_share"]
+def _unsettled(found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advice) -> str | None:
+    """Why not even one chain's draws can be believed, and what to do."""
     if (share := (found["divergences"] or 0) / (len(moving) * draws)) > MAX_DIVERGENT:
         return (
             f"{share:.0%} of the transitions diverged, so the draws may be biased. "
@@ -128,6 +133,14 @@ def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advi
             f"The chains are still drifting: their pooled prediction moved by {found['drift']:.0%} "
             "of its standard deviation between the halves of the run. Raise warmup."
         )
+    if found["max_rhat"] > _FROZEN_RHAT and found["mcse_share"] < _FROZEN_ERROR:
+        return f"The chains have hardly moved from where they began. {advice.if_failed}."
+    return None
+
+
+def _apart(found: dict[str, Any], chains: int, advice: Advice) -> str | None:
+    """Why the chains' pool cannot be believed, and what to do."""
+    near, away = found["disagreement"], found["disagreement_away"]
     if needed := chains_needed(near, away):
         differ = (
             f"The chains predict different things: they disagree by {near:.0%} of the predictive "
@@ -135,21 +148,15 @@ def _failure(found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advi
         )
         if found.get("nested_rhat", 1) > MAX_NESTED_RHAT:
             return f"{differ}, according to how they started. {advice.if_failed}."
-        if len(moving) < needed:
+        if chains < needed:
             return (
                 f"{differ}. {advice.if_failed}, or pool {math.ceil(_SPARE_CHAINS * needed)} chains."
             )
-    if found["max_rhat"] > _FROZEN_RHAT and error < _FROZEN_ERROR:
-        return f"The chains have hardly moved from where they began. {advice.if_failed}."
     return None
 
 
-def _judge(
-    found: dict[str, Any], moving: np.ndarray, draws: int, advice: Advice
-) -> tuple[str, str]:
-    if failure := _failure(found, moving, draws, advice):
-        return "failed", failure
-    chains, divergences = len(moving), found["divergences"] or 0
+def _passed(found: dict[str, Any], chains: int, advice: Advice) -> tuple[str, str]:
+    divergences = found["divergences"] or 0
     has_mixed = found["max_rhat"] <= MAX_RHAT and found["min_ess"] >= MIN_ESS
     if has_mixed and not divergences and chains > 1 and found.get("min_ebfmi", 1) >= MIN_EBFMI:
         return "converged", "The chains agree on every prediction checked. Go on to use the fit."

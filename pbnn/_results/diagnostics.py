@@ -17,6 +17,7 @@ _LABELS = {
     "mcse_share": "Monte Carlo error / predictive sd",
     "drift": "drift / predictive sd",
     "nested_rhat": "nested R-hat, between kinds of start",
+    "settled_apart": "chains settled, but apart",
     "min_ebfmi": "least E-BFMI",
     "gamma": "well-determined weights (gamma)",
     "distance_to_mode": "distance to the mode, in sd",
@@ -31,8 +32,8 @@ class Diagnostics(Summarised):
     """Whether a fit can be trusted.
 
     Attributes:
-        verdict: "converged" or "usable"; "misfit" if the computation is one of those, but the model
-            does not reproduce its data; or "failed" if the computation did.
+        verdict: "converged" or "usable"; "misfit" if the model does not reproduce its data, and
+            the computation is not the cause; or "failed" if the computation did.
         advice: why, and what to do next.
         model_fit: in words, whether the model passes the checks of `Posterior.check`.
         computation: in words, how the method fared.

@@ -146,6 +146,10 @@ class Draws(WeightSamples):
     def has_chains(self) -> bool:
         return self.origin == "chains"
 
+    def each_chain(self) -> list[Self]:
+        chains = zip(self.weights.split(1), self.alpha.split(1), self.beta.split(1), strict=True)
+        return [type(self)(self.model, *one, self.origin) for one in chains]
+
     def weights_of(self, index: Tensor) -> Tensor:
         return self.weights.flatten(0, 1)[index]
 

@@ -30,7 +30,7 @@ from pbnn._results import (
     relevance,
 )
 from pbnn._results.checking.outcome import Outcome
-from pbnn._results.checking.procedure import check
+from pbnn._results.checking.procedure import check, fails_in_every_chain
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.differentiable import MeanDraws
 from pbnn._results.fit_predictive import FitPredictive
@@ -295,7 +295,11 @@ class Posterior(Fitted):
     def _checked(self) -> Outcome | None:
         if self._result.checked is not None or not self._approximation.has_seen_targets:
             return self._result.checked
-        return check(self._model, self._predictor, self._training, self._training_rows)
+        fit = self._predictor, self._training, self._training_rows
+        outcome = check(self._model, *fit)
+        if outcome.faults and self._computation.details.get("settled_apart"):
+            return replace(outcome, is_in_every_chain=fails_in_every_chain(*fit))
+        return outcome
 
     @torch_defaults()
     def relevance(self) -> pd.Series:

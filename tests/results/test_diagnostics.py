@@ -11,7 +11,9 @@ from pbnn._results import convergence
 from tests.cases import ROOT, data, fitted, model, shared_file
 from tests.truths import LINEAR, linear_data
 
-NET = pbnn.BNN(pbnn.MLP([3]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0))
+NET = pbnn.BNN(
+    pbnn.MLP([3]), pbnn.Gaussian(0.3), pbnn.Prior(weight=1.0, bias=1.0), standardize=False
+)
 
 
 @pytest.fixture
@@ -36,9 +38,13 @@ def copies():
     return {name: np.stack(chains) for name, chains in draws.items()}
 
 
-def adopted(draws):
-    """The draws are made up, so they do not fit these targets."""
-    return pbnn.Posterior.from_draws(NET, *data(), draws)
+def adopted(draws, noise=0.3):
+    """With targets that scatter about the last chain's function."""
+    X, last = data()[0], {name: values[-1].mean(0) for name, values in draws.items()}
+    X = (X - X.mean(0)) / X.std(0)
+    f = np.tanh(X @ last["weight_1"].T + last["bias_1"]) @ last["weight_2"][0] + last["bias_2"]
+    y = f + noise * np.random.default_rng(0).normal(size=len(X))
+    return pbnn.Posterior.from_draws(NET, X, y, draws)
 
 
 def assert_fails(posterior, message):
@@ -71,6 +77,23 @@ def test_a_small_disagreement_is_usable_and_stated(copies):
 def test_chains_with_different_functions_fail(copies):
     copies["weight_2"][0] *= -1
     assert_fails(adopted(copies), "predict different things.*Raise warmup")
+
+
+@pytest.mark.slow
+def test_chains_that_disagree_are_a_misfit_only_if_each_one_is(copies, tmp_path):
+    draws = {name: values[:, :200].copy() for name, values in copies.items()}
+    draws["bias_2"][:3] += 2
+    one_is_right = adopted(draws)
+    assert not one_is_right.check()["ok"].all()
+    assert_fails(one_is_right, "predict different things.*The model may be the cause")
+
+    adopted(draws, noise=3.0).save(tmp_path / "fit.pbnn")
+    with pytest.warns(pbnn.ConvergenceWarning, match="^The model does not reproduce"):
+        found = pbnn.load(tmp_path / "fit.pbnn").diagnostics()
+    assert found.verdict == "misfit" and "predict different things" in found.computation
+
+    draws["bias_2"] += np.linspace(0, 4, 200)[:, None]
+    assert_fails(adopted(draws, noise=3.0), "still drifting")
 
 
 def shifted(copies, shifts):
@@ -211,7 +234,7 @@ def test_malformed_outside_draws_are_named(copies):
         ({"bias_2": copies["bias_2"] * np.nan}, "finite"),
     ]:
         with pytest.raises(pbnn.InputError, match=message):
-            adopted(copies | change)
+            pbnn.Posterior.from_draws(NET, *data(), copies | change)
     with pytest.raises(pbnn.InputError, match="no site 'prior_precision'"):
         pbnn.Posterior.from_draws(pbnn.BNN(pbnn.MLP([3])), *data(), copies)
 

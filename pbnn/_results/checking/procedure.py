@@ -47,3 +47,14 @@ def outcome(
     if more := len(faults[_MAX_FAULTS:]):
         text += f"; and check() shows {more} more"
     return Outcome(figures, text, advice)
+
+
+def fails_in_every_chain(approximation: Approximation, training: TrainingData, data: Rows) -> bool:
+    """If so, no pool of such chains would mend the misfit, however they disagree."""
+    rng, chance = np.random.default_rng(0), tuning.CHANCE / len(training.targets.names)
+
+    def passes(chain: Approximation) -> bool:
+        targets = replicates(chain, training, data, rng)
+        return all(one.is_ok for target in targets for one in findings(target, chance, rng))
+
+    return not any(map(passes, approximation.each_chain()))
