@@ -1,19 +1,18 @@
 """The rules by which `BNN.for_data` chooses a model. docs/choosing.md lists them."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
 
-from pbnn._data import InputEncoder, roles, summaries
+from pbnn._data import roles
 from pbnn._data.frames import as_frame, as_numbers, as_text, dimensions, is_plain_number
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.repeats import find_copies
 from pbnn._data.target_values import has_order, typed_targets
-from pbnn._data.transforms import Power, log_likelihoods
-from pbnn._errors import InputError, InputWarning, counted
+from pbnn._data.transforms import Power
+from pbnn._errors import InputError, counted
+from pbnn.models import target_shapes as shapes
 from pbnn.models.likelihoods import (
     Bernoulli,
     Binomial,
@@ -30,11 +29,7 @@ from pbnn.models.likelihoods import (
 from pbnn.models.mlp import MLP
 
 FOR_NUMBERS, FOR_CLASSES = MLP([16, 16], skip=True), MLP([16, 16])
-MIN_SKEWNESS = 0.5
 MIN_ROWS = 100  # from which to learn the shape of the noise
-MAX_TIED = 0.1  # the share of a target that one value may hold
-MAX_WILD_GAIN = 5  # the factor by which wild values may raise the spread, and leave a signal
-MIN_LOG_RATIO = 3.0  # of two likelihoods, for the data to prefer the less plain model
 
 
 class Choice(NamedTuple):
@@ -42,6 +37,14 @@ class Choice(NamedTuple):
 
     settings: dict[str, Any]  # the arguments of `BNN`
     reasons: list[str]
+
+
+class Needs(NamedTuple):
+    """What a method or an option rules out."""
+
+    simple_noise: bool = False  # real targets get `Gaussian()`
+    additive_noise: bool = False  # all numbers are measurements, as known errors need
+    transformed: bool = False  # they are measurements or a hurdle's amounts
 
 
 def choose(
@@ -52,15 +55,9 @@ def choose(
     censored: Any = None,
     exposure: str | None = None,
     trials: str | None = None,
-    simple_noise: bool = False,
-    additive_noise: bool = False,
-    transformed: bool = False,
+    **needs: bool,
 ) -> Choice:
-    """With `simple_noise`, real targets get `Gaussian()`.
-
-    With `additive_noise`, all numbers are measurements, as known errors need. With
-    `transformed`, they are measurements or a hurdle's amounts, as a transform needs.
-    """
+    """The last arguments are the fields of `Needs`."""
     if dimensions(X, "X") > 2:
         raise InputError("for_data is for tables. For images and the like, use a torch module.")
     targets = as_frame(y, "y")
@@ -79,8 +76,7 @@ def choose(
     else:
         cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
         network = FOR_NUMBERS
-        needs = simple_noise, additive_noise, transformed
-        choice = _for_numbers(as_frame(X, "X"), cells, given, *needs)
+        choice = _for_numbers(as_frame(X, "X"), cells, given, Needs(**needs))
     return Choice(choice.settings | {"network": network, "standardize": "robust"}, choice.reasons)
 
 
@@ -122,136 +118,78 @@ def _for_sized_counts(X: Any, y: pd.DataFrame, exposure: str | None, trials: str
     return Choice({"likelihood": likelihood}, [reason])
 
 
-def _for_numbers(
-    X: pd.DataFrame,
-    y: np.ndarray,
-    given: Qualifiers,
-    simple_noise: bool,
-    additive_noise: bool,
-    transformed: bool,
-) -> Choice:
+def _for_numbers(X: pd.DataFrame, y: np.ndarray, given: Qualifiers, needs: Needs) -> Choice:
     """y is (rows, targets), with NaN where a cell does not count."""
     kept = np.flatnonzero(~np.isnan(y).all(1))
     kept = kept[~find_copies(X.iloc[kept], y[kept], given[kept])]
     X, y, given = X.iloc[kept], y[kept], given[kept]
-    columns = [values[~np.isnan(values)] for values in y.T]
-    is_plain = not additive_noise and given.censored is None
-    if is_plain and not transformed and all(map(_are_counts, columns)):
-        if not simple_noise and any(map(_has_excess_zeros, columns)):
-            reason = "holds counts, with more zeros than the others would lead one to expect"
-            return Choice({"likelihood": Hurdle(NegativeBinomial())}, [reason])
-        reason = "holds counts: whole numbers from zero, with a long tail"
-        return Choice({"likelihood": NegativeBinomial()}, [reason])
-    is_plain &= not simple_noise
-    if is_plain and not transformed and all(map(_are_shares, columns)):
-        return Choice({"likelihood": Proportion()}, ["holds shares from 0 to 1"])
+    if given.censored is not None:
+        needs = needs._replace(additive_noise=True)
+    if not needs.additive_noise and not needs.transformed:
+        if all(map(shapes.are_counts, columns := _columns(y))):
+            return _for_counts(columns, needs)
+        if not needs.simple_noise and all(map(shapes.are_shares, columns)):
+            return Choice({"likelihood": Proportion()}, ["holds shares from 0 to 1"])
+    return _for_measurements(X, y, given, needs)
 
-    is_positive, reasons = all(values.min() >= 0 for values in columns), []
-    are_amounts = is_plain and is_positive and all(values.any() for values in columns)
-    has_hurdle = are_amounts and any(map(_has_atom_at_zero, columns))
-    if has_hurdle:
+
+def _columns(y: np.ndarray) -> list[np.ndarray]:
+    return [values[~np.isnan(values)] for values in y.T]
+
+
+def _for_counts(columns: list[np.ndarray], needs: Needs) -> Choice:
+    if not needs.simple_noise and any(map(shapes.has_excess_zeros, columns)):
+        reason = "holds counts, with more zeros than the others would lead one to expect"
+        return Choice({"likelihood": Hurdle(NegativeBinomial())}, [reason])
+    reason = "holds counts: whole numbers from zero, with a long tail"
+    return Choice({"likelihood": NegativeBinomial()}, [reason])
+
+
+def _for_measurements(X: pd.DataFrame, y: np.ndarray, given: Qualifiers, needs: Needs) -> Choice:
+    columns = _columns(y)
+    are_amounts = all(values.min() >= 0 and values.any() for values in columns)
+    may_have_hurdle = are_amounts and not needs.additive_noise and not needs.simple_noise
+    if has_hurdle := may_have_hurdle and any(map(shapes.has_atom_at_zero, columns)):
         y, reasons = np.where(y > 0, y, np.nan), ["is often zero and otherwise positive"]
-    elif given.censored is None:
-        reasons = ["is never negative and has a long tail"] * any(map(_is_skewed, columns))
-    elif not (given.censored < 0).any() or _needs_power_below_limit(X, y, given.censored):
-        reasons = ["is censored and never negative"]
-    transform = "power" if is_positive and reasons else None
+    else:
+        reasons = _reasons_to_transform(X, y, given.censored)
+    noise: Likelihood = Gaussian()
+    reason = "holds measurements"
+    if not needs.simple_noise:
+        noise, reason = _noise(_exact_values(y, given.censored, bool(reasons)), given.sample_weight)
+    likelihood, transform = Hurdle(noise) if has_hurdle else noise, "power" if reasons else None
+    return Choice({"likelihood": likelihood, "transform": transform}, [*reasons, reason])
 
+
+def _reasons_to_transform(X: pd.DataFrame, y: np.ndarray, sides: np.ndarray | None) -> list[str]:
+    if np.nanmin(y) < 0:
+        return []
+    if sides is None:
+        return ["is never negative and has a long tail"] * any(map(shapes.is_skewed, _columns(y)))
+    is_needed = not (sides < 0).any() or shapes.needs_power_below_limit(X, y, sides)
+    return ["is censored and never negative"] * is_needed
+
+
+def _exact_values(y: np.ndarray, sides: np.ndarray | None, transformed: bool) -> list[np.ndarray]:
+    """Of each target, as the noise will see them."""
     exact = []
-    for values, sides in zip(
-        y.T, 0 * y.T if given.censored is None else given.censored.T, strict=True
-    ):
-        values, sides = values[~np.isnan(values)], sides[~np.isnan(values)]
-        if transform and len(values):
-            values = Power.learn(values, None, sides).forward(values)
-        exact.append(values[sides == 0])
-    weights = given.sample_weight
-    # Unequal weights that are scaled to average one are over one too.
-    has_repeats = weights is not None and bool(weights.max() > 1 or np.ptp(weights[weights > 0]))
-    noise, reason = (
-        (Gaussian(), "holds measurements") if simple_noise else _noise(exact, has_repeats)
-    )
-    settings = {"likelihood": Hurdle(noise) if has_hurdle else noise, "transform": transform}
-    return Choice(settings, [*(reasons if transform else []), reason])
+    for values, own in zip(y.T, 0 * y.T if sides is None else sides.T, strict=True):
+        values, own = values[~np.isnan(values)], own[~np.isnan(values)]
+        if transformed and len(values):
+            values = Power.learn(values, None, own).forward(values)
+        exact.append(values[own == 0])
+    return exact
 
 
-def _noise(columns: list[np.ndarray], has_repeats: bool) -> tuple[Likelihood, str]:
+def _noise(columns: list[np.ndarray], weights: np.ndarray | None) -> tuple[Likelihood, str]:
     """A heavy-tailed noise collapses onto ties, and a varying one onto ties or repeated rows."""
-    if any(map(_has_ties, columns)):
+    if any(map(shapes.has_ties, columns)):
         return Gaussian(), "often has the same value"
-    if any(map(_is_swamped, columns)):
+    if any(map(shapes.is_swamped, columns)):
         return StudentT(), "has values so far from the rest that they look like mistakes"
-    if has_repeats:
+    # Unequal weights that are scaled to average one are over one too.
+    if weights is not None and (weights.max() > 1 or np.ptp(weights[weights > 0])):
         return Gaussian(), "has weights over one, which hide the shape of its noise"
     if min(map(len, columns)) < MIN_ROWS:
         return Gaussian(), "has too few rows to show the shape of its noise"
     return Mixture(), "has enough rows to show the shape of its noise"
-
-
-def _are_counts(values: np.ndarray) -> bool:
-    """Ratings and codes are whole numbers too, but they scatter less than counts of their size."""
-    is_scattered = values.min() == 0 and values.var() > values.mean() and _is_skewed(values)
-    return is_scattered and summaries.are_counts(values)
-
-
-def _has_excess_zeros(counts: np.ndarray) -> bool:
-    """Whether a negative binomial fits clearly better with a probability of zero of its own."""
-    values, times = np.unique(counts, return_counts=True)
-
-    def cost(logs: np.ndarray, has_hurdle: bool) -> float:
-        mean, shape = np.exp(logs)
-        ways = -special.betaln(values + 1, shape) - np.log(values + shape)
-        found = ways - values * np.log1p(shape / mean) - shape * np.log1p(mean / shape)
-        if has_hurdle:
-            zero = times[0] / len(counts)
-            found = np.append(np.log(zero), found[1:] + np.log((zero - 1) / np.expm1(found[0])))
-        return -float(times @ found)
-
-    start, bounds = np.log([counts.mean(), 1.0]), [(-10, 30), (-10, 10)]
-    plain, free = (optimize.minimize(cost, start, (one,), bounds=bounds) for one in (False, True))
-    mean, shape = np.exp(plain.x)
-    is_excess = times[0] / len(counts) > (shape / (shape + mean)) ** shape
-    return bool(is_excess and plain.fun - free.fun > MIN_LOG_RATIO)
-
-
-def _are_shares(values: np.ndarray) -> bool:
-    """Where the bound at one is out of reach, they are as any positive amount is."""
-    is_within = values.min() >= 0 and values.max() <= 1 and (values % 1).any()
-    return bool(is_within and np.quantile(values, 0.95) + values.std() > 1)
-
-
-def _has_atom_at_zero(values: np.ndarray) -> bool:
-    """Rounding may give zeros too, but then the next value is about as common."""
-    found, times = np.unique(values, return_counts=True)
-    return len(found) > 3 and found[0] == 0 and times[0] > 2 * times[1]
-
-
-def _is_skewed(values: np.ndarray) -> bool:
-    """Judged without its wild values, or one of those would pass for a long tail."""
-    tame = values[~summaries.is_wild(values)]
-    return len(np.unique(tame)) > 2 and summaries.skewness(tame) > MIN_SKEWNESS
-
-
-def _needs_power_below_limit(X: pd.DataFrame, y: np.ndarray, sides: np.ndarray) -> bool:
-    """Below a limit of detection the truth may be negative, unless what is seen says otherwise."""
-    if not np.nanmin(y) > 0:
-        return False
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit will warn
-        x = InputEncoder.learn(X, False, True, None, {}).encode(X)
-    for values, own in zip(y.T, sides.T, strict=True):
-        rows = ~np.isnan(values)
-        used = x[rows] if x.shape[1] < (own[rows] == 0).sum() / 4 else x[rows, :0]
-        found = log_likelihoods(values[rows] / np.median(values[rows]), None, own[rows], used)
-        if found.max() - found[-1] > MIN_LOG_RATIO:
-            return True
-    return False
-
-
-def _has_ties(values: np.ndarray) -> bool:
-    times = np.unique(values, return_counts=True)[1]
-    return times.max(initial=0) > max(2, MAX_TIED * len(values))
-
-
-def _is_swamped(values: np.ndarray) -> bool:
-    is_wild = summaries.is_wild(values)
-    return bool(is_wild.any() and values.std() > MAX_WILD_GAIN * values[~is_wild].std())

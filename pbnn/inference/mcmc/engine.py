@@ -132,6 +132,12 @@ class GibbsEngine(Engine):
                 return count
         return 0
 
+    @cached_property
+    def blurred_engines(self) -> Sequence["GibbsEngine"]:
+        """Those that warm-up takes in turn. This one alone, if the likelihood needs no blur."""
+        rows = [self.model.likelihood.blurred(self.data, share) for share in tuning.BLURS]
+        return [self] if rows[0] is self.data else [replace(self, data=one) for one in rows]
+
     def allowance(self, rows: int) -> float:
         """A trajectory is accepted with the probability exp(−energy error / allowance)."""
         noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_ALLOWANCE)
@@ -140,18 +146,13 @@ class GibbsEngine(Engine):
     def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)
         ends = np.linspace(held, iterations, max(1, self.doublings) + 1).astype(int)
-        is_blurred = self.model.likelihood.blurred(self.data, 1.0) is not self.data
-        blurs = tuning.BLURS if is_blurred else (0.0,)
+        blurs = self.blurred_engines
         plan = [
-            (int((ends <= at).sum()), blurs[at * len(blurs) // iterations])
-            for at in range(iterations)
+            (int((ends <= at).sum()), at * len(blurs) // iterations) for at in range(iterations)
         ]
         for (stage, blur), same in groupby(plan):
             rows, count = len(self.data) >> (self.doublings - max(0, stage - 1)), len(list(same))
-            data = self.model.likelihood.blurred(self.data, blur)
-            stepper = (replace(self, data=data) if is_blurred else self).stepper(
-                state, rows, monitor
-            )
+            stepper = blurs[blur].stepper(state, rows, monitor)
             state = self._iterate(stepper, state, count, count, stage > 0, monitor).end
         return state
 

@@ -37,7 +37,7 @@ class ClosedForms(BoundLikelihood):
         self, likelihood: Any, targets: TargetEncoder, sizes: TargetSizes, device: torch.device
     ) -> None:
         super().__init__(likelihood, targets)
-        named = self._declare(sizes)
+        self.declared = named = self._declare(sizes)
         self.outputs = Outputs(*(one for one in named if isinstance(one, Predicted)))
         spreads = [one for one in named if isinstance(one, Spread)]
         self.parameters = GammaParameters.of_spreads(spreads, device)

@@ -148,7 +148,7 @@ class _HurdleForms(ClosedForms):
         # Their links are hidden, since they do not lead to the units that these targets are in.
         inner = [
             one._replace(link=Link()) if isinstance(one, Predicted) else one
-            for one in self._inner._declare(sizes)
+            for one in self._inner.declared
         ]
         return [Predicted("zero", self._link, self.targets.names), *inner]
 
