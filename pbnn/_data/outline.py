@@ -23,6 +23,7 @@ class TargetSizes:
     rows: np.ndarray  # their number; behind a hurdle, and then that of the positive ones
     spread: np.ndarray
     rounding: np.ndarray  # the error that a target has by being whole; zero if it is not
+    rounding_at_mode: np.ndarray  # the same at its commonest value, since a transform makes it vary
 
     @classmethod
     def of(cls, targets: TargetEncoder, observed: np.ndarray) -> Self:
@@ -33,7 +34,13 @@ class TargetSizes:
         is_whole = ~(np.abs(values - values.round()) >= 1e-6).any(0) & (np.abs(values) > 0.5).any(0)
         log_slopes = np.where(np.isnan(values), np.nan, units.log_slope(values))
         rounding = is_whole * _ROUNDING_ERROR * np.exp(np.nanmedian(log_slopes, 0))
-        return cls(np.array(rows), np.nanstd(y, 0), rounding)
+        at_mode = [_mode(slopes) for slopes in np.exp(log_slopes).T]
+        return cls(np.array(rows), np.nanstd(y, 0), rounding, is_whole * _ROUNDING_ERROR * at_mode)
+
+
+def _mode(values: np.ndarray) -> float:
+    found, times = np.unique(values[np.isfinite(values)], return_counts=True)
+    return float(found[times.argmax()])
 
 
 _ARRAYS = ("blends", "feature_spreads")

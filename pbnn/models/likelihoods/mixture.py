@@ -102,7 +102,9 @@ class _MixtureForms(AdditiveNoise):
     likelihood: Mixture
 
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
-        self._floors, names = noise_floors(sizes), self.targets.names
+        # A component would gain by collapsing onto the commonest value, were it any narrower.
+        at_mode, names = torch.from_numpy(sizes.rounding_at_mode) / 2, self.targets.names
+        self._floors = noise_floors(sizes).maximum(at_mode)
         steps = torch.arange(self.likelihood.components, dtype=torch.float64)
         self._shifts = torch.stack([_FIRST_WIDTH + _WIDER * steps, -_RARER * steps])
         self._spreads = torch.from_numpy(sizes.spread)

@@ -127,3 +127,14 @@ def test_a_narrow_core_with_rare_jumps_gives_sound_means_and_densities():
     posterior = quiet_fit(pbnn.BNN.for_data(*rows), *rows, SHORT)
     scores = posterior.predict(table[is_test]).score(y[is_test])
     assert scores["log_likelihood"] > -8 and scores["rmse"] < 1.15 * 4028  # the best published
+
+
+def test_no_component_can_collapse_onto_the_commonest_whole_number():
+    rng = np.random.default_rng(0)
+    months = np.ceil(rng.exponential(20, 2000))
+    model = pbnn.BNN(pbnn.MLP(()), pbnn.Mixture(), transform="log")
+    program = model.to_pyro(rng.normal(size=2000), months)
+    narrowest = torch.zeros(1, 9, dtype=torch.float64).index_fill(1, torch.tensor(8), -50.0)
+    _, variance = program.model.likelihood.moments(narrowest, torch.zeros(0), program.rows[:1])
+    assert stats.mode(months).mode == 1  # where the logarithm has a slope of one
+    assert variance.item() ** 0.5 * np.log(months).std() == pytest.approx(12**-0.5 / 2, rel=0.01)
