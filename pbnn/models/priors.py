@@ -81,7 +81,7 @@ class Prior(Settings):
             each layer's biases. "ard": as "layer", with one scale per input column in the first
             layer. "auto": "ard" for an `MLP`, "layer" for a module.
         fan_in: divide a weight's scale by the square root of its layer's input width.
-        scales: fixed scales for single groups, named as in `Posterior.hyperparameters`.
+        scales: those of single groups, fixed or `Learned`, named as in `Posterior.hyperparameters`.
 
     Examples:
         >>> import pbnn
@@ -96,7 +96,7 @@ class Prior(Settings):
     bias: Scale = Learned()
     groups: str = "auto"
     fan_in: bool = True
-    scales: Mapping[str, float] | Iterable[tuple[str, float]] = ()
+    scales: Mapping[str, Scale] | Iterable[tuple[str, Scale]] = ()
 
     def __post_init__(self) -> None:
         self._check("weight", checked_scale, WEIGHT_DEFAULT)
@@ -107,7 +107,10 @@ class Prior(Settings):
             named = dict(self.scales)
         except (TypeError, ValueError):
             raise InputError(f"scales must map names to numbers, not {self.scales!r}.") from None
-        pairs = ((str(key), fixed_scale(f"scales[{key!r}]", named[key])) for key in named)
+        pairs = (
+            (str(key), checked_scale(f"scales[{key!r}]", scale, WEIGHT_DEFAULT))
+            for key, scale in named.items()
+        )
         self._set("scales", tuple(sorted(pairs)))
         if self.groups == "shared" and self.bias not in (self.weight, WEIGHT_DEFAULT):
             raise InputError(
@@ -115,8 +118,12 @@ class Prior(Settings):
             )
 
     def _to_dict(self) -> dict[str, Any]:
-        return super()._to_dict() | {"scales": dict(self.scales)}
+        named = dict(self.scales)
+        learnt = {key: one._to_dict() for key, one in named.items() if isinstance(one, Learned)}
+        return super()._to_dict() | {"scales": named | learnt}
 
     @classmethod
     def _parse(cls, key: str, value: Any) -> Any:
+        if key == "scales" and isinstance(value, Mapping):
+            return {name: parse_scale(name, scale) for name, scale in value.items()}
         return parse_scale(key, value) if key in ("weight", "bias") else value
