@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+_SMALL_COUNT = 20  # past it, a step of one is too fine to matter
 _MIN_BULK = 8  # values, without which none can be called wild
 _WILD_WIDTHS = 15  # of the middle 80% of the values: about 40 standard deviations, if Gaussian
 
@@ -26,9 +27,12 @@ def skewness(values: np.ndarray) -> float:
 
 
 def are_counts(values: np.ndarray) -> bool:
-    """Amounts may be whole numbers too, but even the smaller ones seldom lie next to each other."""
-    gaps = np.diff(np.unique(values))
-    return not (values % 1).any() and len(gaps) > 0 and np.median(gaps[: len(gaps) // 2 + 1]) < 2
+    """Amounts may be whole numbers too, but few of them are small, or those lie far apart."""
+    gaps, positive = np.diff(np.unique(values)), values[values > 0]
+    if (values % 1).any() or not len(gaps) or not len(positive):
+        return False
+    are_small = np.quantile(positive, 0.1) <= _SMALL_COUNT
+    return bool(are_small and np.median(gaps[: len(gaps) // 2 + 1]) < 2)
 
 
 def is_wild(values: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ LEVELS = pd.Categorical.from_codes(RNG.integers(3, size=300), ["low", "mid", "hi
         (NORMAL.clip(min=0), pbnn.Hurdle(pbnn.Mixture()), "power"),
         ((NORMAL > 1) * np.exp(NORMAL + 6).round(), pbnn.Hurdle(pbnn.Gaussian()), "power"),
         ((NORMAL > -2) * np.exp(NORMAL + 11).round(), pbnn.Hurdle(pbnn.Mixture()), "power"),
+        ((NORMAL > -1.5) * np.exp(NORMAL / 2 + 4.5).round(), pbnn.Hurdle(pbnn.Mixture()), "power"),
         ((NORMAL > 0.5) * RNG.poisson(6, 300), pbnn.Hurdle(pbnn.NegativeBinomial()), None),
         (np.column_stack([NORMAL.clip(min=0), 0 * NORMAL]), pbnn.Gaussian(), "power"),
         (np.append(np.exp(NORMAL), 0), pbnn.Mixture(), "power"),

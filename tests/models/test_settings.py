@@ -123,3 +123,11 @@ def test_every_model_file_fits(path):
 @expects_misfit
 def test_every_inference_file_fits(path):
     assert_learns(model(), *data(), pbnn.read_method(path))
+
+
+def test_one_group_can_be_learnt_from_a_floor_of_its_own():
+    model = pbnn.BNN(prior=pbnn.Prior(scales={"weight_1": pbnn.Learned(0.1), "bias_2": 2.0}))
+    assert pbnn.BNN._from_dict(model._to_dict()) == model
+    precisions = model.to_pyro(*pbnn.datasets.toy()).model.prior.precisions
+    assert precisions.value.rsqrt().tolist() == pytest.approx([0.1, 0.3, 0.3, 2.0])
+    assert precisions.learned.tolist() == [True, True, True, False]

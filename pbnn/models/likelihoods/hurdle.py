@@ -49,7 +49,7 @@ class Hurdle(BuiltInLikelihood):
             `StudentT`, `Heteroscedastic` or `Mixture`, applies under the model's transform, by
             default "power". That of a count, `Poisson` or `NegativeBinomial`, is cut off below one,
             and the odds against a zero are proportional to any exposure that it has. None is
-            `NegativeBinomial()` for whole numbers that lie next to each other and are not
+            `NegativeBinomial()` for small whole numbers that lie next to each other and are not
             censored, else `Gaussian()`.
 
     Examples:
