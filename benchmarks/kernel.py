@@ -11,12 +11,19 @@ from pbnn._progress import Monitor
 from pbnn.models.compiled import CompiledObjective
 
 ROWS = 9_600
-# Inputs, hidden layers and likelihood.
+# Inputs, network and likelihood.
 SHAPES = {
-    "8-50-1": (8, [50], pbnn.Gaussian()),
-    "8-16-16-2, heteroscedastic": (8, [16, 16], pbnn.Heteroscedastic()),
-    "8-50-50-1": (8, [50, 50], pbnn.Gaussian()),
-    "64-50-10, ten classes": (64, [50], pbnn.Categorical()),
+    "8-50-1": (8, pbnn.MLP([50]), pbnn.Gaussian()),
+    "8-16-16-2, heteroscedastic": (8, pbnn.MLP([16, 16]), pbnn.Heteroscedastic()),
+    "8-50-50-1": (8, pbnn.MLP([50, 50]), pbnn.Gaussian()),
+    "64-50-10, ten classes": (64, pbnn.MLP([50]), pbnn.Categorical()),
+    "8-16-16-9, mixture": (8, pbnn.MLP([16, 16], skip=True), pbnn.Mixture()),
+    "20-32-16-1": (20, pbnn.MLP([32, 16], skip=True), pbnn.Gaussian()),
+    "12-48-24-1": (12, pbnn.MLP([48, 24], skip=True), pbnn.Gaussian()),
+    "40-48-24-1": (40, pbnn.MLP([48, 24], skip=True), pbnn.Gaussian()),
+    "12-48-24-9, mixture": (12, pbnn.MLP([48, 24], skip=True), pbnn.Mixture()),
+    "20-32-16-1, 8 bins": (20, pbnn.MLP([32, 16], skip=True, bins=8), pbnn.Gaussian()),
+    "12-48-24-1, 16 bins": (12, pbnn.MLP([48, 24], skip=True, bins=16), pbnn.Gaussian()),
 }
 
 
@@ -37,11 +44,14 @@ def peak_rate() -> float:
 
 
 def gradient_rates() -> list[list[str]]:
-    """Only the matrix products count as work; tanh and the likelihood are not credited."""
+    """Only the matrix products count as work; tanh and the likelihood are not credited.
+
+    Bins count as the dense products that they replace, so their share can pass 100%.
+    """
     rng, table = np.random.default_rng(0), []
-    for name, (inputs, hidden, likelihood) in SHAPES.items():
+    for name, (inputs, network, likelihood) in SHAPES.items():
         X, y = rng.normal(size=(ROWS, inputs)), rng.integers(10, size=ROWS)
-        program = pbnn.BNN(pbnn.MLP(hidden), likelihood).to_pyro(X, y)
+        program = pbnn.BNN(network, likelihood).to_pyro(X, y)
         objective = CompiledObjective(program.model, program.rows, Monitor())
         weights = program.model.network.initial(torch.Generator().manual_seed(0))
         backpropagated = [one for one in program.model.network.layers if not one.reads_inputs]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba.density import aligned_zeros, blocked, dot
+from pbnn._numba.density import dot
 from pbnn._numba.jit import compiled
+from pbnn._numba.memory import aligned_zeros, blocked, copy_widened
 from pbnn._numba.products import SPARE_UNITS, multiply
-from pbnn._numba.simd import BLOCK, WIDE
+from pbnn._numba.simd import BLOCK
 
 _MIN_PIVOT = 1e-12  # as a share of the diagonal; rounding can make a Cholesky pivot negative
 
@@ -41,27 +42,21 @@ def apply(axes: Axes, matrix: np.ndarray, values: np.ndarray) -> None:
         source[index] = part[index]
     for block in range(len(matrix)):
         count = min(BLOCK, size - block * BLOCK)
-        padded = (count + WIDE - 1) // WIDE * WIDE
-        multiply(source, size, np.int64(1), matrix[block], size, target, axes.units, padded)
+        one, none = np.int64(1), np.int64(0)
+        multiply(source, size, one, matrix[block], size, target, axes.units, count, none)
         for unit in range(axes.units):
-            to, start = np.uint64(unit * size + block * BLOCK), np.uint64(unit * BLOCK)
-            for i in range(np.uint64(count)):  # unsigned, which spares a test for negatives
-                part[to + i] = target[start + i]
+            copy_widened(target, unit * BLOCK, part, unit * size + block * BLOCK, count)
 
 
 @compiled
-def whiten(
-    axes: Axes,
-    second_moments: np.ndarray,
-    curvature: float,
-    precision: np.ndarray,
-    work: np.ndarray,
+def invert_factor(
+    second_moments: np.ndarray, curvature: float, precision: np.ndarray, work: np.ndarray, size: int
 ) -> None:
-    """Set A to the inverse Cholesky factor of diag(precision) + curvature × second_moments.
+    """Set work[1] to the inverse Cholesky factor of diag(precision) + curvature × second_moments.
 
     Unlike LAPACK's, these loops give the same bits under any number of threads.
     """
-    factor, inverse, size = work[0], work[1], len(second_moments)
+    factor, inverse = work[0], work[1]
     for i in range(size):
         row, solved = factor[i], inverse[i]
         for j in range(i):
@@ -75,7 +70,19 @@ def whiten(
                 solved[k] -= share * earlier[k]
         solved[i] = 1 / row[i]
 
-        prior = 0.0
+
+@compiled
+def whiten(
+    axes: Axes,
+    second_moments: np.ndarray,
+    curvature: float,
+    precision: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Make the axes those along which that matrix is the identity."""
+    invert_factor(second_moments, curvature, precision, work, len(second_moments))
+    for i in range(len(second_moments)):
+        prior, solved = 0.0, work[1, i]
         for j in range(i + 1):
             prior += precision[j] * solved[j] ** 2
             axes.matrix[j // BLOCK, i * BLOCK + j % BLOCK] = solved[j]

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba import sparse
+from pbnn._numba import bins, sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
-from pbnn._numba.jit import compiled, entry_point, pasted, reordered
+from pbnn._numba.jit import compiled, entry_point, inlined, pasted, reordered
 from pbnn._numba.layers import (
+    ACTIVATES,
+    BIASES,
+    BINS,
     DENSE,
     INPUTS,
     IS_OUTPUT,
@@ -28,10 +31,20 @@ from pbnn._numba.layers import (
     tabulate,
 )
 from pbnn._numba.likelihoods import LikelihoodKernel, negative_log_likelihood, normaliser
+from pbnn._numba.memory import aligned_copy, aligned_zeros, blocked
 from pbnn._numba.products import SPARE_UNITS, accumulate, backpropagate, mask, multiply
-from pbnn._numba.simd import BLOCK, LANES, WIDE, filled_like, load, store, total
+from pbnn._numba.simd import (
+    BLOCK,
+    LANES,
+    WIDE,
+    add_doubles,
+    filled_like,
+    load,
+    store,
+    total,
+    totals,
+)
 
-_CACHE_LINE = 64  # bytes
 _BLOCKS_PER_FLUSH = 128  # after which the float32 sums move to float64, before they lose digits
 
 
@@ -44,6 +57,7 @@ class Density(NamedTuple):
     layers: np.ndarray  # the table that `layers.py` describes
     exceptions: sparse.Exceptions  # the sparse inputs
     sparse_layers: tuple[sparse.SparseLayer, ...]  # one a reader
+    bins: bins.BinLayer
     # The other inputs: (blocks, readers, units × BLOCK). Dropout masks each reader's copy apart.
     x: np.ndarray
     y: np.ndarray  # (blocks, units × BLOCK), as is the next
@@ -55,23 +69,6 @@ class Density(NamedTuple):
     sums: np.ndarray  # the gradient so far, lane by lane
 
 
-def aligned_zeros(*shape: int) -> np.ndarray:
-    """float32, starting on a cache line so that no vector straddles two."""
-    size = int(np.prod(shape))
-    memory = np.zeros(size + _CACHE_LINE // 4, np.float32)
-    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
-    return memory[start : start + size].reshape(shape)
-
-
-def blocked(table: np.ndarray, spare: int = 0) -> np.ndarray:
-    """(rows, columns) as (blocks, columns × BLOCK), with `spare` more columns of zeros."""
-    blocks = aligned_zeros(-(-len(table) // BLOCK), table.shape[1] + spare, BLOCK)
-    for index, block in enumerate(blocks):
-        rows = table[index * BLOCK : (index + 1) * BLOCK]
-        block[: table.shape[1], : len(rows)] = rows.T
-    return blocks.reshape(len(blocks), -1)
-
-
 def build_density(
     specs: Sequence[LayerSpec],
     activation: str,
@@ -79,8 +76,10 @@ def build_density(
     x: np.ndarray,
     y: np.ndarray,
     sparse_columns: int,
+    ramps: Sequence[bins.Ramps],
 ) -> Density:
     """x has its sparse columns first."""
+    bin_layer = bins.build_layer(ramps, x, specs[0].outputs)
     exceptions, x = sparse.find_exceptions(x[:, :sparse_columns]), x[:, sparse_columns:]
     table = tabulate(specs, sparse_columns)
     units = aligned_zeros(3, table.units)
@@ -98,6 +97,7 @@ def build_density(
         layers=table.layers,
         exceptions=exceptions,
         sparse_layers=_sparse_layers(table.layers),
+        bins=bin_layer,
         x=copies,
         y=blocked(y),
         f=blocked(np.zeros((len(x), table.outputs))),
@@ -120,23 +120,20 @@ def _sparse_layers(layers: np.ndarray) -> tuple[sparse.SparseLayer, ...]:
 
 def on_first_blocks(density: Density, blocks: int) -> Density:
     """A density that shares those blocks' rows, and has scratch space of its own."""
-
-    def own(array: np.ndarray) -> np.ndarray:
-        copy = aligned_zeros(*array.shape)
-        copy[:] = array
-        return copy
-
     return density._replace(
         likelihood=density.likelihood._replace(beta=density.likelihood.beta.copy()),
         rows=min(density.rows, blocks * BLOCK),
         precision=density.precision.copy(),
         sparse_layers=_sparse_layers(density.layers),
-        f=own(density.f[:blocks]),
+        bins=density.bins._replace(
+            tables=aligned_copy(density.bins.tables), lines=aligned_copy(density.bins.lines)
+        ),
+        f=aligned_copy(density.f[:blocks]),
         x=density.x[:blocks],
         y=density.y[:blocks],
-        weights=own(density.weights),
-        units=own(density.units),
-        sums=own(density.sums),
+        weights=aligned_copy(density.weights),
+        units=aligned_copy(density.units),
+        sums=aligned_copy(density.sums),
     )
 
 
@@ -148,7 +145,7 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
     return result
 
 
-@compiled
+@inlined
 def block_rows(density: Density, block: int) -> int:
     return min(BLOCK, (density.rows - block * BLOCK + WIDE - 1) // WIDE * WIDE)
 
@@ -201,7 +198,7 @@ def evaluate(density: Density, position: np.ndarray, gradient: np.ndarray) -> fl
     return potential_energy(density, position, gradient)
 
 
-@compiled
+@inlined
 def _sparse(density: Density, index: int) -> sparse.SparseLayer:
     return density.sparse_layers[density.layers[index, READER]]
 
@@ -212,22 +209,25 @@ def take_weights(density: Density) -> None:
     for index in range(len(density.layers)):
         if density.layers[index, SPARSE]:
             sparse.take_weights(_sparse(density, index), density.exceptions, density.weights)
+        if density.layers[index, KIND] == BINS:
+            weights = density.weights[density.layers[index, WEIGHTS_AT] :]
+            bins.take_weights(density.bins, weights, density.layers[index, OUTPUTS])
 
 
-@compiled
+@inlined
 def _weighted_sums(
     density: Density, index: int, block: int, source: np.ndarray, target: np.ndarray
 ) -> None:
     """Fill `target` with one layer's weights times `source`."""
     layer, rows = density.layers[index], block_rows(density, block)
     weights, inputs, outputs = density.weights[layer[WEIGHTS_AT] :], layer[INPUTS], layer[OUTPUTS]
-    dense = inputs - layer[SPARSE]
-    multiply(weights[layer[SPARSE] :], inputs, np.int64(1), source, dense, target, outputs, rows)
+    own, dense = weights[layer[SPARSE] :], inputs - layer[SPARSE] - layer[BIASES]
+    multiply(own, inputs, np.int64(1), source, dense, target, outputs, rows, layer[BIASES])
     if layer[SPARSE]:
         sparse.add_products(_sparse(density, index), density.exceptions, block, target)
 
 
-@compiled
+@inlined
 def _add_gradient(
     density: Density, index: int, block: int, source: np.ndarray, errors: np.ndarray
 ) -> None:
@@ -253,13 +253,11 @@ def forward(density: Density, block: int) -> None:
     for index in range(len(layers)):
         kind, outputs, at = layers[index, KIND], layers[index, OUTPUTS], layers[index, UNITS_AT]
         source = _source(density, index, block)
+        target = f if layers[index, IS_OUTPUT] else values[at:]
         if kind == DENSE:
-            target = f if layers[index, IS_OUTPUT] else values[at:]
             _weighted_sums(density, index, block, source, target)
-            if not layers[index, IS_OUTPUT]:
-                activate(density.activation, target, slopes[at:], outputs, rows)
-                if len(density.masks):
-                    mask(target, density.masks[block][at:], outputs)
+        elif kind == BINS:
+            bins.add_products(density.bins, block, target, outputs, rows)
         elif kind == LINEAR_PATH:
             _weighted_sums(density, index, block, source, scratch)
             for start in range(0, outputs * BLOCK, BLOCK):
@@ -267,6 +265,10 @@ def forward(density: Density, block: int) -> None:
                     store(f, cell, load(f, cell) + load(scratch, cell))
         else:
             raise NotImplementedError("No compiled kernel for this layer.")
+        if layers[index, ACTIVATES]:
+            activate(density.activation, target, slopes[at:], outputs, rows)
+            if len(density.masks):
+                mask(target, density.masks[block][at:], outputs)
 
 
 @compiled
@@ -280,6 +282,9 @@ def _backward(density: Density, block: int) -> float:
     )
     for index in range(len(layers) - 1, -1, -1):
         kind, outputs, at = layers[index, KIND], layers[index, OUTPUTS], layers[index, UNITS_AT]
+        if kind == BINS:
+            bins.accumulate_errors(density.bins, block, values[at:], outputs, rows)
+            continue
         if kind != DENSE and kind != LINEAR_PATH:
             raise NotImplementedError("No compiled gradient for this layer.")
         source, errors = _source(density, index, block), values[at:]
@@ -300,12 +305,19 @@ def _flush(density: Density, gradient: np.ndarray) -> None:
     layers, sums = density.layers, density.sums
     for index in range(len(layers)):
         inputs, leading = layers[index, INPUTS], layers[index, SPARSE]
+        if layers[index, KIND] == BINS:
+            own = gradient[layers[index, WEIGHTS_AT] :]
+            bins.flush_sums(density.bins, own, layers[index, OUTPUTS])
+            continue
         if leading:
             sparse.flush_sums(_sparse(density, index), density.exceptions, gradient)
         for o in range(layers[index, OUTPUTS]):
             line = layers[index, SUMS_AT] + o * layers[index, STRIDE] * LANES
             row = gradient[layers[index, WEIGHTS_AT] + o * inputs + leading :]
-            for i in range(inputs - leading):
+            whole = (inputs - leading) // LANES * LANES
+            for i in range(0, whole, LANES):
+                add_doubles(row, i, totals(sums, line + i * LANES))
+            for i in range(whole, inputs - leading):
                 row[i] += total(load(sums, line + i * LANES))
     for at in range(0, len(sums), LANES):
         store(sums, at, filled_like(load(sums, at), 0.0))

@@ -9,13 +9,15 @@ A position holds each weight divided by its group's r, and then each group's log
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pbnn._numba.density import Density, add_likelihood, dot
 from pbnn._numba.gibbs import GammaPrecisions, Groups
-from pbnn._numba.jit import compiled, pasted
+from pbnn._numba.jit import compiled, pasted, reordered
+from pbnn._numba.likelihoods import is_proportional_to_beta
 from pbnn._numba.metric import Metric, set_weights_mass, to_force
 
 EVERY_ROW = -1  # in place of a minibatch's number
@@ -28,6 +30,7 @@ _FEW_WEIGHTS = 8.0
 # Two parts of a log scale's mass: the window's curvature at its edge, in 1/width², and twice the
 # hyperprior's at the reference scale, in rate × precision.
 _WINDOW_CURVATURE, _HYPERPRIOR_CURVATURE = 12, 8
+_MIN_RUN = 12  # weights with one prior, which repay the start of a loop on vectors
 
 
 class Hamiltonian(NamedTuple):
@@ -36,10 +39,25 @@ class Hamiltonian(NamedTuple):
     density: Density
     metric: Metric
     groups: Groups
+    runs: np.ndarray  # as `runs_of` gives them
     reference_scale: GammaPrecisions  # one a group, as are the next two
     window_width: np.ndarray  # zero for a scale that does not move
     scale_ratio: np.ndarray  # r, at the position last evaluated
     batch_gradients: np.ndarray  # at the last pass over every row; empty without minibatches
+    last_pass: np.ndarray  # its cost, beta and weights; NaN until there has been one
+
+
+def runs_of(groups: Groups) -> np.ndarray:
+    """The weights in stretches: each one's start and end, and whether they all share a prior."""
+    changes = np.flatnonzero((np.diff(groups.members) != 0) | (np.diff(groups.multiplier) != 0))
+    runs: list[list[int]] = []
+    for start, stop in pairwise([0, *(changes + 1), len(groups.members)]):
+        is_long = stop - start >= _MIN_RUN
+        if runs and not (is_long or runs[-1][2]):
+            runs[-1][1] = stop
+        else:
+            runs.append([start, stop, is_long])
+    return np.array(runs, np.int64)
 
 
 @compiled
@@ -103,17 +121,10 @@ def potential(
     members, size = system.groups.members, len(system.groups.members)
     for group in range(len(scale_ratio)):
         scale_ratio[group] = math.exp(position[size + group])
-    for index in range(size):  # an unsigned index spares a test for negatives
-        density.weights[index] = position[index] * scale_ratio[np.uint64(members[index])]
+    _scale_weights(system.runs, members, scale_ratio, position, density.weights)
     force[:] = 0.0
-    cost = _likelihood(system, force, int(batch))
-    scale_force, prior, precision = force[size:], 0.0, density.precision
-    for index in range(size):
-        member, weight = np.uint64(members[index]), position[index]
-        slope = force[index] * scale_ratio[member]
-        scale_force[member] += slope * weight
-        force[index] = slope + precision[index] * weight
-        prior += precision[index] * weight**2
+    cost, scale_force = _likelihood(system, force, int(batch)), force[size:]
+    prior = _add_prior(system.runs, members, scale_ratio, position, density.precision, force)
     for group in range(len(scale_ratio)):
         if system.window_width[group]:
             log_ratio, window = position[size + group], 1 / system.window_width[group] ** 4
@@ -126,30 +137,108 @@ def potential(
     return cost + 0.5 * prior
 
 
+@compiled
+def _scale_weights(
+    runs: np.ndarray,
+    members: np.ndarray,
+    ratios: np.ndarray,
+    position: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for run in range(len(runs)):
+        # Unsigned indices spare a test for negatives, which would keep the loops from vectors.
+        start, stop = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
+        if runs[run, 2]:
+            ratio = ratios[members[start]]
+            for index in range(start, stop):
+                weights[index] = position[index] * ratio
+        else:
+            for index in range(start, stop):
+                weights[index] = position[index] * ratios[np.uint64(members[index])]
+
+
+@reordered
+def _add_prior(
+    runs: np.ndarray,
+    members: np.ndarray,
+    ratios: np.ndarray,
+    position: np.ndarray,
+    precision: np.ndarray,
+    force: np.ndarray,
+) -> float:
+    """Turn the likelihood's gradient in the weights into the force on the position.
+
+    Returns twice the prior's energy.
+    """
+    scale_force, prior = force[len(members) :], 0.0
+    for run in range(len(runs)):
+        start, stop = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
+        if runs[run, 2]:
+            ratio, shared, pull, squares = ratios[members[start]], precision[start], 0.0, 0.0
+            for index in range(start, stop):
+                slope, weight = force[index] * ratio, position[index]
+                force[index] = slope + shared * weight
+                pull, squares = pull + slope * weight, squares + weight * weight
+            scale_force[members[start]] += pull
+            prior += shared * squares
+        else:
+            for index in range(start, stop):
+                member, weight = np.uint64(members[index]), position[index]
+                slope = force[index] * ratios[member]
+                scale_force[member] += slope * weight
+                force[index] = slope + precision[index] * weight
+                prior += precision[index] * weight * weight
+    return prior
+
+
 @pasted
 def _likelihood(system: Hamiltonian, gradient: np.ndarray, batch: int) -> float:
-    """A minibatch corrects the last whole gradient by how much its own has changed since."""
-    density, stored = system.density, system.batch_gradients
-    blocks, batches, cost = len(density.x), len(stored) - 1, 0.0
+    """A minibatch corrects the last whole gradient by how much its own has changed since.
+
+    A trajectory mostly starts where the last one ended, whose pass over every row then serves
+    again. A noise that only multiplies the cost is left out of what is stored, so that it may move.
+    """
+    density, stored, beta = system.density, system.batch_gradients, system.density.likelihood.beta
+    blocks, batches = len(density.x), len(stored) - 1
     if batches < 2:
         return add_likelihood(density, np.int64(0), blocks, gradient)
-    whole = stored[batches]
+    whole, factor, is_left_out = stored[batches], 1.0, is_proportional_to_beta(density.likelihood)
+    if is_left_out:
+        factor, beta[0] = beta[0], 1.0
     if batch != EVERY_ROW:
         own = stored[batch]
         add_likelihood(
             density, batch * blocks // batches, (batch + 1) * blocks // batches, gradient
         )
         for index in range(len(whole)):
-            gradient[index] = whole[index] + batches * (gradient[index] - own[index])
-        return cost
-    stored[:] = 0.0
-    for one in range(batches):
-        own = stored[one]
-        cost += add_likelihood(density, one * blocks // batches, (one + 1) * blocks // batches, own)
+            gradient[index] = factor * (whole[index] + batches * (gradient[index] - own[index]))
+    else:
+        if _note_changes(system.last_pass[1:], beta, density.weights):
+            stored[:], system.last_pass[0] = 0.0, 0.0
+            for one in range(batches):
+                own, start, stop = (
+                    stored[one],
+                    one * blocks // batches,
+                    (one + 1) * blocks // batches,
+                )
+                system.last_pass[0] += add_likelihood(density, start, stop, own)
+                for index in range(len(whole)):
+                    whole[index] += own[index]
         for index in range(len(whole)):
-            whole[index] += own[index]
-            gradient[index] = whole[index]
-    return cost
+            gradient[index] = factor * whole[index]
+    if is_left_out:
+        beta[0] = factor
+    return factor * system.last_pass[0]
+
+
+@compiled
+def _note_changes(last: np.ndarray, beta: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether these differ from `last`, which then takes them."""
+    has_changed = False
+    for index in range(len(last)):
+        value = beta[index] if index < len(beta) else weights[index - len(beta)]
+        has_changed, last[index] = has_changed or value != last[index], value
+    return has_changed
 
 
 @compiled

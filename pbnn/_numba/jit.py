@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,9 +21,32 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 
+class _LinkedOnly(JITCodeLibrary):
+    """Code that runs only as a part of an entry point, which optimises and assembles it.
+
+    Numba would do both for each function, and again for each level of calls above it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # which keeps a copy for the callers
+        self._finalized = False
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _InternalCompiler(Compiler):
+    """Numba's own, but into a `_LinkedOnly`."""
+
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _LinkedOnly(target.codegen(), "internal"), *others)
+
+
 def _internal(function: Function, **options: Any) -> Function:
-    no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **no_wrappers, **options))
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    found = numba.njit(function, error_model="numpy", pipeline_class=_InternalCompiler, **options)
+    return cast(Function, found)
 
 
 def compiled(function: Function) -> Function:
@@ -36,10 +61,7 @@ def inlined(function: Function) -> Function:
 
 
 def pasted(function: Function) -> Function:
-    """Inlined by Numba itself, for thin wrappers of the network.
-
-    Numba optimises a function's callees again with it, so each level of calls costs compile time.
-    """
+    """Inlined by Numba itself, for thin wrappers, which then pass no tuples of arrays on."""
     return _internal(function, _nrt=False, fastmath=False, inline="always")
 
 
@@ -76,6 +98,14 @@ def entry_point(function: Function) -> Any:
     with suppress(RuntimeError):  # no writable folder: each process compiles for itself
         dispatcher._cache = _OptionalCache(function)
     return dispatcher
+
+
+def for_types_of(function: Any, *arguments: Any) -> Any:
+    """An entry point for arguments of just these types, which it then no longer works out.
+
+    For tuples of many arrays that takes longer than a small network's whole trajectory.
+    """
+    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 @contextmanager

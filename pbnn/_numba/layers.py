@@ -2,9 +2,11 @@
 
 Numba compiles once for each type of argument, so one table serves networks of every shape. The
 weights lie layer by layer as [weight | bias], a bias being the weight of an input that is one.
+A layer comes after all those that add to the level that it reads. A dense one starts each level.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,26 +14,28 @@ import numpy as np
 from pbnn._numba.products import SPARE_UNITS, padded_inputs
 from pbnn._numba.simd import BLOCK, LANES
 
-LAYER_KINDS = ("dense", "linear path")
-DENSE, LINEAR_PATH = range(len(LAYER_KINDS))
+LAYER_KINDS = ("dense", "linear path", "bins")
+DENSE, LINEAR_PATH, BINS = range(len(LAYER_KINDS))
 
-# A reader is a layer that reads the network's inputs. Tuples with an entry for each reader always
-# have this length, since their length is part of their type.
+# A reader is a layer that multiplies the network's inputs. Tuples with an entry for each reader
+# always have this length, since their length is part of their type.
 MAX_READERS = 2
 
 (
     KIND,
     INPUTS,  # counting any constant one, and the sparse ones
     OUTPUTS,
-    READER,  # its number among the readers, or −1 if it reads hidden units
+    READER,  # its number among the readers, or −1 if it reads hidden units or bins
     IS_OUTPUT,  # whether it adds to the network's outputs
+    ACTIVATES,  # whether it is the last to add to a level of hidden units
+    BIASES,  # 1 if its last input is the constant one
     WEIGHTS_AT,
     SOURCE_AT,  # where the hidden units that it reads begin
     UNITS_AT,  # where the units that it adds to begin
     SUMS_AT,  # where its gradient's sums begin
     STRIDE,  # the length of a row of those sums
     SPARSE,  # how many of its first inputs are sparse
-) = range(11)
+) = range(13)
 
 
 class LayerSpec(NamedTuple):
@@ -64,14 +68,16 @@ def tabulate(specs: Sequence[LayerSpec], sparse_columns: int) -> LayerTable:
         level_at[level] = units
         units += (widths[level] + 1) * BLOCK  # and a unit that is always one
     rows, weights, sums, readers = [], 0, 0, 0
-    for kind, inputs, outputs, source, target in specs:
+    for (kind, inputs, outputs, source, target), above in zip_longest(specs, specs[1:]):
         if kind not in LAYER_KINDS:
             raise NotImplementedError(f"No compiled kernel for a layer of the kind {kind!r}.")
-        reader, sparse = (readers, sparse_columns) if source == 0 else (-1, 0)
-        stride = padded_inputs(inputs - sparse, outputs)
-        role = LAYER_KINDS.index(kind), inputs, outputs, reader, target == max(widths)
+        code = LAYER_KINDS.index(kind)
+        reader, sparse = (readers, sparse_columns) if source == 0 and code != BINS else (-1, 0)
+        stride = 0 if code == BINS else padded_inputs(inputs - sparse, outputs)
+        activates = above is not None and above.target > target
+        role = code, inputs, outputs, reader, target == max(widths), activates, code == DENSE
         rows.append((*role, weights, level_at[source], level_at[target], sums, stride, sparse))
-        readers += source == 0
+        readers += reader >= 0
         weights += outputs * inputs
         sums += (outputs + SPARE_UNITS) * stride * LANES
     if readers > MAX_READERS:
@@ -79,12 +85,12 @@ def tabulate(specs: Sequence[LayerSpec], sparse_columns: int) -> LayerTable:
     return LayerTable(
         np.array(rows, dtype=np.int64),
         weights,
-        units + SPARE_UNITS * BLOCK,
+        units + LANES * BLOCK,  # which tiles and transposes may read, and discard
         sums,
         widths[max(widths)],
     )
 
 
 def readers_of(layers: np.ndarray) -> list[list[int]]:
-    """The rows of the layers that read the network's inputs."""
+    """The rows of the readers."""
     return layers[layers[:, READER] >= 0].tolist()

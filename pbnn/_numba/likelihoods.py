@@ -118,3 +118,10 @@ def normaliser(likelihood: LikelihoodKernel, y: np.ndarray, rows: int) -> float:
     if kind == BINOMIAL:
         return binomial_costs.normaliser(y, beta, columns, rows)
     raise NotImplementedError("No compiled normaliser for this likelihood.")
+
+
+@compiled
+def is_proportional_to_beta(likelihood: LikelihoodKernel) -> bool:
+    """Whether `negative_log_likelihood` is its one precision times a function of f."""
+    kind, _, planes, _, beta, has_hurdle = likelihood
+    return kind == GAUSSIAN and planes == 2 and len(beta) == 1 and not has_hurdle

@@ -1,7 +1,8 @@
 """The mass matrix: a guess at the posterior's curvature from the scales and the inputs alone.
 
 It never looks at the weights, so it may change with the scales at every iteration without
-disturbing the target. It is dense over the inputs of each unit that reads them.
+disturbing the target. It is dense over the inputs of each unit that reads them, and over
+each column's bins.
 """
 
 import math
@@ -11,9 +12,11 @@ import numpy as np
 
 from pbnn._numba.activations import mean_squares
 from pbnn._numba.axes import Axes, apply, build_axes, whiten
+from pbnn._numba.bin_axes import BinAxes, BinMoments, apply_bins, build_bin_axes, whiten_bins
 from pbnn._numba.density import Density
 from pbnn._numba.jit import compiled
 from pbnn._numba.layers import (
+    BINS,
     DENSE,
     INPUTS,
     IS_OUTPUT,
@@ -42,19 +45,18 @@ class Moments(NamedTuple):
     principal_spreads: np.ndarray
 
 
-def input_moments(x: np.ndarray, layers: np.ndarray, plain: int) -> Moments:
-    """The first `plain` columns are the inputs themselves, and the rest are their bins."""
+def input_moments(x: np.ndarray, layers: np.ndarray) -> Moments:
     needs_axes = LINEAR_PATH in layers[:, KIND]
     # einsum's sums do not depend on the number of threads, so neither do the draws.
     (rows, size), squares = x.shape, np.append(np.einsum("ni,ni->i", x, x) / len(x), 1.0)
     second_moments = axes = np.zeros((0, 0))
-    spreads = squares[:plain] if needs_axes else np.zeros(0)
-    if plain < min(_MAX_DENSE_INPUTS, max(rows, _ALWAYS_DENSE_INPUTS)):
+    spreads = squares[:-1] if needs_axes else np.zeros(0)
+    if size < min(_MAX_DENSE_INPUTS, max(rows, _ALWAYS_DENSE_INPUTS)):
         second_moments = np.ones((size + 1, size + 1))
         second_moments[:-1, :-1] = np.einsum("ni,nj->ij", x, x) / rows
         second_moments[-1, :-1] = second_moments[:-1, -1] = x.mean(0)
         if needs_axes:
-            spreads, axes = np.linalg.eigh(second_moments[:plain, :plain])
+            spreads, axes = np.linalg.eigh(second_moments[:-1, :-1])
     return Moments(squares, second_moments, axes, spreads.clip(min=0))
 
 
@@ -63,6 +65,7 @@ class Metric(NamedTuple):
 
     root: np.ndarray  # one a weight, and then one a group
     axes: tuple[Axes, ...]  # one a reader
+    bin_axes: BinAxes
     moments: Moments
     information: np.ndarray  # a row's typical curvature in each output
     noise_terms: np.ndarray  # each output's weight and known variance, if the noise gives that
@@ -81,14 +84,19 @@ def _axes_of(layer: list[int], moments: Moments) -> Axes:
 
 
 def build_metric(
-    density: Density, moments: Moments, noise_terms: np.ndarray, groups: int
+    density: Density, moments: Moments, of_bins: BinMoments, noise_terms: np.ndarray, groups: int
 ) -> Metric:
     axes = [build_axes(0, 0, np.zeros((0, 0)), np.zeros(0))] * MAX_READERS
     for layer in readers_of(density.layers):
         axes[layer[READER]] = _axes_of(layer, moments)
+    first = density.layers[0].tolist()
+    bins_at = int(density.layers[density.layers[:, KIND] == BINS, WEIGHTS_AT].sum())
     return Metric(
         root=np.zeros(len(density.weights) + groups),
         axes=tuple(axes),
+        bin_axes=build_bin_axes(
+            bins_at, first[OUTPUTS], first[INPUTS], density.bins.starts, of_bins
+        ),
         moments=moments,
         information=np.ones(density.f.shape[1] // BLOCK),
         noise_terms=noise_terms,
@@ -103,11 +111,13 @@ def to_velocity(metric: Metric, momentum: np.ndarray, velocity: np.ndarray) -> N
         velocity[index] = metric.root[index] * momentum[index]
     for axes in metric.axes:
         apply(axes, axes.matrix, velocity)
+    apply_bins(metric.bin_axes, velocity, np.bool_(False))
 
 
 @compiled
 def to_force(metric: Metric, gradient: np.ndarray) -> None:
     """In place: the gradient in the coordinates where the mass is one."""
+    apply_bins(metric.bin_axes, gradient, np.bool_(True))
     for axes in metric.axes:
         apply(axes, axes.transpose, gradient)
     for index in range(len(gradient)):
@@ -128,8 +138,11 @@ def _estimate_activity(density: Density, metric: Metric) -> None:
     layers, precision, variance = density.layers, density.precision, 0.0
     for i in range(layers[0, INPUTS]):
         variance += metric.moments.mean_squares[i] / precision[i]
+    of_bins = metric.bin_axes
+    for ramp in range(len(of_bins.mean_squares)):
+        variance += of_bins.mean_squares[ramp] / precision[of_bins.at + ramp * of_bins.units]
     for index in range(len(layers)):
-        if layers[index, READER] >= 0:
+        if layers[index, READER] >= 0 or layers[index, KIND] == BINS:
             continue
         square, slope = mean_squares(density.activation, variance)
         metric.activity[index, 0], metric.activity[index, 1] = square, slope
@@ -148,24 +161,30 @@ def set_weights_mass(
     `stiffness` is left with the likelihood's curvature in each group's log scale.
     """
     _estimate_activity(density, metric)
-    layers, precision = density.layers, density.precision
+    layers, precision, of_bins = density.layers, density.precision, metric.bin_axes
     stiffness[:], passed_down = 0.0, 0.0
     for index in range(len(layers) - 1, -1, -1):
         at, inputs, total = layers[index, WEIGHTS_AT], layers[index, INPUTS], 0.0
         reader, is_output = layers[index, READER], layers[index, IS_OUTPUT]
-        reads_inputs = reader >= 0
+        is_bins = layers[index, KIND] == BINS
+        reads_inputs = reader >= 0 or is_bins
         units = (1 if is_output else layers[index, OUTPUTS]) * (1 if reads_inputs else inputs - 1)
         coherence, axes = max(1.0, _COHERENCE * units), metric.axes[max(reader, 0)]
         for o in range(layers[index, OUTPUTS]):
             own = density.rows * metric.information[o] if is_output else passed_down
             total += own / precision[at + o * inputs]
+            typical = max(own * coherence, _MIN_CURVATURE)
+            if o == 0 and is_bins:
+                whiten_bins(of_bins, typical, precision)
             if o == 0 and reads_inputs and layers[index, KIND] == DENSE and len(axes.matrix):
-                typical = max(own * coherence, _MIN_CURVATURE)
                 whiten(axes, metric.moments.second_moments, typical, precision, metric.work)
             for i in range(inputs):
                 weight, length = at + o * inputs + i, 1.0
                 square = along = metric.activity[index, 0] if i < inputs - 1 else 1.0
-                if reads_inputs:
+                if is_bins:
+                    weight, square = at + i * of_bins.units + o, of_bins.mean_squares[i]
+                    along, length = of_bins.spreads[i], of_bins.lengths[i]
+                elif reads_inputs:
                     square = metric.moments.mean_squares[i]
                     along, length = axes.spreads[i], axes.lengths[i]
                 mass = precision[weight] * length + own * coherence * along

@@ -9,12 +9,12 @@ from pbnn._numba.functions import exp, log, log_normal_cdf, precise_softplus
 from pbnn._numba.jit import compiled, inlined
 from pbnn._numba.simd import (
     BLOCK,
-    LANES,
+    WIDE,
     absolute,
     at_least,
     filled_like,
     fma,
-    load,
+    load_wide,
     square_root,
     store,
     total,
@@ -30,12 +30,12 @@ def _component(centre: Any, noise: Any, offset: Any, y: np.ndarray, at: int, pla
 
     `plane` is zero if every target is exact.
     """
-    scale = square_root(fma(noise, noise, load(y, at + 2 * plane))) if plane else noise
+    scale = square_root(fma(noise, noise, load_wide(y, at + 2 * plane))) if plane else noise
     inverse = 1.0 / scale
-    z = (fma(noise, offset, centre) - load(y, at)) * inverse
+    z = (fma(noise, offset, centre) - load_wide(y, at)) * inverse
     log_density, by_z, by_log_scale = fma(z * -0.5, z, _LOG_PEAK) - log(scale), z, 1.0 - z * z
     if plane:
-        side = load(y, at + 3 * plane)
+        side = load_wide(y, at + 3 * plane)
         log_tail, hazard = log_normal_cdf(side * z)
         log_density = where_positive(absolute(side), log_tail, log_density)
         by_z = where_positive(absolute(side), 0.0 - side * hazard, z)
@@ -63,28 +63,34 @@ def mixture(
     count, extras = len(shifts) // 2, 0 if is_exact else plane
     stride = (count - 1) * plane  # from a component's width to its offset, and on to its logit
     last = (3 * count - 1) * plane
-    cost = zero = filled_like(load(f, 0), 0.0)
+    cost = zero = filled_like(load_wide(f, 0), 0.0)
     for o in range(targets):
-        for at in range(o * BLOCK, o * BLOCK + rows, LANES):
-            weight, centre, level = load(y, at + plane), load(f, at), load(f, at + last)
+        for at in range(o * BLOCK, o * BLOCK + rows, WIDE):
+            weight, centre, level = (
+                load_wide(y, at + plane),
+                load_wide(f, at),
+                load_wide(f, at + last),
+            )
             floor, top_logit = zero + constants[1 + o], zero
             for k in range(count):
                 own = at + (k + 1) * plane
-                width = precise_softplus(level + load(f, own) + shifts[2 * k], 0.0)[0]
+                width = precise_softplus(level + load_wide(f, own) + shifts[2 * k], 0.0)[0]
                 store(errors, own, width)
                 floor = fma(width, pooled, floor)
                 if k:
-                    top_logit = at_least(top_logit, load(f, own + 2 * stride) + shifts[2 * k + 1])
+                    top_logit = at_least(
+                        top_logit, load_wide(f, own + 2 * stride) + shifts[2 * k + 1]
+                    )
 
             # Sums over the components, as multiples of the largest term so far.
-            noise = load(errors, at + plane) + floor
+            noise = load_wide(errors, at + plane) + floor
             first, by_centre, first_by_noise = _component(centre, noise, zero, y, at, extras)
             largest, density, odds = first, zero + 1.0, exp(0.0 - top_logit)
             for k in range(1, count):
                 own = at + (k + 1) * plane
-                noise, offset = load(errors, own) + floor, load(f, own + stride)
+                noise, offset = load_wide(errors, own) + floor, load_wide(f, own + stride)
                 term, own_by_centre, by_noise = _component(centre, noise, offset, y, at, extras)
-                logit = load(f, own + 2 * stride) + shifts[2 * k + 1]
+                logit = load_wide(f, own + 2 * stride) + shifts[2 * k + 1]
                 term, odds = term + logit, odds + exp(logit - top_logit)
                 store(errors, own, by_noise)
                 store(errors, own + stride, own_by_centre * noise)
@@ -103,17 +109,17 @@ def mixture(
             store(errors, at + plane, by_floor)
             for k in range(1, count):
                 own = at + (k + 1) * plane
-                logit = load(f, own + 2 * stride) + shifts[2 * k + 1]
-                share = exp(load(errors, own + 2 * stride) - largest) * per_density
-                store(errors, own, load(errors, own) * share)
-                store(errors, own + stride, load(errors, own + stride) * share)
+                logit = load_wide(f, own + 2 * stride) + shifts[2 * k + 1]
+                share = exp(load_wide(errors, own + 2 * stride) - largest) * per_density
+                store(errors, own, load_wide(errors, own) * share)
+                store(errors, own + stride, load_wide(errors, own + stride) * share)
                 store(errors, own + 2 * stride, exp(logit - top_logit) * per_odds - share)
-                by_floor = by_floor + load(errors, own)
+                by_floor = by_floor + load_wide(errors, own)
             by_level = zero
             for k in range(count):
                 own = at + (k + 1) * plane
-                slope = 1.0 / (1.0 + exp(0.0 - (level + load(f, own) + shifts[2 * k])))
-                store(errors, own, fma(by_floor, pooled, load(errors, own)) * slope)
-                by_level = by_level + load(errors, own)
+                slope = 1.0 / (1.0 + exp(0.0 - (level + load_wide(f, own) + shifts[2 * k])))
+                store(errors, own, fma(by_floor, pooled, load_wide(errors, own)) * slope)
+                by_level = by_level + load_wide(errors, own)
             store(errors, at + last, by_level)
     return np.float64(total(cost))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbnn._numba.density import Density, forward
+from pbnn._numba.density import Density, forward, take_weights
 from pbnn._numba.jit import entry_point
 from pbnn._numba.simd import BLOCK
 
@@ -13,6 +13,7 @@ def fill_outputs(density: Density, weights: np.ndarray, f: np.ndarray) -> None:
     for draw in range(len(weights)):
         for index in range(weights.shape[1]):
             density.weights[index] = weights[draw, index]
+        take_weights(density)
         for block in range(len(density.x)):
             forward(density, block)
             for o in range(f.shape[2]):

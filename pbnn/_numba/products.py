@@ -1,13 +1,15 @@
 """A layer's matrix products on one block of rows, forwards and backwards.
 
 A block is stored unit by unit: unit j's values for the block's rows begin at `j * BLOCK`. Only
-the first `rows` of them, a multiple of `WIDE`, are computed.
+the first `rows` of them, a multiple of `WIDE`, count; a tile may compute a few more.
 """
+
+from typing import Any
 
 import numpy as np
 
 from pbnn._numba.activations import times_slope
-from pbnn._numba.jit import compiled
+from pbnn._numba.jit import compiled, inlined
 from pbnn._numba.simd import (
     BLOCK,
     LANES,
@@ -16,7 +18,6 @@ from pbnn._numba.simd import (
     filled_like,
     fma,
     load,
-    load_pair,
     load_wide,
     store,
 )
@@ -24,40 +25,77 @@ from pbnn._numba.simd import (
 SPARE_UNITS = 4  # tiles may read this many units past the end of a buffer, and discard them
 
 
+# A tile of sums is four by three vectors, which with their operands fill sixteen registers.
+
+
+@inlined
+def _load_three(array: np.ndarray, at: int, step: int) -> Any:
+    return load(array, at), load(array, at + step), load(array, at + 2 * step)
+
+
+@inlined
+def _store_three(array: np.ndarray, at: int, step: int, three: Any) -> None:
+    store(array, at, three[0])
+    store(array, at + step, three[1])
+    store(array, at + 2 * step, three[2])
+
+
+@inlined
+def _add_three(array: np.ndarray, at: int, step: int, three: Any) -> None:
+    old = _load_three(array, at, step)
+    _store_three(array, at, step, (old[0] + three[0], old[1] + three[1], old[2] + three[2]))
+
+
+@inlined
+def _fma_three(factor: Any, x: Any, sums: Any) -> Any:
+    return fma(factor, x[0], sums[0]), fma(factor, x[1], sums[1]), fma(factor, x[2], sums[2])
+
+
+@inlined
+def _bias_three(weights: np.ndarray, at: Any, has_bias: Any, like: Any) -> Any:
+    start = filled_like(like, element(weights, at) if has_bias else np.float32(0))
+    return start, start, start
+
+
 @compiled
 def multiply(
     weights: np.ndarray,
-    out_step: int | np.int64,  # a literal 1 would have Numba compile the function twice
+    out_step: int | np.int64,  # a literal would have Numba compile the function twice
     in_step: int | np.int64,
     source: np.ndarray,
     inputs: int,
     target: np.ndarray,
     outputs: int,
     rows: int,
+    biases: int | np.int64,
 ) -> None:
-    """target[o] = Σᵢ weights[o * out_step + i * in_step] source[i], five outputs at a time."""
-    tiled = outputs - outputs % 5 if inputs > 2 else 0
-    for o in range(0, tiled, 5):
-        for row in range(0, rows, 2 * LANES):
-            a = b = c = d = e = filled_like(load_pair(source, row), 0.0)
+    """target[o] = Σᵢ weights[o * out_step + i * in_step] source[i], four outputs at a time.
+
+    If `biases` is 1, a further weight follows the inputs' own, and is added as it is.
+    """
+    tiled, like = outputs - outputs % 4, load(source, 0)
+    for row in range(0, rows, 3 * LANES):
+        for o in range(0, tiled, 4):
+            last = o * out_step + inputs * in_step
+            a = _bias_three(weights, last, biases, like)
+            b = _bias_three(weights, last + out_step, biases, like)
+            c = _bias_three(weights, last + 2 * out_step, biases, like)
+            d = _bias_three(weights, last + 3 * out_step, biases, like)
             for i in range(inputs):
-                x = load_pair(source, i * BLOCK + row)
-                at = o * out_step + i * in_step
-                a = fma(element(weights, at), x, a)
-                b = fma(element(weights, at + out_step), x, b)
-                c = fma(element(weights, at + 2 * out_step), x, c)
-                d = fma(element(weights, at + 3 * out_step), x, d)
-                e = fma(element(weights, at + 4 * out_step), x, e)
-            at = o * BLOCK + row
-            store(target, at, a)
-            store(target, at + BLOCK, b)
-            store(target, at + 2 * BLOCK, c)
-            store(target, at + 3 * BLOCK, d)
-            store(target, at + 4 * BLOCK, e)
+                x, at = _load_three(source, i * BLOCK + row, LANES), o * out_step + i * in_step
+                a = _fma_three(element(weights, at), x, a)
+                b = _fma_three(element(weights, at + out_step), x, b)
+                c = _fma_three(element(weights, at + 2 * out_step), x, c)
+                d = _fma_three(element(weights, at + 3 * out_step), x, d)
+            _store_three(target, o * BLOCK + row, LANES, a)
+            _store_three(target, (o + 1) * BLOCK + row, LANES, b)
+            _store_three(target, (o + 2) * BLOCK + row, LANES, c)
+            _store_three(target, (o + 3) * BLOCK + row, LANES, d)
     for o in range(tiled, outputs):
+        bias = element(weights, o * out_step + inputs * in_step) if biases else np.float32(0)
         for row in range(0, rows, WIDE):
-            sums = element(weights, o * out_step) * load_wide(source, row)
-            for i in range(1, inputs):
+            sums = filled_like(load_wide(source, row), bias)
+            for i in range(inputs):
                 weight = element(weights, o * out_step + i * in_step)
                 sums = fma(weight, load_wide(source, i * BLOCK + row), sums)
             store(target, o * BLOCK + row, sums)
@@ -82,14 +120,16 @@ def backpropagate(
     rows: int,
 ) -> None:
     """Replace the values of a layer's input units by their errors, which spares the cache."""
-    if outputs > 2:
-        multiply(weights, np.int64(1), units + 1, errors, outputs, scratch, units, rows)
     for unit in range(units):
+        if outputs > 2 and unit % 4 == 0:  # a tile at a time, so that little scratch space is used
+            one, none, count = np.int64(1), np.int64(0), min(4, units - unit)
+            multiply(weights[unit:], one, units + 1, errors, outputs, scratch, count, rows, none)
         first = element(weights, unit)
         second = element(weights, unit + (units + 1 if outputs > 1 else 0))
         for row in range(0, rows, WIDE):
             at = unit * BLOCK + row
-            error = load_wide(scratch, at) if outputs > 2 else first * load_wide(errors, row)
+            part = unit % 4 * BLOCK + row
+            error = load_wide(scratch, part) if outputs > 2 else first * load_wide(errors, row)
             if outputs == 2:
                 error = fma(second, load_wide(errors, BLOCK + row), error)
             store(values, at, times_slope(kind, error, load_wide(values, at), slopes, at))
@@ -97,7 +137,7 @@ def backpropagate(
 
 def padded_inputs(inputs: int, outputs: int) -> int:
     """The length of a row of `accumulate`'s sums, in whole tiles."""
-    tile = 3 if outputs > 2 else 4
+    tile = 4 if outputs <= 2 or (outputs % 4 and not outputs % 3) else 3
     return -(-inputs // tile) * tile
 
 
@@ -111,49 +151,40 @@ def accumulate(
     rows: int,
 ) -> None:
     """sums[o, i] += errors[o] source[i], lane by lane; the lanes are added once, at the end."""
-    line = stride * LANES
+    line, zero = stride * LANES, filled_like(load(sums, 0), 0.0)
     if outputs <= 2:
         for o in range(outputs):
             for i in range(0, stride, 4):
                 at = o * line + i * LANES
-                a, b = load(sums, at), load(sums, at + LANES)
-                c, d = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
+                p, q = load(sums, at), load(sums, at + LANES)
+                r, s = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
                 for row in range(0, rows, LANES):
-                    error, x = load(errors, o * BLOCK + row), i * BLOCK + row
-                    a = fma(error, load(source, x), a)
-                    b = fma(error, load(source, x + BLOCK), b)
-                    c = fma(error, load(source, x + 2 * BLOCK), c)
-                    d = fma(error, load(source, x + 3 * BLOCK), d)
-                store(sums, at, a)
-                store(sums, at + LANES, b)
-                store(sums, at + 2 * LANES, c)
-                store(sums, at + 3 * LANES, d)
+                    error, cell = load(errors, o * BLOCK + row), i * BLOCK + row
+                    p = fma(error, load(source, cell), p)
+                    q = fma(error, load(source, cell + BLOCK), q)
+                    r = fma(error, load(source, cell + 2 * BLOCK), r)
+                    s = fma(error, load(source, cell + 3 * BLOCK), s)
+                store(sums, at, p)
+                store(sums, at + LANES, q)
+                store(sums, at + 2 * LANES, r)
+                store(sums, at + 3 * LANES, s)
         return
-    for o in range(0, outputs, 4):
-        for i in range(0, stride, 3):
-            a = o * line + i * LANES
-            b, c, d = a + line, a + 2 * line, a + 3 * line
-            a0, a1, a2 = load(sums, a), load(sums, a + LANES), load(sums, a + 2 * LANES)
-            b0, b1, b2 = load(sums, b), load(sums, b + LANES), load(sums, b + 2 * LANES)
-            c0, c1, c2 = load(sums, c), load(sums, c + LANES), load(sums, c + 2 * LANES)
-            d0, d1, d2 = load(sums, d), load(sums, d + LANES), load(sums, d + 2 * LANES)
+    fours, four_count, four_step = errors, outputs, line
+    threes, three_count, three_step = source, stride, LANES
+    if outputs % 4 and not outputs % 3:  # as in `padded_inputs`
+        fours, four_count, four_step = source, stride, LANES
+        threes, three_count, three_step = errors, outputs, line
+    for four in range(0, four_count, 4):
+        for three in range(0, three_count, 3):
+            at = four * four_step + three * three_step
+            a = b = c = d = zero, zero, zero
             for row in range(0, rows, LANES):
-                x, e = i * BLOCK + row, o * BLOCK + row
-                x0, x1, x2 = load(source, x), load(source, x + BLOCK), load(source, x + 2 * BLOCK)
-                error = load(errors, e)
-                a0, a1, a2 = fma(error, x0, a0), fma(error, x1, a1), fma(error, x2, a2)
-                error = load(errors, e + BLOCK)
-                b0, b1, b2 = fma(error, x0, b0), fma(error, x1, b1), fma(error, x2, b2)
-                error = load(errors, e + 2 * BLOCK)
-                c0, c1, c2 = fma(error, x0, c0), fma(error, x1, c1), fma(error, x2, c2)
-                error = load(errors, e + 3 * BLOCK)
-                d0, d1, d2 = fma(error, x0, d0), fma(error, x1, d1), fma(error, x2, d2)
-            for at, first, second, third in (
-                (a, a0, a1, a2),
-                (b, b0, b1, b2),
-                (c, c0, c1, c2),
-                (d, d0, d1, d2),
-            ):
-                store(sums, at, first)
-                store(sums, at + LANES, second)
-                store(sums, at + 2 * LANES, third)
+                x, cell = _load_three(threes, three * BLOCK + row, BLOCK), four * BLOCK + row
+                a = _fma_three(load(fours, cell), x, a)
+                b = _fma_three(load(fours, cell + BLOCK), x, b)
+                c = _fma_three(load(fours, cell + 2 * BLOCK), x, c)
+                d = _fma_three(load(fours, cell + 3 * BLOCK), x, d)
+            _add_three(sums, at, three_step, a)
+            _add_three(sums, at + four_step, three_step, b)
+            _add_three(sums, at + 2 * four_step, three_step, c)
+            _add_three(sums, at + 3 * four_step, three_step, d)

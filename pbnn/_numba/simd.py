@@ -18,7 +18,7 @@ LANES = 8
 WIDE = 4 * LANES  # four registers at once hide the latency of long chains of arithmetic
 BLOCK = 96  # rows that go through the network together, few enough to stay in the first cache
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOAT, _DOUBLE, _INT = ir.FloatType(), ir.DoubleType(), ir.IntType(32)
 
 
 class Vector(types.Type):
@@ -40,7 +40,8 @@ class _VectorModel(models.PrimitiveModel):
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(_FLOAT, lanes).as_pointer())
+    kind = ir.VectorType(context.get_data_type(signature.args[0].dtype), lanes)
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
 def _loader(lanes: int) -> Any:
@@ -66,6 +67,85 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return (types.none(array, position, vector), generate) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def load_doubles(_: Any, array: Any, position: Any) -> Any:
+    """`load` from a float64 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _pointer(context, builder, signature, arguments, LANES)
+        doubles = builder.load(pointer, align=8, typ=ir.VectorType(_DOUBLE, LANES))
+        return builder.fptrunc(doubles, ir.VectorType(_FLOAT, LANES))
+
+    return (Vector(LANES)(array, position), generate) if array.dtype == types.float64 else None
+
+
+def _to_doubles(adds: bool) -> Any:
+    @intrinsic
+    def write(_: Any, array: Any, position: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, signature, arguments, vector.lanes)
+            doubles = builder.fpext(arguments[2], ir.VectorType(_DOUBLE, vector.lanes))
+            if adds:
+                doubles = builder.fadd(builder.load(pointer, align=8, typ=doubles.type), doubles)
+            builder.store(doubles, pointer, align=8)
+            return context.get_dummy_value()
+
+        is_known = array.dtype == types.float64
+        return (types.none(array, position, vector), generate) if is_known else None
+
+    return write
+
+
+store_doubles, add_doubles = _to_doubles(adds=False), _to_doubles(adds=True)
+
+
+def _transposer(adds: bool) -> Any:
+    @intrinsic
+    def write(
+        _: Any, source: Any, at: Any, step: Any, target: Any, to: Any, to_step: Any, count: Any
+    ) -> Any:
+        """Of the square whose lines are `step` apart, the first `count` columns become lines."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            def pointer(first: int, line: int, lane: int, lanes: int) -> Any:
+                array, start, stride = arguments[first : first + 3]
+                data = context.make_array(signature.args[first])(context, builder, array).data
+                offset = builder.add(builder.mul(stride, stride.type(line)), stride.type(lane))
+                found = builder.gep(data, [builder.add(start, offset)])
+                return builder.bitcast(found, ir.VectorType(_FLOAT, lanes).as_pointer())
+
+            def mixed(a: Any, b: Any, lanes: Any) -> Any:
+                return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, LANES), lanes))
+
+            # Shuffles are quick only within half a register, so the loads cross the halves.
+            for lane in (0, 4):
+                half = ir.VectorType(_FLOAT, 4)
+                parts = [builder.load(pointer(0, k, lane, 4), align=4, typ=half) for k in range(8)]
+                a, b, c, d = (mixed(parts[k], parts[k + 4], list(range(8))) for k in range(4))
+                for line in range(4):
+                    pairs = [one + line // 2 * 2 for one in (0, 8, 1, 9, 4, 12, 5, 13)]
+                    fours = [one + line % 2 * 2 for one in (0, 1, 8, 9, 4, 5, 12, 13)]
+                    value = mixed(mixed(a, b, pairs), mixed(c, d, pairs), fours)
+                    place, limit = pointer(3, lane + line, 0, LANES), arguments[6]
+                    is_wanted = builder.icmp_signed(">", limit, limit.type(lane + line))
+                    with builder.if_then(is_wanted, likely=True):
+                        if adds:
+                            value = builder.fadd(
+                                builder.load(place, align=4, typ=value.type), value
+                            )
+                        builder.store(value, place, align=4)
+            return context.get_dummy_value()
+
+        whole = types.intp
+        signature = types.none(source, whole, whole, target, whole, whole, whole)
+        return (signature, generate) if source.dtype == target.dtype == types.float32 else None
+
+    return write
+
+
+store_transposed, add_transposed = _transposer(adds=False), _transposer(adds=True)
 
 
 @intrinsic
@@ -184,3 +264,29 @@ def total(_: Any, vector: Any) -> Any:
         return _call(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0.0), arguments[0])
 
     return types.float32(vector), generate
+
+
+@intrinsic
+def totals(_: Any, array: Any, position: Any) -> Any:
+    """The `total` of each of `LANES` vectors in a row, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, kind = (
+            _pointer(context, builder, signature, arguments, LANES),
+            ir.VectorType(_FLOAT, LANES),
+        )
+        parts = [
+            builder.load(builder.gep(first, [_INT(k)]), align=4, typ=kind) for k in range(LANES)
+        ]
+        neighbours, halves = ([0, 2, 8, 10, 4, 6, 12, 14], 1), ([0, 1, 2, 3, 8, 9, 10, 11], 4)
+        for lanes, gap in (neighbours, neighbours, halves):
+            sides = [
+                ir.Constant(_integers(parts[0]), [one + by for one in lanes]) for by in (0, gap)
+            ]
+            parts = [
+                builder.fadd(*(builder.shuffle_vector(a, b, side) for side in sides))
+                for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    return (Vector(LANES)(array, position), generate) if array.dtype == types.float32 else None

@@ -8,7 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pbnn._numba.jit import compiled
-from pbnn._numba.simd import BLOCK, LANES, element, filled_like, fma, load, store
+from pbnn._numba.simd import (
+    BLOCK,
+    LANES,
+    add_transposed,
+    element,
+    filled_like,
+    fma,
+    load,
+    store,
+    store_transposed,
+)
 
 _MAX_EXCEPTIONS = 0.15  # the share of a column's rows above which dense products are faster
 _MIN_COLUMNS = 48  # fewer sparse columns do not repay transposing each block
@@ -90,10 +100,10 @@ def add_products(layer: SparseLayer, found: Exceptions, block: int, target: np.n
             store(lines, row * width + lane, load(layer.weights, last * width + lane))
     for at in range(found.starts[block], found.starts[block + 1]):
         _add(found.changes[at], layer.weights, found.columns[at], lines, found.rows[at])
-    for unit in range(layer.units):
-        sums = target[unit * BLOCK :]
-        for row in range(BLOCK):
-            sums[row] += element(lines, row * width + unit)
+    for unit in range(0, layer.units, LANES):
+        for row in range(0, BLOCK, LANES):
+            to = unit * BLOCK + row
+            add_transposed(lines, row * width + unit, width, target, to, BLOCK, layer.units - unit)
 
 
 @compiled
@@ -101,9 +111,11 @@ def accumulate_errors(
     layer: SparseLayer, found: Exceptions, block: int, errors: np.ndarray, rows: int
 ) -> None:
     lines, width, last = layer.lines, layer.lines.shape[1], len(found.usual)
-    for row in range(rows):
-        for unit in range(layer.units):
-            lines[row, unit] = element(errors, unit * BLOCK + row)
+    for unit in range(0, layer.units, LANES):
+        for row in range(0, rows, LANES):
+            store_transposed(
+                errors, unit * BLOCK + row, BLOCK, lines, row * width + unit, width, LANES
+            )
     for lane in range(0, width, LANES):
         total = filled_like(load(lines, 0), 0.0)
         for row in range(rows):

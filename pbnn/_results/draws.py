@@ -61,7 +61,7 @@ class WeightSamples(Approximation):
             values_per_row = network.width + network.size // _WEIGHTS_PER_VALUE
             return partial(compiled_outputs, self.model), values_per_row, _limits.CHUNK_VALUES
         budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
-        return network, network.values_per_row, budget
+        return network, network.values_per_row - network.shared_values, budget
 
     def functions(self, index: Tensor, x: Tensor) -> Tensor:
         network, x = self.model.network.head, self.model.network.features(x)

@@ -4,6 +4,7 @@ The kernels lay the weights out layer by layer, as [weight | bias]. Numba loads 
 imported only inside the functions that need it.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -13,14 +14,16 @@ from torch import Tensor
 from pbnn._isolation import CPU
 from pbnn._progress import Monitor
 from pbnn.models.bound import BoundModel
-from pbnn.models.layers import Bins
+from pbnn.models.layers import Bins, MLPLayer
 from pbnn.models.mlp import MLPNetwork
 from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 from pbnn.models.scales import Precisions
 
 if TYPE_CHECKING:
+    from pbnn._numba.bins import Ramps
     from pbnn._numba.density import Density
+    from pbnn._numba.layers import LayerSpec
 
 _MAX_WEIGHTS = 50_000  # above this, torch's matrix products are faster
 _FLOAT32_STEP = 1e-7  # about the relative change that flips a float32's last bit
@@ -28,7 +31,7 @@ JIT_DISABLED = "NUMBA_DISABLE_JIT is set"
 
 
 def is_small_mlp(network: Network) -> bool:
-    return isinstance(network, MLPNetwork) and network.size <= _MAX_WEIGHTS
+    return isinstance(network, MLPNetwork) and network.work <= _MAX_WEIGHTS
 
 
 def obstacle(model: BoundModel) -> str | None:
@@ -44,7 +47,7 @@ def obstacle(model: BoundModel) -> str | None:
     if model.network.activation not in activations.ACTIVATIONS:
         return f"the activation {model.network.activation!r} has no compiled kernel"
     for layer in model.network.layers:
-        if layer.kind not in (*layers.LAYER_KINDS, Bins.kind):
+        if layer.kind not in layers.LAYER_KINDS:
             return f"a layer of the kind {layer.kind!r} has no compiled kernel"
     return JIT_DISABLED if jit.IS_DISABLED else None
 
@@ -55,34 +58,64 @@ def suits_compiling(model: BoundModel) -> bool:
 
 
 class Layout(NamedTuple):
-    """For each input and each weight of the kernels, its place in the model."""
+    """The network as the kernels have it, with each input's and weight's place in the model."""
 
-    columns: np.ndarray | slice
+    layers: "list[LayerSpec]"
     weights: np.ndarray
-    sparse_columns: int  # which come first
+    columns: np.ndarray | slice = slice(None)
+    sparse_columns: int = 0  # which come first
+    ramps: "Sequence[Ramps]" = ()
+    written_out: Bins | None = None  # bins whose features follow the inputs, in place of `ramps`
 
     @classmethod
     def of(cls, network: Network, x: Tensor | None = None) -> Self:
         """Given the rows, it sets apart the columns that nearly always have one value."""
+        from pbnn._numba.bins import Ramps
         from pbnn._numba.sparse import is_sparse
 
         assert isinstance(network, MLPNetwork)
-        places = [layer.index.numpy().copy() for layer in network.layers]
-        columns: np.ndarray | slice = slice(None)
-        sparse = np.zeros(0, bool) if x is None else is_sparse(x.numpy())
-        if sparse.any():
-            columns = np.argsort(~sparse, kind="stable")
-            for layer, place in zip(network.layers, places, strict=True):
-                if layer.reads_inputs and not isinstance(layer, Bins):
-                    place[:, : len(sparse)] = place[:, columns]
-        if network.bin_site:  # the kernels take them for more inputs of the first layer
-            places[0] = np.hstack([places[0][:, :-1], places.pop(), places[0][:, -1:]])
-        return cls(columns, np.concatenate(places, axis=None), int(sparse.sum()))
+        sparse = (
+            np.zeros(network.layers[0].weight.fan_in, bool) if x is None else is_sparse(x.numpy())
+        )
+        columns = np.argsort(~sparse, kind="stable")
+        specs, places, ramps = [], [], []
+        for layer in network.upwards:
+            place = layer.index.numpy().copy()
+            specs.append(_spec(layer, place))
+            if isinstance(layer, Bins):
+                place, bins, moved_to = place.T, layer.binning, columns.argsort()
+                for feature, own in bins.spans.items():
+                    knots = np.append(bins.lower[own], bins.upper[own][-1])
+                    ramps.append(
+                        Ramps(moved_to[feature], knots, bins.centre[own], bins.gain[own][0])
+                    )
+            elif layer.reads_inputs:
+                place[:, : len(columns)] = place[:, columns]
+            places.append(place)
+        order = columns if sparse.any() else slice(None)  # which copies nothing
+        return cls(specs, np.concatenate(places, axis=None), order, int(sparse.sum()), ramps)
 
-    def inputs(self, network: Network, x: Tensor) -> np.ndarray:
-        bins = [one.features(x).numpy() for one in network.layers if isinstance(one, Bins)]
-        plain = x.numpy()[:, self.columns]
-        return np.hstack([plain, *bins]) if bins else plain
+    @classmethod
+    def for_masks(cls, network: Network) -> Self:
+        """Dropout masks each ramp by itself, so it takes them as more inputs of the first layer."""
+        assert isinstance(network, MLPNetwork)
+        bins = next((layer for layer in network.layers if isinstance(layer, Bins)), None)
+        layers = [layer for layer in network.upwards if layer is not bins]
+        places = [layer.index.numpy() for layer in layers]
+        if bins:
+            places[0] = np.hstack([places[0][:, :-1], bins.index.numpy(), places[0][:, -1:]])
+        specs = list(map(_spec, layers, places))
+        return cls(specs, np.concatenate(places, axis=None), written_out=bins)
+
+    def inputs(self, x: Tensor) -> np.ndarray:
+        x = torch.cat([x, self.written_out.features(x)], 1) if self.written_out else x
+        return x.numpy()[:, self.columns]
+
+
+def _spec(layer: MLPLayer, places: np.ndarray) -> "LayerSpec":
+    from pbnn._numba.layers import LayerSpec
+
+    return LayerSpec(layer.kind, places.shape[1], len(places), layer.source, layer.target)
 
 
 def compiled_scales(model: BoundModel) -> Precisions:
@@ -102,28 +135,21 @@ def density_of(model: BoundModel, data: Rows, layout: Layout) -> "Density":
 
 def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
     from pbnn._numba.density import build_density
-    from pbnn._numba.layers import LayerSpec
     from pbnn._numba.likelihoods import build_kernel
 
     network, kernel = model.network, model.likelihood.kernel()
     assert isinstance(network, MLPNetwork) and kernel is not None
     y, sizes = torch.cat(planes, dim=1).numpy(), (planes[0].shape[1], len(planes))
     likelihood = build_kernel(*kernel, len(model.likelihood.parameters), *sizes)
-    specs = [
-        LayerSpec(
-            one.kind,
-            one.weight.fan_in
-            + bool(one.bias)
-            + len(network.binning or ()) * (one is network.layers[0]),
-            one.weight.shape[0],
-            one.source,
-            one.target,
-        )
-        for one in network.layers
-        if not isinstance(one, Bins)
-    ]
-    inputs = layout.inputs(network, x)
-    return build_density(specs, network.activation, likelihood, inputs, y, layout.sparse_columns)
+    return build_density(
+        layout.layers,
+        network.activation,
+        likelihood,
+        layout.inputs(x),
+        y,
+        layout.sparse_columns,
+        layout.ramps,
+    )
 
 
 def compiled_outputs(model: BoundModel, weights: Tensor, x: Tensor) -> Tensor:

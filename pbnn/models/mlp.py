@@ -20,6 +20,7 @@ from pbnn.models.network import Layer, Linearisation, Network, Site
 # Starting weights have the standard deviation 1/√fan-in, and biases this one.
 _STARTING_BIAS = 0.5
 _OUTPUT_GAIN = 0.3  # on both, in layers that feed the outputs, to start near the targets' mean
+_WEIGHTS_PER_LOOK_UP = 3  # the time that a column's bins take for one unit, however many they are
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,11 +97,19 @@ class MLPNetwork(Network):
         self.binning = binning
         self.layers, self.input_site = layers, layers[0].weight
         self.width, self.is_linear = width, not mlp.hidden
-        self.values_per_row = 2 * (sum(mlp.hidden) + width + len(binning or ()))
+        self.shared_values = 2 * len(binning or ())
+        self.values_per_row = 2 * (sum(mlp.hidden) + width) + self.shared_values
 
     def _add_site(self, name: str, *shape: int) -> Site:
         self.sites.append(Site(name, shape, self.size if self.sites else 0))
         return self.sites[-1]
+
+    @property
+    def work(self) -> int:
+        if not (self.bin_site and self.binning):
+            return self.size
+        look_ups = len(self.binning.spans) * self.bin_site.shape[0]
+        return self.size - self.bin_site.size + _WEIGHTS_PER_LOOK_UP * look_ups
 
     @property
     def upwards(self) -> list[MLPLayer]:

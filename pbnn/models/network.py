@@ -80,12 +80,18 @@ class Network(ABC):
     default_groups: str  # what `Prior(groups="auto")` means for it
     is_batched: bool  # whether many weight vectors at once are faster than one at a time
     values_per_row: int  # of one forward pass, to size chunks by
+    shared_values = 0  # those of them that many weight vectors at once have in common
     is_linear = False  # known to be, in its weights
     declared_scales: Mapping[str, Tensor] = {}  # by site, where a module has priors of its own
 
     @property
     def size(self) -> int:
         return self.sites[-1].span.stop
+
+    @property
+    def work(self) -> int:
+        """What a row costs the compiled gradient, in weights of a dense layer."""
+        return self.size
 
     @property
     def readout(self) -> Layer | None:

@@ -6,7 +6,7 @@ from pyro import poutine
 
 import pbnn
 from pbnn._numba.dropout import descend
-from pbnn._numba.layers import INPUTS, READER, SOURCE_AT
+from pbnn._numba.layers import BIASES, INPUTS, READER, SOURCE_AT
 from pbnn._numba.simd import BLOCK
 from pbnn.inference import AutoDropout, weight_decay
 from pbnn.inference.descent import diagnose_losses
@@ -87,22 +87,23 @@ def compiled_step(net, observations, rate, rows, start):
 
     def mask_of(layer):
         if layer[READER] >= 0:
-            return unblocked(density.x[:, layer[READER]], 0, observations.x.shape[1]) != 0
+            return unblocked(density.x[:, layer[READER]], 0, layer[INPUTS] - layer[BIASES]) != 0
         return unblocked(density.masks, layer[SOURCE_AT] // BLOCK, layer[INPUTS] - 1)
 
     masks = [mask_of(layer) for layer in density.layers]
-    return trainer, torch.from_numpy(np.hstack(masks)).double(), losses[0]
+    masks[0], of_bins = np.hsplit(masks[0], [observations.x.shape[1]])
+    return trainer, torch.from_numpy(np.hstack([*masks, of_bins])).double(), losses[0]
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 @pytest.mark.parametrize("activation", ["tanh", "erf", "sigmoid", "relu"])
 def test_compiled_loss_has_the_torch_losss_value_and_gradient(activation, likelihood):
     is_plain = activation != "erf"  # which is as good as any to try the rest with
-    network = pbnn.MLP([7, 4], activation=activation, skip=not is_plain)
+    network = pbnn.MLP([7, 4], activation=activation, skip=not is_plain, bins=3 * (not is_plain))
     X, y, given = (*data(likelihood, 150), {}) if is_plain else qualified(likelihood, 150)
     program = program_for(pbnn.BNN(network, LIKELIHOODS[likelihood]), X, y, **given)
     net, observations, offsets = program.model, program.rows, []
-    size, order = net.network.size, Layout.of(net.network).weights
+    size, order = net.network.size, Layout.for_masks(net.network).weights
     for seed in range(2):
         start = weight_decay.starting_point(net, observations, torch.Generator().manual_seed(seed))
         start[size:] += seed

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from pbnn._numba.density import Density, aligned_zeros
+from pbnn._numba.density import Density
 from pbnn._numba.dropout import Trainer, descend
 from pbnn._numba.jit import announced
+from pbnn._numba.memory import aligned_zeros
 from pbnn._numba.simd import BLOCK
 from pbnn._progress import Monitor
 from pbnn.inference.descent import ADAM_DECAYS, DescentPlan
@@ -25,13 +26,13 @@ def build(
     model: BoundModel, data: Rows, candidate: Candidate, rows: int, start: torch.Tensor
 ) -> tuple[Density, Trainer]:
     """`rows` is the size of a batch."""
-    layout, noise = Layout.of(model.network), compiled_scales(model)
+    layout, noise = Layout.for_masks(model.network), compiled_scales(model)
     order, density = layout.weights, density_of(model, data[:rows], layout)
     density = density._replace(masks=aligned_zeros(len(density.x), density.units.shape[1]))
     density.precision[:] = candidate.weight_decay(model).numpy()[order] * rows / len(data)
     parameters = np.concatenate([start.numpy()[order], start.numpy()[len(order) :]])
     return density, Trainer(
-        x=np.ascontiguousarray(layout.inputs(model.network, data.x)),
+        x=np.ascontiguousarray(layout.inputs(data.x)),
         y=np.ascontiguousarray(target_table(model, data), np.float32),
         order=np.arange(len(data)),
         parameters=parameters,
@@ -72,7 +73,7 @@ def _train_one(
     share_of_progress: float,
     candidate: Candidate,
 ) -> Trained:
-    rows, order = schedule.rows(len(data)), Layout.of(model.network).weights
+    rows, order = schedule.rows(len(data)), Layout.for_masks(model.network).weights
     start = starting_point(model, data, torch.Generator().manual_seed(seed))
     density, trainer = build(model, data, candidate, rows, start)
     batches, masks = np.random.default_rng(seed).spawn(2)

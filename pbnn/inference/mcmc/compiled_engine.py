@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
+from pbnn._numba.bin_axes import BinMoments, bin_moments
 from pbnn._numba.density import Density, on_first_blocks
 from pbnn._numba.gibbs import GammaPrecisions, Groups
-from pbnn._numba.hamiltonian import Hamiltonian
-from pbnn._numba.jit import announced
+from pbnn._numba.hamiltonian import Hamiltonian, runs_of
+from pbnn._numba.jit import announced, for_types_of
 from pbnn._numba.metric import Moments, build_metric, input_moments
 from pbnn._numba.simd import BLOCK
 from pbnn._numba.trajectories import build_settings, build_workspace
@@ -41,8 +43,11 @@ class CompiledEngine(GibbsEngine):
 
     @cached_property
     def moments(self) -> Moments:
-        x = self.layout.inputs(self.model.network, self.data.x)
-        return input_moments(x, self.density.layers, self.data.x.shape[1])
+        return input_moments(self.layout.inputs(self.data.x), self.density.layers)
+
+    @cached_property
+    def moments_of_bins(self) -> BinMoments:
+        return bin_moments(self.layout.ramps, self.layout.inputs(self.data.x))
 
     @cached_property
     def noise_terms(self) -> np.ndarray:
@@ -90,19 +95,25 @@ class CompiledStepper:
         self, engine: CompiledEngine, state: ChainState, blocks: int, stop: np.ndarray
     ) -> None:
         self.engine, prior, count = engine, engine.model.prior, len(state.alpha)
+        self._transition: Any = None
         self.order = order = engine.layout.weights
         density, members = on_first_blocks(engine.density, blocks), prior.group.numpy()[order]
         batches = engine.batches(density.rows)
-        metric = build_metric(density, engine.moments, engine.noise_terms, count)
+        metric = build_metric(
+            density, engine.moments, engine.moments_of_bins, engine.noise_terms, count
+        )
         metric.information[:] = state.adapted.get("information", 1.0)
+        groups = Groups(members, prior.multiplier.numpy()[order], np.bincount(members))
         self.system = Hamiltonian(
             density=density,
             metric=metric,
-            groups=Groups(members, prior.multiplier.numpy()[order], np.bincount(members)),
+            groups=groups,
+            runs=runs_of(groups),
             reference_scale=_scales(prior.precisions, state.alpha),
             window_width=np.zeros(count),
             scale_ratio=np.ones(count),
             batch_gradients=np.zeros((batches + 1 if batches > 1 else 0, len(order))),
+            last_pass=np.full(1 + len(state.beta) + len(order), np.nan),
         )
         allowance = engine.allowance(density.rows)
         self.settings = build_settings(engine.trajectory.value, state.length, allowance)
@@ -116,10 +127,10 @@ class CompiledStepper:
         )
 
     def step(self, rng: np.random.Generator, size: float, draws_scales: bool) -> Transition:
-        settings = self.settings._replace(step=size)
-        stats, cost = transition(
-            self.system, self.workspace, self.state, rng, settings, draws_scales
-        )
+        settings = self.settings._replace(step=float(size))
+        arguments = self.system, self.workspace, self.state, rng, settings, draws_scales
+        self._transition = self._transition or for_types_of(transition, *arguments)
+        stats, cost = self._transition(*arguments)
         return Transition._make((*stats, -cost))
 
     def position(self) -> tuple[np.ndarray, ...]:

@@ -1,5 +1,8 @@
 """The compiled engine against the Pyro program."""
 
+from dataclasses import replace
+from itertools import pairwise
+
 import numba
 import numpy as np
 import pytest
@@ -10,11 +13,13 @@ from scipy import special, stats
 import pbnn
 from pbnn._numba import functions, real_costs, simd
 from pbnn._numba.layers import KIND, LayerSpec, tabulate
+from pbnn._numba.metric import to_velocity
 from pbnn._numba.trajectories import FORCE
 from pbnn._progress import Monitor
+from pbnn.inference.mcmc.chain import ChainState
 from pbnn.inference.mcmc.compiled_engine import CompiledEngine
 from pbnn.inference.mcmc.trajectory import Trajectory
-from pbnn.models.compiled import CompiledObjective, obstacle
+from pbnn.models.compiled import CompiledObjective, compiled_outputs, obstacle
 from tests.cases import (
     LIKELIHOODS,
     SIZED,
@@ -62,6 +67,13 @@ def compiled_energy(program, weights, alpha, beta):
             part[:] = np.linalg.solve(
                 matrix.reshape(inputs, -1)[:, :inputs].astype(float), part.T
             ).T
+    bins = system.metric.bin_axes
+    for column, (start, stop) in enumerate(pairwise(bins.starts)):
+        count, plain = stop - start, gradient[: bins.at].reshape(bins.units, -1)
+        matrix = bins.matrices[column, : count * (count + 2)].reshape(count, -1).astype(float)
+        part = gradient[bins.at :][start * bins.units : stop * bins.units].reshape(count, -1)
+        from_plain = matrix[:, :2] @ plain[:, [-1, bins.moments.inputs[column]]].T
+        part[:] = np.linalg.solve(matrix[:, 2:], part - from_plain)
     in_weights = gradient[:size] / system.scale_ratio[system.groups.members]
     with np.errstate(invalid="ignore"):
         from_window = 4 * np.log(system.scale_ratio) ** 3 / system.window_width**4
@@ -114,7 +126,7 @@ def test_density_with_a_linear_path_and_qualified_targets(names, likelihood):
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "mixture"])
-@pytest.mark.parametrize("hidden", [[], [7], [19, 5], [48, 24]], ids=str)
+@pytest.mark.parametrize("hidden", [[], [7], [19, 5], [48, 24], [101]], ids=str)
 def test_density_with_bins(hidden, likelihood):
     for prior, rows, bins in zip(PRIORS, (23, 96, 205), (1, 16, 5), strict=True):
         X, y = data(likelihood, rows)
@@ -280,6 +292,55 @@ def test_compiled_prediction_equals_torchs(method, likelihood, monkeypatch):
     monkeypatch.setattr("pbnn._results.draws._MIN_COMPILED_WORK", 0)
     error = np.abs(posterior.sample_functions(X, 20) - exact).max()
     assert 0 < error < 1e-5 * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("hidden", [[], [20, 3]], ids=str)
+def test_compiled_prediction_with_bins_within_and_beyond_their_knots(hidden):
+    net, rows = bound(pbnn.BNN(pbnn.MLP(hidden, bins=6), pbnn.Mixture()), *data(rows=205))
+    generator, x = torch.Generator().manual_seed(0), 2 * rows.x
+    weights = torch.stack([net.network.initial(generator) for _ in range(3)])
+    np.testing.assert_allclose(
+        compiled_outputs(net, weights, x), net.network(weights, x), atol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_the_mass_is_the_curvature_of_an_additive_model_of_one_column():
+    """There its guess is exact, so the ramps' correlations must cost nothing."""
+    X, y = data(rows=300)
+    bnn = pbnn.BNN(pbnn.MLP((), bins=12), pbnn.Gaussian(0.1), standardize=False)
+    program = bnn.to_pyro(np.exp(X[:, :1]), y)
+    sampler, net = compiled_sampler(program, 1), program.model
+    sampler.step(np.random.default_rng(0), 0.0, draws_scales=False)
+    metric, size = sampler.system.metric, net.network.size
+    axes = numba.njit(lambda one, unit, column: to_velocity(one, unit, column))
+    root = np.zeros((size, len(metric.root)))
+    for unit, column in zip(np.eye(len(metric.root)), root, strict=False):
+        axes(metric, unit, column)
+    design = net.network.linearise(torch.zeros(size).double(), program.rows.x).jacobian()[:, 0]
+    design, root = design.numpy()[:, sampler.order], root[:, :size]
+    curvature = design.T @ design / 0.1**2 + np.diag(sampler.system.density.precision)
+    np.testing.assert_allclose(root @ curvature @ root.T, np.eye(size), atol=1e-4)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "student-t", "mixture"])
+def test_a_pass_over_the_minibatches_that_serves_again_changes_no_draw(likelihood):
+    net, rows = bound(pbnn.BNN(pbnn.MLP([5], bins=3), LIKELIHOODS[likelihood]), *data(rows=300))
+    engine = CompiledEngine(net, rows, Trajectory("fixed length"), 0.8, batch_size=96)
+    state, found = ChainState.first(net, rows, 0, 0, 7), []
+    for forgets in (False, True):
+        stepper, rng = engine.stepper(state, len(rows), Monitor()), np.random.default_rng(0)
+        for _ in range(6):
+            stepper.system.last_pass[:] *= np.nan if forgets else 1.0
+            stats = stepper.step(rng, 0.02, draws_scales=True)
+        found.append(np.concatenate([stats, *stepper.position()]))
+    np.testing.assert_array_equal(*found)
+    whole = replace(engine, batch_size=None).stepper(state, len(rows), Monitor())
+    parts = engine.stepper(state, len(rows), Monitor())
+    energies = [one.step(np.random.default_rng(0), 0.0, True).energy for one in (whole, parts)]
+    assert energies[0] == pytest.approx(energies[1], rel=1e-5)
+    forces = [one.workspace.ends[0, FORCE] for one in (whole, parts)]
+    np.testing.assert_allclose(*forces, atol=1e-5 * np.abs(forces[0]).max())
 
 
 def test_inputs_too_large_for_float32_are_predicted_in_float64(monkeypatch):
