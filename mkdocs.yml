@@ -50,6 +50,7 @@ nav:
       - Choosing a model: choosing.md
       - Data: data.md
       - Diagnostics: diagnostics.md
+      - Stacking: stacking.md
       - Decisions: decisions.md
       - Command line: command-line.md
       - Extending: extending.md

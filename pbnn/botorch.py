@@ -101,11 +101,11 @@ class BNNModel(Model):
         True
     """
 
-    def __init__(self, posterior: "pbnn.Posterior") -> None:
+    def __init__(self, posterior: "pbnn.Posterior | pbnn.Stack") -> None:
         super().__init__()
-        if not isinstance(posterior, pbnn.Posterior):
+        if not isinstance(posterior, pbnn.Posterior | pbnn.Stack):
             raise pbnn.InputError(
-                f"BNNModel takes a Posterior, from pbnn.fit, not a {type(posterior).__name__}."
+                f"BNNModel takes a Posterior or a Stack, not a {type(posterior).__name__}."
             )
         self._function = posterior.to_torch()
         self._outputs = self._function.outputs

@@ -18,7 +18,7 @@ from pbnn._files import is_stream, locked, resolved
 _METHODS = "laplace, nuts, hmc, sghmc, dropout, svi, gp, or a file as in inference/."
 
 
-def _save(posterior: "pbnn.Posterior", output: Path, force: bool) -> None:
+def _save(posterior: "pbnn.Posterior | pbnn.Stack", output: Path, force: bool) -> None:
     posterior.save(output, force=force)
     result(f"{posterior}\n\n{verdict(posterior)}")
     rows = f" Its training rows are in {output}.rows, which only you can read."
@@ -26,7 +26,10 @@ def _save(posterior: "pbnn.Posterior", output: Path, force: bool) -> None:
 
 
 def _run_and_save(
-    work: Callable[[], "pbnn.Posterior"], output: Path, force: bool, extended: Path | None = None
+    work: Callable[[], "pbnn.Posterior | pbnn.Stack"],
+    output: Path,
+    force: bool,
+    extended: Path | None = None,
 ) -> None:
     """After Ctrl-C, whatever has been drawn is saved. It replaces no fit but the one it extends."""
     try:
@@ -142,7 +145,9 @@ def update(
         posterior = pbnn.load(fit)
         rows = tables.added_table(schema_of(posterior, for_update=True), data, reading, roles)
         given: dict[str, Any] = rows.given | {"weight_kind": weight_kind, "force": force}
-        _save(posterior.update(rows.X, rows.y, seed=seed, **given), output or fit, force)
+        _run_and_save(
+            lambda: posterior.update(rows.X, rows.y, seed=seed, **given), output or fit, force
+        )
 
 
 @o.with_reading_flags

@@ -78,7 +78,7 @@ def write_csv(frame: "pd.DataFrame", path: Path | None) -> None:
             sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
 
 
-def verdict(posterior: "pbnn.Posterior") -> "pbnn.Diagnostics":
+def verdict(posterior: "pbnn.Posterior | pbnn.Stack") -> "pbnn.Diagnostics":
     """Without the warning, for a command that prints it."""
     with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
         return posterior.diagnostics()

@@ -15,12 +15,12 @@ from pbnn._data.copula import Copula
 from pbnn._data.coverage import Coverage
 from pbnn._data.frames import as_frame, dimensions, is_labelled
 from pbnn._data.inputs import InputEncoder, Scaling
-from pbnn._data.outline import Outline, TargetSizes
+from pbnn._data.outline import Outline, StoredOutline, TargetSizes
 from pbnn._data.qualifiers import NONE, Qualifiers, columns_of
 from pbnn._data.source import Source
 from pbnn._data.summaries import is_wild
 from pbnn._data.targets import TargetEncoder, TargetSettings
-from pbnn._errors import counted, warn
+from pbnn._errors import InputError, counted, warn
 
 _MAX_NAMED_CELLS = 6
 _AS_GIVEN = Weighting()
@@ -177,6 +177,13 @@ class TrainingData(Outline):
         y = self.targets.as_table(self.observed, index)
         X = self.inputs.with_known(self.inputs.decode(self.features, index), self.known)
         return X, y.iloc[:, 0] if self.targets.flat else y
+
+
+def with_rows(outline: Outline) -> TrainingData:
+    if isinstance(outline, StoredOutline):
+        raise InputError(f"This needs {outline.absence}. Prediction works without them.")
+    assert isinstance(outline, TrainingData)
+    return outline
 
 
 def _cells(name: str, rows: Any, values: np.ndarray) -> list[str]:

@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.util import hash_pandas_object
 
-from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, plot
+from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, Stack, plot
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._workflow.schema import training_qualifiers
 
@@ -100,7 +100,7 @@ def _calibration(
     ]
 
 
-def _effects(posterior: Posterior, columns: Sequence[str], target: Any) -> list[Picture]:
+def _effects(posterior: Posterior | Stack, columns: Sequence[str], target: Any) -> list[Picture]:
     """On one scale, so that a small effect looks small."""
     figures = [_figure(partial(plot.effect, posterior, one, target=target)) for one in columns]
     limits = [end for figure in figures for end in figure.axes[0].get_ylim()]
@@ -121,7 +121,7 @@ def _checks(table: pd.DataFrame) -> list[dict[str, Any]]:
     return shown
 
 
-def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
+def _rows_seen(posterior: Posterior | Stack, predictive: Predictive, y: Any) -> int:
     """How many of the rows were in the fit, inputs and targets alike."""
 
     def keys(*parts: Any) -> pd.Series:
@@ -133,7 +133,7 @@ def _rows_seen(posterior: Posterior, predictive: Predictive, y: Any) -> int:
     return int(keys(*scored).isin(keys(*training)).sum())
 
 
-def render(posterior: Posterior, test: tuple[Any, ...] | None, judge: Judge) -> str:
+def render(posterior: Posterior | Stack, test: tuple[Any, ...] | None, judge: Judge) -> str:
     """`test` is X and y, and then any of their qualifiers in a dictionary."""
     X, fitted_y = posterior.training_data
     fitted_y, some = pd.DataFrame(fitted_y), slice(None, None, 1 + len(X) // _MAX_TRAINING_ROWS)
@@ -170,7 +170,8 @@ def render(posterior: Posterior, test: tuple[Any, ...] | None, judge: Judge) -> 
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
     return environment.get_template("report.html.jinja").render(
-        title=f"Posterior of {', '.join(fitted_y.columns)}",
+        title=f"{type(posterior).__name__} of {', '.join(fitted_y.columns)}",
+        is_stack=isinstance(posterior, Stack),
         posterior=posterior,
         diagnostics=diagnostics,
         checks=_checks(posterior.check()) if diagnostics.model_fit else [],

@@ -1,12 +1,12 @@
 """What a saved fit holds, and which of it is private. docs/archives.md gives the format."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
 
 from pbnn._data import InputEncoder, TargetEncoder
 from pbnn._data.bundles import restored_encoder
@@ -26,7 +26,6 @@ from pbnn._settings import located
 from pbnn._storage import container, pair
 from pbnn._version import __version__
 from pbnn.models.bnn import BNN
-from pbnn.models.likelihoods import Likelihood
 from pbnn.models.rows import Rows
 
 _TRAINING_ARRAYS = ("features", "observed", "rows")
@@ -44,23 +43,39 @@ class StoredFit(NamedTuple):
     lineage: tuple[str, ...]
 
 
+class Absent(NamedTuple):
+    """Rows that could not be read."""
+
+    key: str
+    reason: str = ""  # as `StoredOutline.absence`
+
+
 def _named(prefix: str, values: Mapping[str, Any]) -> Arrays:
     return {f"{prefix}/{name}": np.asarray(value) for name, value in values.items()}
 
 
 def write(path: FilePath, fit: StoredFit, force: bool) -> None:
+    header, arrays, rows = packed(fit)
+    if isinstance(rows, Absent):
+        pair.write(path, header | {"rows": rows.key}, arrays, None, force)
+    else:
+        pair.write(path, header | {"rows": pair.key_of(rows)}, arrays, rows, force)
+
+
+def packed(fit: StoredFit) -> tuple[dict[str, Any], Arrays, Arrays | Absent]:
+    """The header, but for the key of the rows; the arrays of the fit's file; and the other's."""
     outline, result, approximation = fit.outline, fit.result, fit.result.approximation
     arrays = _named("outline", outline.arrays(fit.model._bins)) | _named("stats", result.stats)
     arrays |= _named("state", result.state)
     arrays |= _named("probe", probes.record(approximation.model, torch.from_numpy(outline.blends)))
     # "belief" is the format's word for the approximation.
     learnt = _named("belief", approximation.tensors())
+    rows: Arrays | Absent
     if isinstance(outline, StoredOutline):
-        rows, key = None, outline.rows_key
+        rows = Absent(outline.rows_key)
     else:
         assert isinstance(outline, TrainingData)
         rows = _rows(outline) | (learnt if approximation.holds_rows else {})
-        key = pair.key_of(rows)
     header = {
         "written_by": __version__,
         "model": fit.model._to_dict(),
@@ -72,10 +87,9 @@ def write(path: FilePath, fit: StoredFit, force: bool) -> None:
         "log_evidence": result.log_evidence,
         "diagnostics": result.diagnostics and asdict(result.diagnostics),
         "check": result.checked and asdict(result.checked),
-        "rows": key,
         "lineage": list(fit.lineage),
     }
-    pair.write(path, header, arrays if approximation.holds_rows else arrays | learnt, rows, force)
+    return header, arrays if approximation.holds_rows else arrays | learnt, rows
 
 
 def _rows(training: TrainingData) -> Arrays:
@@ -85,46 +99,59 @@ def _rows(training: TrainingData) -> Arrays:
     return arrays | _named("source", training.source.arrays(training.inputs))
 
 
-def read(
-    path: FilePath,
-    approximations: Mapping[str, type[Approximation]],
-    network: nn.Module | None,
-    likelihood: Likelihood | None,
-) -> StoredFit:
+@contextmanager
+def opened(path: FilePath) -> Iterator[tuple[dict[str, Any], Arrays, Arrays | Absent]]:
+    """As `packed` gave them. Any fault in using them is reported as the archive's."""
     with reading(path), located(path):
         try:
             stored, arrays, checksum = container.unpacked(resolved(path), container.FIT)
-            model = BNN._from_dict(probes.with_users_code(stored["model"], network, likelihood))
-            outline, arrays = _outline(path, stored, arrays)
-            result = _result(stored, arrays, model, outline, approximations[stored["belief"]])
+            # Versions 1 and 2 have no lineage, so the file's checksum names the fit.
+            stored = {"lineage": [checksum[:32]]} | stored
+            yield stored, arrays, _read_rows(path, stored["rows"]) if "rows" in stored else arrays
         except InputError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"the archive's contents do not fit together ({error!r}).") from error
-    # Versions 1 and 2 have no lineage, so the file's checksum names the fit.
-    lineage = tuple(stored.get("lineage", [checksum[:32]]))
-    return StoredFit(model, outline, dict(stored["method"]), result, lineage)
 
 
-def _outline(path: FilePath, stored: dict[str, Any], arrays: Arrays) -> tuple[Outline, Arrays]:
-    """The outline, with its training rows if their file can be read, and both files' arrays."""
+def _read_rows(path: FilePath, key: str) -> Arrays | Absent:
+    try:
+        return pair.read_rows(path, key)
+    except InputError as error:
+        return Absent(
+            key, f"the fit's training rows, and their file, {pair.rows_path(path)}, {error}"
+        )
+
+
+def restored(
+    stored: dict[str, Any],
+    arrays: Arrays,
+    rows: Arrays | Absent,
+    approximations: Mapping[str, type[Approximation]],
+    code: Mapping[str, Any],
+) -> StoredFit:
+    """`code` has the user's `network` and `likelihood`, or None for them."""
+    model = BNN._from_dict(probes.with_users_code(stored["model"], **code))
+    outline = _outline(stored, arrays, rows)
+    arrays = arrays if isinstance(rows, Absent) else arrays | rows
+    result = _result(stored, arrays, model, outline, approximations[stored["belief"]])
+    return StoredFit(model, outline, dict(stored["method"]), result, tuple(stored["lineage"]))
+
+
+def _outline(stored: dict[str, Any], arrays: Arrays, rows: Arrays | Absent) -> Outline:
     inputs, described = restored_encoder(stored["inputs"]), stored["targets"]
     if {} in described.get("transforms", ()):  # version 2's logarithm, which had no straight tail
         columns = (one[~np.isnan(one)] for one in arrays["data/observed"].T)
         described = described | {"transforms": [vars(Power.log(one)) for one in columns]}
-    targets = TargetEncoder.from_dict(described)
-    if "rows" not in stored:
-        return _from_one_file(_training(inputs, targets, arrays)), arrays
-    summaries = under("outline/", arrays)
-    try:
-        arrays = arrays | pair.read_rows(path, stored["rows"])
-    except InputError as error:
-        absence = f"the fit's training rows, and their file, {pair.rows_path(path)}, {error}"
-        return StoredOutline(inputs, targets, summaries, stored["rows"], absence), arrays
-    source = Source.restore(inputs, under("source/", arrays))
-    training = replace(_training(inputs, targets, arrays), source=source)
+    targets, summaries = TargetEncoder.from_dict(described), under("outline/", arrays)
+    if isinstance(rows, Absent):
+        return StoredOutline(inputs, targets, summaries, *rows)
+    if not summaries:
+        return _from_one_file(_training(inputs, targets, rows))
+    source = Source.restore(inputs, under("source/", rows))
+    training = replace(_training(inputs, targets, rows), source=source)
     training.adopt(summaries)
-    return training, arrays
+    return training
 
 
 def _training(inputs: InputEncoder, targets: TargetEncoder, arrays: Arrays) -> TrainingData:

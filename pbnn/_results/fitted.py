@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from pbnn._data.new_rows import NewRows
-from pbnn._data.outline import Outline, StoredOutline
-from pbnn._data.training import TrainingData
+from pbnn._data.outline import Outline
+from pbnn._data.training import TrainingData, with_rows
 from pbnn._display import Summarised
 from pbnn._errors import ConvergenceWarning, InputError, counted, warn
 from pbnn._isolation import torch_defaults
@@ -84,10 +84,7 @@ class Fitted(Summarised, ABC):
 
     @property
     def _training(self) -> TrainingData:
-        if isinstance(self._outline, StoredOutline):
-            raise InputError(f"This needs {self._outline.absence}. Prediction works without them.")
-        assert isinstance(self._outline, TrainingData)
-        return self._outline
+        return with_rows(self._outline)
 
     def _worked_out(self, *others: str) -> dict[str, Any]:
         """For a pickle to keep: the verdict and these cached properties, if they are known."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from pbnn._data import TargetEncoder, roles
 from pbnn._data.new_rows import NewRows
 from pbnn._data.outline import Outline
-from pbnn._data.training import TrainingData
+from pbnn._data.training import TrainingData, with_rows
 from pbnn._results import joint
 from pbnn._results.approximation import Approximation
 from pbnn.models.bnn import BNN
@@ -29,8 +29,7 @@ class Part:
 
     @property
     def training(self) -> TrainingData:
-        assert isinstance(self.outline, TrainingData)
-        return self.outline
+        return with_rows(self.outline)
 
 
 def class_order(own: TargetEncoder, wanted: TargetEncoder) -> np.ndarray | slice:

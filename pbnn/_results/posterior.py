@@ -317,10 +317,12 @@ class Posterior(Fitted):
         Only its owner can read the second file, and `pbnn.load` predicts without it. If `path`
         holds rows that another update of this fit added, it is replaced only with `force`.
         """
+        archive.write(path, self._stored(), _checks.flag("force", force))
+
+    def _stored(self) -> archive.StoredFit:
         # So that loading is quick, and the verdict needs no rows.
         judged = replace(self._result, diagnostics=self._computation, checked=self._checked)
-        parts = archive.StoredFit(self._model, self._outline, self._settings, judged, self._lineage)
-        archive.write(path, parts, _checks.flag("force", force))
+        return archive.StoredFit(self._model, self._outline, self._settings, judged, self._lineage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.

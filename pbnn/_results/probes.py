@@ -15,9 +15,15 @@ from pbnn.models.modules.network import ModuleNetwork
 from pbnn.models.rows import Rows
 
 
+def users_code(stored: dict[str, Any]) -> list[str]:
+    """The parts that were left out of a model's stored settings."""
+    is_own = stored["likelihood"]["kind"] == OWN_KIND
+    return ["network"] * (stored["network"] is None) + ["likelihood"] * is_own
+
+
 def with_users_code(stored: dict[str, Any], network: Any, likelihood: Any) -> dict[str, Any]:
     """The stored settings of a model, with the parts that were left out of them."""
-    has_module = stored["network"] is None
+    has_module, is_own = (part in users_code(stored) for part in ("network", "likelihood"))
     if has_module and not isinstance(network, nn.Module):
         raise InputError(
             "the fit used your own torch module, and archives hold no code. "
@@ -25,7 +31,6 @@ def with_users_code(stored: dict[str, Any], network: Any, likelihood: Any) -> di
         )
     if network is not None and not has_module:
         raise InputError("the fit used an MLP, which the archive describes. Leave network out.")
-    is_own = stored["likelihood"]["kind"] == OWN_KIND
     if is_own and not (isinstance(likelihood, Likelihood) and not is_built_in(likelihood)):
         raise InputError(
             "the fit used your own likelihood, and archives hold no code. "

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import special
 
 from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError, counted
 from pbnn._isolation import CPU, torch_defaults
-from pbnn._results import Posterior, Predictive, arviz_bridge, export
+from pbnn._results import Predictive, arviz_bridge, export
+from pbnn._results.fitted import Fitted
 from pbnn._results.method import Method
+from pbnn._results.parts import Part, heaviest
 from pbnn._results.scores import RowScores, area_under_curve, average, summarise
 from pbnn._workflow import baselines
 from pbnn._workflow.folds import Evaluation, fit_folds, held_out, scored
@@ -32,7 +35,7 @@ _MIN_RELATIVE_ESS = 0.01  # so that stuck chains still get an estimate
 
 
 def compare(
-    posteriors: Mapping[str, Posterior],
+    posteriors: Mapping[str, Fitted],
     X: Any = None,
     y: Any = None,
     *,
@@ -102,13 +105,13 @@ def compare_by_folds(
 
 
 def beside_baselines(
-    posterior: Posterior, X: Any, y: Any, **given: Any
+    posterior: Fitted, X: Any, y: Any, **given: Any
 ) -> tuple[pd.DataFrame, str | None]:
     """As `compare_by_folds`, for one fit on these rows. The table calls it "network"."""
-    training, rows = posterior._training, posterior._read(X)
+    main, rows = heaviest(posterior._parts), posterior._read(X)
     each = {"network": posterior._predictive(rows)}
     each |= {
-        name: baselines.predict(name, posterior.model, training, rows)
+        name: baselines.predict(name, main.model, main.training, rows.as_read_by(main.outline))
         for name in baselines.BASELINES
     }
     entries = {
@@ -142,7 +145,7 @@ def _shortfall(entries: Mapping[str, Evaluation]) -> str | None:
 
 def _check_comparable(posteriors: Any) -> None:
     is_mapping = isinstance(posteriors, Mapping) and len(posteriors) > 0
-    if not is_mapping or not all(isinstance(one, Posterior) for one in posteriors.values()):
+    if not is_mapping or not all(isinstance(one, Fitted) for one in posteriors.values()):
         raise InputError('compare takes fits by name, as in {"laplace": posterior, ...}.')
     first, *others = posteriors
     expected = posteriors[first]._outline.targets
@@ -155,7 +158,7 @@ def _check_comparable(posteriors: Any) -> None:
             raise InputError(f"{first!r} and {name!r} predict different targets or classes.")
 
 
-def _evaluation(posterior: Posterior, predictive: Predictive, scores: RowScores) -> Evaluation:
+def _evaluation(posterior: Fitted, predictive: Predictive, scores: RowScores) -> Evaluation:
     verdict = posterior._diagnostics.verdict
     return Evaluation(scores, predictive._mean_and_std(), verdict, posterior._has_chains)
 
@@ -235,7 +238,7 @@ def _have_same_targets(one: TrainingData, other: TrainingData) -> bool:
 
 @torch_defaults()
 @torch.no_grad()
-def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
+def _leave_one_out(posteriors: Mapping[str, Fitted]) -> pd.DataFrame:
     first = next(iter(posteriors))
     for name, posterior in posteriors.items():
         if not _have_same_targets(posterior._training, posteriors[first]._training):
@@ -243,16 +246,19 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
                 f"{first!r} and {name!r} were fitted to different rows, so PSIS-LOO cannot "
                 "compare them. Give held-out X and y."
             )
-        if math.prod(posterior._approximation.export_shape(None)) < _MIN_DRAWS:
+        draws = (math.prod(part.approximation.export_shape(None)) for part in posterior._parts)
+        if min(draws) < _MIN_DRAWS:
             raise InputError(f"{name!r} has fewer than the {_MIN_DRAWS} draws that PSIS-LOO needs.")
     entries, bad_k, notes = {}, {}, {}
     for name, posterior in posteriors.items():
         training, (log_probs, is_bad) = posterior._training, psis_loo(posterior)
         predictive = posterior._predictive(NewRows.of(training))
-        weight = posterior._training_rows.cell_weights.amax(1).numpy()
+        weight = _row_weights(training)
         scores = {"weight": weight, "log_likelihood": log_probs / weight}
         entries[name], bad_k[name] = _evaluation(posterior, predictive, scores), is_bad.mean()
         remarks = [] if posterior._has_chains else ["approximate posterior: LOO is optimistic"]
+        if len(posterior._parts) > 1:
+            remarks.append("weighed on these rows: a little optimistic")
         if bad_k[name] > _MAX_BAD_K:
             remarks.append("bad Pareto k: use K-fold (cross_validate)")
         notes[name] = "; ".join(remarks)
@@ -261,14 +267,32 @@ def _leave_one_out(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     return table.assign(note=pd.Series(notes))
 
 
-def psis_loo(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    """Each training row's log density if it were left out, and whether that is unreliable."""
+def _row_weights(training: TrainingData) -> np.ndarray:
+    weights = training.qualifiers.row_weights(training.observed)
+    return np.ones(len(training.rows)) if weights is None else weights
+
+
+def psis_loo(posterior: Fitted) -> tuple[np.ndarray, np.ndarray]:
+    """Each training row's log density if it were left out, and whether that is unreliable.
+
+    In a stack it is, if most of the density comes from members in which it is.
+    """
+    parts = posterior._parts
+    log_probs, is_bad = map(np.array, zip(*map(_psis_loo, parts), strict=True))
+    each = log_probs / [_row_weights(part.training) for part in parts]
+    each += np.log([part.weight for part in parts])[:, None]
+    pooled = special.logsumexp(each, axis=0)
+    share = special.logsumexp(np.where(is_bad, each, -np.inf), axis=0)
+    return pooled * _row_weights(posterior._training), ~(share < pooled - math.log(2))
+
+
+def _psis_loo(part: Part) -> tuple[np.ndarray, np.ndarray]:
     sample, _, log_likelihood = export.at_training_rows(
-        posterior._approximation, posterior._training, None, "Give held-out X and y."
+        part.approximation, part.training, None, "Give held-out X and y."
     )
     draws, rows = log_likelihood.shape
     by_chain, relative_ess = log_likelihood.reshape(sample.chains, -1, rows), 1.0
-    if posterior._has_chains:
+    if part.approximation.has_chains:
         some_rows = by_chain[..., :: max(1, rows // _ESS_ROWS)]
         ess = np.nan_to_num(arviz_bridge.mixing(some_rows).bulk_ess, nan=1.0)
         relative_ess = float(np.clip(np.median(ess) / draws, _MIN_RELATIVE_ESS, 1.0))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._results import Posterior
+from pbnn._results.fitted import Fitted
 
 
 class Schema(NamedTuple):
@@ -18,7 +18,7 @@ class Schema(NamedTuple):
     qualifiers: dict[str, list[str]]  # the columns that the command line gave for each
 
 
-def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
+def schema_of(posterior: Fitted, for_update: bool = False) -> Schema:
     """`left_out` and `qualifiers` need the fit's rows, so they are filled only for an update."""
     inputs, targets = posterior._outline.inputs, posterior._outline.targets
     left_out, qualifiers = {}, {}
@@ -37,12 +37,12 @@ def schema_of(posterior: Posterior, for_update: bool = False) -> Schema:
     )
 
 
-def qualifier_columns(posterior: Posterior) -> dict[str, list[str]]:
+def qualifier_columns(posterior: Fitted) -> dict[str, list[str]]:
     """Each qualifier that the fit was given, with its columns if those were a file's."""
     source = posterior._training.source
     return {} if source is None else source.given
 
 
-def training_qualifiers(posterior: Posterior) -> dict[str, np.ndarray]:
+def training_qualifiers(posterior: Fitted) -> dict[str, np.ndarray]:
     """The weights, known errors and censoring of `training_data`, where it has any."""
     return posterior._training.qualifiers.arrays()

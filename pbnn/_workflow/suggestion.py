@@ -8,16 +8,16 @@ import torch
 from scipy import special
 
 from pbnn import _checks, _limits
-from pbnn._data import TargetEncoder, roles
+from pbnn._data import TargetEncoder
 from pbnn._data.frames import as_frame, as_row
 from pbnn._data.names import match_labels
 from pbnn._data.new_rows import NewRows
 from pbnn._data.summaries import row_keys
 from pbnn._errors import InputError, counted, listing, suggestion
 from pbnn._isolation import torch_defaults
-from pbnn._results import Posterior, joint
+from pbnn._results.fitted import Fitted
+from pbnn._results.parts import MeanFunctions
 from pbnn._settings import located
-from pbnn.models.rows import Rows
 
 _DRAWS = 1_000  # of the mean function, on which a whole batch is chosen
 _SCREENING_DRAWS = 50  # enough to tell which training rows might be the best
@@ -29,7 +29,7 @@ _FAR_BELOW = -30  # under this, ln softplus(z) is z to rounding
 @torch_defaults()
 @torch.no_grad()
 def suggest(
-    posterior: Posterior,
+    posterior: Fitted,
     candidates: Any,
     *,
     goal: Literal["max", "min", "learn"] = "max",
@@ -58,7 +58,7 @@ def suggest(
         >>> pbnn.suggest(posterior, candidates, goal="max")["x"].tolist()
         [0.25]
     """
-    if not isinstance(posterior, Posterior):
+    if not isinstance(posterior, Fitted):
         raise InputError(f"suggest takes a fit, from pbnn.fit, not a {type(posterior).__name__}.")
     goal, n = _checks.one_of("goal", goal, ("max", "min", "learn")), _checks.whole("n", n)  # type: ignore[assignment]
     training, seed = posterior._training, _checks.seed(seed)
@@ -111,14 +111,12 @@ def _chosen_outputs(targets: TargetEncoder, target: Any, goal: str) -> slice:
 class _Search:
     """A batch is built one row at a time, on one set of draws of the mean function."""
 
-    def __init__(self, posterior: Posterior, outputs: slice, goal: str, seed: int) -> None:
-        self._model, self._outputs, self._seed = posterior._bound, outputs, seed
-        self._sample = posterior._approximation.sample(_DRAWS, torch.Generator().manual_seed(seed))
+    def __init__(self, posterior: Fitted, outputs: slice, goal: str, seed: int) -> None:
+        self._outputs, self._sample = outputs, MeanFunctions(posterior._parts, _DRAWS, seed)
         self._sign, training = {"max": 1, "min": -1, "learn": 0}[goal], posterior._training
         self._incumbents = NewRows.of(training)
         if self._sign and len(self._incumbents) > _INCUMBENTS:
-            generator = torch.Generator().manual_seed(seed)
-            few = posterior._approximation.sample(_SCREENING_DRAWS, generator)
+            few = MeanFunctions(posterior._parts, _SCREENING_DRAWS, seed)
             means = [self._draws(self._incumbents[part], few)[0].mean(0) for part in self._parts()]
             order = (-self._sign * np.concatenate(means)[:, 0]).argsort()
             self._incumbents = self._incumbents[order[:_INCUMBENTS]]
@@ -126,14 +124,12 @@ class _Search:
     def _parts(self, rows: NewRows | None = None) -> list[slice]:
         return _limits.chunks(len(rows or self._incumbents), 1, _SHORTLIST)
 
-    def _draws(self, rows: NewRows, sample: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def _draws(
+        self, rows: NewRows, sample: MeanFunctions | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The means, (draws, rows, outputs), and the noise's variance, (rows, outputs)."""
-        sample = sample or self._sample
-        f = joint.functions(self._model, sample, rows, self._seed)
         # The best row has the best rate, not the most exposure; but more of that does tell more.
-        known = roles.of_unit_size(rows.known) if self._sign else rows.known
-        given = f, sample.beta[:, None], Rows.at(rows.features, known)
-        means, variances = self._model.likelihood.restored_moments(*given)
+        means, variances = (sample or self._sample)(rows, per_unit=bool(self._sign))
         return means[..., self._outputs].numpy(), variances[..., self._outputs].mean(0).numpy()
 
     def _scorer(self, rows: NewRows) -> "_Improvement | _Information":

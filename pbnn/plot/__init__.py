@@ -1,4 +1,4 @@
-"""Pictures of a fit, in matplotlib. Each function draws on `ax`, or on new axes, and returns them.
+"""Pictures of a fit or a stack. Each function draws on `ax`, or on new axes, and returns them.
 
 Where a fit has several targets, `target` names the one to show; for classes, it names the class.
 """

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from pbnn import Posterior, Predictive, Stack
 from pbnn._data.names import match_labels
 from pbnn._display import printable
 from pbnn._errors import InputError, suggestion
@@ -23,12 +24,17 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def check_kind(value: object, kind: type) -> None:
-    if not isinstance(value, kind):
-        source = "posterior.predict(X)" if kind.__name__ == "Predictive" else "pbnn.fit"
-        raise InputError(
-            f"This plot takes a {kind.__name__}, from {source}, not a {type(value).__name__}."
-        )
+def check_fit(value: object) -> None:
+    _require(isinstance(value, Posterior | Stack), "a Posterior, from pbnn.fit, or a Stack", value)
+
+
+def check_predictive(value: object) -> None:
+    _require(isinstance(value, Predictive), "a Predictive, from posterior.predict(X)", value)
+
+
+def _require(is_right: bool, wanted: str, value: object) -> None:
+    if not is_right:
+        raise InputError(f"This plot takes {wanted}, not a {type(value).__name__}.")
 
 
 def literal(text: object) -> str:

@@ -11,7 +11,7 @@ from pbnn import Predictive
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._errors import InputError, counted, warn
 from pbnn.plot import kaplan_meier
-from pbnn.plot.axes import axes, centre_of, check_kind, chosen_target, classes_of, has_labels
+from pbnn.plot.axes import axes, centre_of, check_predictive, chosen_target, classes_of, has_labels
 
 _BINS = 10  # of probability
 _CHANCE = 0.9  # the grey bands hold this share of what a calibrated fit would give
@@ -35,7 +35,7 @@ class _Rows(NamedTuple):
 def _with_targets(
     predictive: Predictive, y: Any, target: Any, sample_weight: Any, censored: Any
 ) -> _Rows:
-    check_kind(predictive, Predictive)
+    check_predictive(predictive)
     observed = predictive.observed(y)
     position = 0 if classes_of(observed) else chosen_target(observed, target)[0]
     known = observed.iloc[:, position].notna().to_numpy()

@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from pbnn import Posterior, Predictive, _checks
+from pbnn import Posterior, Predictive, Stack, _checks
 from pbnn._errors import InputError, InputWarning
 from pbnn.plot.axes import (
     MAX_POINTS,
     axes,
     centre_of,
-    check_kind,
+    check_fit,
     chosen_target,
     classes_of,
     has_labels,
@@ -24,14 +24,16 @@ from pbnn.plot.axes import (
 from pbnn.plot.inputs import Input, size_column, training_tables, typical_rows
 
 
-def _predict_on_purpose(posterior: Posterior, X: Any) -> Predictive:
+def _predict_on_purpose(posterior: Posterior | Stack, X: Any) -> Predictive:
     """A picture's grid is meant to go beyond the data."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* outside what the fit saw", InputWarning)
         return posterior.predict(X)
 
 
-def _only_input(posterior: Posterior, table: pd.DataFrame, X: Any) -> tuple[Input, pd.Series]:
+def _only_input(
+    posterior: Posterior | Stack, table: pd.DataFrame, X: Any
+) -> tuple[Input, pd.Series]:
     (one,) = Input.all_of(table, 1, "Use effect().")
     if X is None:
         return one, one.grid(margin=0.25, points=200)
@@ -39,7 +41,7 @@ def _only_input(posterior: Posterior, table: pd.DataFrame, X: Any) -> tuple[Inpu
 
 
 def _mean_draws(
-    posterior: Posterior, rows: pd.DataFrame, position: int, draws: int | None = None
+    posterior: Posterior | Stack, rows: pd.DataFrame, position: int, draws: int | None = None
 ) -> np.ndarray:
     """Of one target's mean, or one class's probability: (draws, rows)."""
     found = posterior.mean_draws(rows, draws=draws)
@@ -58,7 +60,7 @@ def _label_heights(X: pd.DataFrame, label: str, ax: Axes) -> None:
 
 
 def _draw_curve(
-    posterior: Posterior,
+    posterior: Posterior | Stack,
     tables: tuple[pd.DataFrame, pd.DataFrame],
     one: Input,
     values: pd.Series,
@@ -111,7 +113,7 @@ def _draw_data(one: Input, X: pd.DataFrame, y: pd.DataFrame, target: Any, ax: Ax
 
 
 def bands(
-    posterior: Posterior,
+    posterior: Posterior | Stack,
     X: Any = None,
     *,
     level: float = 0.9,
@@ -128,7 +130,7 @@ def bands(
         >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
         >>> pbnn.plot.bands(posterior).figure.savefig("bands.png")
     """
-    check_kind(posterior, Posterior)
+    check_fit(posterior)
     tables = training_tables(posterior)
     one, values = _only_input(posterior, tables[0], X)
     ax = axes(ax)
@@ -138,7 +140,12 @@ def bands(
 
 
 def functions(
-    posterior: Posterior, X: Any = None, *, n: int = 20, target: Any = None, ax: Axes | None = None
+    posterior: Posterior | Stack,
+    X: Any = None,
+    *,
+    n: int = 20,
+    target: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """For one input: the data, and n draws of the mean function. X is as for `bands`.
 
@@ -148,7 +155,7 @@ def functions(
         >>> posterior = pbnn.fit(pbnn.BNN(pbnn.MLP([5])), X, y, pbnn.GPLimit())
         >>> ax = pbnn.plot.functions(posterior, n=10)
     """
-    check_kind(posterior, Posterior)
+    check_fit(posterior)
     table, y = training_tables(posterior)
     (one, values), n = _only_input(posterior, table, X), _checks.whole("n", n)
     position, label = chosen_target(y, target)
@@ -164,7 +171,7 @@ def functions(
 
 
 def effect(
-    posterior: Posterior,
+    posterior: Posterior | Stack,
     column: str | int,
     *,
     level: float = 0.9,
@@ -182,7 +189,7 @@ def effect(
         >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:80], y[:80], pbnn.GPLimit())
         >>> ax = pbnn.plot.effect(posterior, "carat")
     """
-    check_kind(posterior, Posterior)
+    check_fit(posterior)
     tables = training_tables(posterior)
     one, ax = Input.named(tables[0], column), axes(ax)
     _draw_curve(posterior, tables, one, values := one.bulk(80), level, target, ax, noise=False)
@@ -196,7 +203,9 @@ def effect(
     return ax
 
 
-def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | None = None) -> Axes:
+def decision_surface(
+    posterior: Posterior | Stack, *, margin: float = 0.5, ax: Axes | None = None
+) -> Axes:
     """For two inputs: the classes' colours, fading to white as their entropy grows.
 
     `margin` is how far the picture goes past the training rows, as a share of their range.
@@ -208,7 +217,7 @@ def decision_surface(posterior: Posterior, *, margin: float = 0.5, ax: Axes | No
         >>> model = pbnn.BNN(pbnn.MLP(()), pbnn.Categorical())
         >>> ax = pbnn.plot.decision_surface(pbnn.fit(model, X[:, :2], y, pbnn.Laplace()))
     """
-    check_kind(posterior, Posterior)
+    check_fit(posterior)
     X, y = training_tables(posterior)
     if not (classes := classes_of(y)):
         raise InputError("decision_surface is for classes, of one target. Use effect().")

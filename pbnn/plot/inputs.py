@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from pbnn import Posterior, _checks
+from pbnn import Posterior, Stack, _checks
 from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted
 from pbnn.plot.axes import literal
@@ -17,7 +17,7 @@ _MAX_LEVELS = 12  # of a category; more do not fit along an axis
 _MAX_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
 
 
-def training_tables(posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
+def training_tables(posterior: Posterior | Stack) -> tuple[pd.DataFrame, pd.DataFrame]:
     X, y = posterior.training_data
     if not isinstance(X, pd.DataFrame):
         raise InputError("This plot needs a fit to a table, whose inputs are columns.")

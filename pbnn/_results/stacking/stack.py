@@ -12,6 +12,7 @@ import torch
 from pbnn import _checks
 from pbnn._data.new_rows import NewRows
 from pbnn._errors import InputError, InputWarning, NotApplicable, counted
+from pbnn._files import FilePath
 from pbnn._isolation import torch_defaults
 from pbnn._progress import monitored
 from pbnn._results.checking.outcome import Outcome
@@ -23,7 +24,7 @@ from pbnn._results.parts import MeanFunctions, Part, class_order
 from pbnn._results.posterior import Posterior
 from pbnn._results.predictive import Predictive
 from pbnn._results.result import Interrupted
-from pbnn._results.stacking import effects, judging
+from pbnn._results.stacking import archive, effects, judging
 from pbnn._results.stacking.membership import Candidate, check_members
 from pbnn._results.stacking.predictive import StackPredictive
 from pbnn._results.stacking.weights import stacking_weights
@@ -46,8 +47,8 @@ def stack(posteriors: Iterable[Fitted] | Mapping[str, Fitted]) -> "Stack":
         >>> X, y = pbnn.datasets.toy(100)
         >>> models = pbnn.BNN(pbnn.MLP(())), pbnn.BNN()
         >>> pool = pbnn.stack([pbnn.fit(model, X, y, pbnn.GPLimit()) for model in models])
-        >>> pool.weights.round(1)  # a straight line is of no use here
-        array([0., 1.])
+        >>> pool.weights > 0.5  # the data bend
+        array([False,  True])
     """
     if isinstance(posteriors, str) or not isinstance(posteriors, Iterable):
         raise InputError(f"stack takes a list of fits, not a {type(posteriors).__name__}.")
@@ -204,7 +205,6 @@ class Stack(Fitted):
         """
         rng, force = np.random.default_rng(_checks.seed(seed)), _checks.flag("force", force)
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-        self._training  # noqa: B018 (whose absence is no fault of one member's)
         grown: dict[str, Candidate] = {}
         for name, one in self._named.items():  # so that no member's work is lost to a later refusal
             with warnings.catch_warnings(action="ignore" if grown else None, category=InputWarning):
@@ -271,6 +271,22 @@ class Stack(Fitted):
             if (kept := stack_of(name, getattr(interruption, "kept", None))) is None:
                 raise
             raise Interrupted(kept) from None
+        return found
+
+    @torch_defaults()
+    def save(self, path: FilePath, *, force: bool = False) -> None:
+        """As `Posterior.save`: the members in one file, and their rows, once, in the other."""
+        members = {name: one._stored() for name, one in self._named.items()}
+        judged = self._weights, self._computation, self._checked
+        stored = archive.StoredStack(members, *judged, self._lineage)
+        archive.write(path, stored, _checks.flag("force", force))
+
+    @classmethod
+    def _restored(cls, members: Mapping[str, Posterior], stored: archive.StoredStack) -> Self:
+        found = cls(members, stored.lineage)
+        vars(found).update(
+            _weights=stored.weights, _computation=stored.computation, _checked=stored.checked
+        )
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,6 +10,9 @@ from scipy import optimize, special
 MEAN_SCORE = (
     1.0  # its worth beside the density's. A member with wild means can have a fine density.
 )
+# Added to the mean's squared error, in the targets' variance. A member that runs through its rows
+# can understate a small error fourfold, so only a large one may count for much.
+ERROR_FLOOR = 0.3
 DISCOUNT = 0.25  # of a row's doubt, which comes off its density: approximations flatter overfitting
 PRIOR = 1.0  # the rows' worth of belief that each member is of use
 PRIOR_PER_DOUBT = 0.1  # more of it, shared among the members, for each nat of the pool's doubt
@@ -46,13 +49,13 @@ def _maximum(
         log_weights = special.log_softmax(logits)
         weights = np.exp(log_weights)
         pooled, residual = weights @ density, weights @ residuals
-        square = residual @ residual + 1e-300
+        square = residual @ residual + ERROR_FLOOR
         score = shares @ np.log(pooled) - MEAN_SCORE * np.log(square) / 2
         slope = density @ (shares / pooled) - MEAN_SCORE * residuals @ residual / square
         pull = weights * slope + prior
         return -score - prior * log_weights.sum(), weights * pull.sum() - pull
 
     # From here no member's errors swamp the others'.
-    start = -np.log(np.linalg.norm(residuals, axis=1) + 1e-100)
+    start = -np.log(np.square(residuals).sum(1) + ERROR_FLOOR) / 2
     found = optimize.minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", tol=1e-12)
     return np.asarray(special.softmax(found.x))

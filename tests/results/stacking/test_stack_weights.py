@@ -41,6 +41,11 @@ def test_wild_means_cost_a_member_its_weight_whatever_its_density(size):
     assert weights_of(y, (0, 1, wild), (0, 1.5))[0] < (0.03 if size < 1e3 else 1e-300)
 
 
+def test_a_flattered_mean_does_not_outweigh_a_better_density():
+    y = np.random.default_rng(0).normal(0, 0.2, 1_000)
+    assert weights_of(y, (0, 0.2), (0, 0.3, 0.8 * y))[0] > 0.6
+
+
 def test_few_rows_or_doubt_draw_the_weights_together():
     y, members = np.random.default_rng(0).normal(size=1_000), ((0, 1), (0.5, 1.2))
     sure = weights_of(y, *members)[0]
