@@ -197,6 +197,7 @@ class SGHMC(advice.SGHMCAdvice, Sampler):
     Args:
         draws: kept from each chain. Like `warmup` and `chains`, it is as in `NUTS`.
         batch_size: the rows in a batch. "auto" is 1,000, or a 200th of the rows if that is more.
+        steps: the leapfrog steps in a trajectory. "auto" is chosen in warm-up.
 
     Examples:
         >>> import pbnn
@@ -212,10 +213,12 @@ class SGHMC(advice.SGHMCAdvice, Sampler):
     warmup: Count = "auto"
     chains: Count = "auto"
     batch_size: Count = "auto"
+    steps: Count = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check("batch_size", _checks.whole_or_auto)
+        self._check("steps", _checks.whole_or_auto)
 
     def _engine(self, model: BoundModel, data: Rows, monitor: Monitor) -> Engine:
         usual = max(tuning.BATCH_SIZE, len(data) // tuning.MAX_BATCHES)
@@ -230,4 +233,4 @@ class SGHMC(advice.SGHMCAdvice, Sampler):
 
     def _request(self, engine: Engine) -> Request:
         usual = max(tuning.SGHMC_LENGTH, tuning.SGHMC_EPOCHS * engine.batches(len(engine.data)))
-        return Request(self.draws, self.warmup, self.chains, "auto", usual)
+        return Request(self.draws, self.warmup, self.chains, self.steps, usual)
