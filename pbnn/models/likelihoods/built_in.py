@@ -132,7 +132,7 @@ class BuiltInLikelihood(Settings, Likelihood):
             raise InputError(f"{self!r} has no distribution until a fit's rows give its {role}.")
         classes = tuple(getattr(self, "order", None) or range(max(2, f.shape[-1])))
         targets = TargetEncoder(self.target_kind, ("y",), True, classes)
-        sizes = TargetSizes(np.ones(1), np.ones(1), np.zeros(1))
+        sizes = TargetSizes(np.ones(1), np.ones(1), np.zeros(1), np.zeros(1))
         forms = self._forms(targets)(self, targets, sizes, f.device)
         if forms.parameters.any_learned:
             raise InputError(f"{self!r} has no distribution until a fit has learnt its scales.")
