@@ -18,6 +18,7 @@ from pbnn._numba.simd import (
     filled_like,
     fma,
     load,
+    load_pair,
     load_wide,
     store,
 )
@@ -25,36 +26,19 @@ from pbnn._numba.simd import (
 SPARE_UNITS = 4  # tiles may read this many units past the end of a buffer, and discard them
 
 
-# A tile of sums is four by three vectors, which with their operands fill sixteen registers.
+# A tile of sums is four by two vectors: enough to keep the arithmetic busy, and few enough that
+# the next tile starts while they are stored. Tiles of ten and twelve are slower by a tenth.
 
 
 @inlined
-def _load_three(array: np.ndarray, at: int, step: int) -> Any:
-    return load(array, at), load(array, at + step), load(array, at + 2 * step)
+def _bias(weights: np.ndarray, at: Any, has_bias: Any, like: Any) -> Any:
+    return filled_like(like, element(weights, at) if has_bias else np.float32(0))
 
 
 @inlined
-def _store_three(array: np.ndarray, at: int, step: int, three: Any) -> None:
-    store(array, at, three[0])
-    store(array, at + step, three[1])
-    store(array, at + 2 * step, three[2])
-
-
-@inlined
-def _add_three(array: np.ndarray, at: int, step: int, three: Any) -> None:
-    old = _load_three(array, at, step)
-    _store_three(array, at, step, (old[0] + three[0], old[1] + three[1], old[2] + three[2]))
-
-
-@inlined
-def _fma_three(factor: Any, x: Any, sums: Any) -> Any:
-    return fma(factor, x[0], sums[0]), fma(factor, x[1], sums[1]), fma(factor, x[2], sums[2])
-
-
-@inlined
-def _bias_three(weights: np.ndarray, at: Any, has_bias: Any, like: Any) -> Any:
-    start = filled_like(like, element(weights, at) if has_bias else np.float32(0))
-    return start, start, start
+def _add_two(sums: np.ndarray, at: int, step: int, first: Any, second: Any) -> None:
+    store(sums, at, load(sums, at) + first)
+    store(sums, at + step, load(sums, at + step) + second)
 
 
 @compiled
@@ -73,28 +57,27 @@ def multiply(
 
     If `biases` is 1, a further weight follows the inputs' own, and is added as it is.
     """
-    tiled, like = outputs - outputs % 4, load(source, 0)
-    for row in range(0, rows, 3 * LANES):
-        for o in range(0, tiled, 4):
-            last = o * out_step + inputs * in_step
-            a = _bias_three(weights, last, biases, like)
-            b = _bias_three(weights, last + out_step, biases, like)
-            c = _bias_three(weights, last + 2 * out_step, biases, like)
-            d = _bias_three(weights, last + 3 * out_step, biases, like)
+    tiled, like = outputs - outputs % 4, load_pair(source, 0)
+    for o in range(0, tiled, 4):
+        last = o * out_step + inputs * in_step
+        for row in range(0, rows, 2 * LANES):
+            a = _bias(weights, last, biases, like)
+            b = _bias(weights, last + out_step, biases, like)
+            c = _bias(weights, last + 2 * out_step, biases, like)
+            d = _bias(weights, last + 3 * out_step, biases, like)
             for i in range(inputs):
-                x, at = _load_three(source, i * BLOCK + row, LANES), o * out_step + i * in_step
-                a = _fma_three(element(weights, at), x, a)
-                b = _fma_three(element(weights, at + out_step), x, b)
-                c = _fma_three(element(weights, at + 2 * out_step), x, c)
-                d = _fma_three(element(weights, at + 3 * out_step), x, d)
-            _store_three(target, o * BLOCK + row, LANES, a)
-            _store_three(target, (o + 1) * BLOCK + row, LANES, b)
-            _store_three(target, (o + 2) * BLOCK + row, LANES, c)
-            _store_three(target, (o + 3) * BLOCK + row, LANES, d)
+                x, at = load_pair(source, i * BLOCK + row), o * out_step + i * in_step
+                a = fma(element(weights, at), x, a)
+                b = fma(element(weights, at + out_step), x, b)
+                c = fma(element(weights, at + 2 * out_step), x, c)
+                d = fma(element(weights, at + 3 * out_step), x, d)
+            store(target, o * BLOCK + row, a)
+            store(target, (o + 1) * BLOCK + row, b)
+            store(target, (o + 2) * BLOCK + row, c)
+            store(target, (o + 3) * BLOCK + row, d)
     for o in range(tiled, outputs):
-        bias = element(weights, o * out_step + inputs * in_step) if biases else np.float32(0)
         for row in range(0, rows, WIDE):
-            sums = filled_like(load_wide(source, row), bias)
+            sums = _bias(weights, o * out_step + inputs * in_step, biases, load_wide(source, row))
             for i in range(inputs):
                 weight = element(weights, o * out_step + i * in_step)
                 sums = fma(weight, load_wide(source, i * BLOCK + row), sums)
@@ -137,7 +120,7 @@ def backpropagate(
 
 def padded_inputs(inputs: int, outputs: int) -> int:
     """The length of a row of `accumulate`'s sums, in whole tiles."""
-    tile = 4 if outputs <= 2 or (outputs % 4 and not outputs % 3) else 3
+    tile = 4 if outputs % 4 in (1, 2) else 2  # whichever wastes less
     return -(-inputs // tile) * tile
 
 
@@ -152,39 +135,26 @@ def accumulate(
 ) -> None:
     """sums[o, i] += errors[o] source[i], lane by lane; the lanes are added once, at the end."""
     line, zero = stride * LANES, filled_like(load(sums, 0), 0.0)
-    if outputs <= 2:
-        for o in range(outputs):
-            for i in range(0, stride, 4):
-                at = o * line + i * LANES
-                p, q = load(sums, at), load(sums, at + LANES)
-                r, s = load(sums, at + 2 * LANES), load(sums, at + 3 * LANES)
-                for row in range(0, rows, LANES):
-                    error, cell = load(errors, o * BLOCK + row), i * BLOCK + row
-                    p = fma(error, load(source, cell), p)
-                    q = fma(error, load(source, cell + BLOCK), q)
-                    r = fma(error, load(source, cell + 2 * BLOCK), r)
-                    s = fma(error, load(source, cell + 3 * BLOCK), s)
-                store(sums, at, p)
-                store(sums, at + LANES, q)
-                store(sums, at + 2 * LANES, r)
-                store(sums, at + 3 * LANES, s)
-        return
     fours, four_count, four_step = errors, outputs, line
-    threes, three_count, three_step = source, stride, LANES
-    if outputs % 4 and not outputs % 3:  # as in `padded_inputs`
+    twos, two_count, two_step = source, stride, LANES
+    if outputs % 4 == 1 or outputs % 4 == 2:  # as in `padded_inputs`
         fours, four_count, four_step = source, stride, LANES
-        threes, three_count, three_step = errors, outputs, line
+        twos, two_count, two_step = errors, outputs, line
     for four in range(0, four_count, 4):
-        for three in range(0, three_count, 3):
-            at = four * four_step + three * three_step
-            a = b = c = d = zero, zero, zero
+        for two in range(0, two_count, 2):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = zero
             for row in range(0, rows, LANES):
-                x, cell = _load_three(threes, three * BLOCK + row, BLOCK), four * BLOCK + row
-                a = _fma_three(load(fours, cell), x, a)
-                b = _fma_three(load(fours, cell + BLOCK), x, b)
-                c = _fma_three(load(fours, cell + 2 * BLOCK), x, c)
-                d = _fma_three(load(fours, cell + 3 * BLOCK), x, d)
-            _add_three(sums, at, three_step, a)
-            _add_three(sums, at + four_step, three_step, b)
-            _add_three(sums, at + 2 * four_step, three_step, c)
-            _add_three(sums, at + 3 * four_step, three_step, d)
+                x0, x1 = load(twos, two * BLOCK + row), load(twos, (two + 1) * BLOCK + row)
+                y = load(fours, four * BLOCK + row)
+                a0, a1 = fma(y, x0, a0), fma(y, x1, a1)
+                y = load(fours, (four + 1) * BLOCK + row)
+                b0, b1 = fma(y, x0, b0), fma(y, x1, b1)
+                y = load(fours, (four + 2) * BLOCK + row)
+                c0, c1 = fma(y, x0, c0), fma(y, x1, c1)
+                y = load(fours, (four + 3) * BLOCK + row)
+                d0, d1 = fma(y, x0, d0), fma(y, x1, d1)
+            at = four * four_step + two * two_step
+            _add_two(sums, at, two_step, a0, a1)
+            _add_two(sums, at + four_step, two_step, b0, b1)
+            _add_two(sums, at + 2 * four_step, two_step, c0, c1)
+            _add_two(sums, at + 3 * four_step, two_step, d0, d1)
