@@ -109,7 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="as docs/benchmarks.md describes")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--methods", nargs="+", choices=METHODS["medium"], default=METHODS["medium"])
+    parser.add_argument(
+        "--methods", nargs="+", choices=METHODS["medium"], default=METHODS["medium"]
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--splits", nargs="+", type=int, default=range(5), help="of the densities")
     parser.add_argument("--results", type=Path, default=RESULTS)

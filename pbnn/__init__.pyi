@@ -13,6 +13,7 @@ from ._results import Posterior as Posterior
 from ._results import Predictive as Predictive
 from ._results import Stack as Stack
 from ._results import stack as stack
+from ._workflow import auto_fit as auto_fit
 from ._workflow import compare as compare
 from ._workflow import cross_validate as cross_validate
 from ._workflow import fit as fit

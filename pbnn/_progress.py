@@ -33,6 +33,7 @@ class Monitor:
         self._bar: rich_progress.Progress | None = None
         self._began = time.monotonic()
         self._label, self._done, self._total = "", 0.0, 1.0
+        self._said: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Monitor, ()  # a worker in another process has no bar to move
@@ -71,7 +72,15 @@ class Monitor:
     def is_heard(self) -> bool:
         return self._console is not None or LOG.isEnabledFor(logging.INFO)
 
+    def part(self, size: float) -> "Part":
+        """For one of several jobs, whose whole course moves this bar by `size`."""
+        return Part(self, size)
+
     def say(self, message: str) -> None:
+        """Once, however many jobs have it to say."""
+        if message in self._said:
+            return
+        self._said.add(message)
         if self._console is None:
             LOG.info(message)
         else:
@@ -83,6 +92,31 @@ class Monitor:
             self._console = None
             if self._bar is not None:
                 self._bar.stop()
+
+
+class Part(Monitor):
+    """A job's share of another monitor's bar. Being unheard, the job forecasts nothing."""
+
+    def __init__(self, whole: Monitor, size: float) -> None:
+        super().__init__()
+        self.stop_flag, self._whole, self._size = whole.stop_flag, whole, size
+
+    def advance(self, amount: float = 1) -> None:
+        with self._lock:
+            amount = min(amount, self._total - self._done)
+            self._done += amount
+        self._whole.advance(self._size * amount / self._total)
+
+    def finish(self) -> None:
+        """A job in another process has reported nothing."""
+        self.advance(self._total)
+
+    @property
+    def is_heard(self) -> bool:
+        return False
+
+    def say(self, message: str) -> None:
+        self._whole.say(message)
 
 
 def _new_bar(console: Console) -> rich_progress.Progress:

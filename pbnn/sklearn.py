@@ -15,14 +15,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pbnn import (
     BNN,
     MLP,
-    NUTS,
     Categorical,
     Gaussian,
     InputError,
     InputWarning,
     Likelihood,
     Method,
+    Posterior,
     Predictive,
+    Stack,
+    auto_fit,
     fit,
 )
 from pbnn._data.frames import as_frame, is_labelled
@@ -39,16 +41,18 @@ class _Estimator(BaseEstimator):
 
     def __init__(
         self,
-        model: BNN | Literal["auto"] | None = None,
+        model: BNN | Literal["auto", "stack"] | None = None,
         method: Method | None = None,
         *,
         hidden: Sequence[int] | None = None,
+        effort: float = 1.0,
         weight_kind: Literal["auto", "counts", "relative"] = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.method = method
         self.hidden = hidden
+        self.effort = effort
         self.weight_kind = weight_kind
         self.random_state = random_state
 
@@ -65,37 +69,56 @@ class _Estimator(BaseEstimator):
         options = {"ensure_all_finite": "allow-nan", "allow_nd": True}
         return validate_data(self, X, reset=reset, dtype=np.float64, **options)
 
+    def _is_model(self, name: str) -> bool:
+        return isinstance(self.model, str) and self.model == name
+
+    def _typed(self, y: Any) -> Any:
+        """The estimator, not the target's type, decides between classes and numbers."""
+        if isinstance(self, BNNClassifier):
+            return pd.Series(y).astype("category")
+        frame = as_frame(y, "y")
+        numbers = pd.DataFrame(typed_targets(frame, "real"), frame.index, frame.columns)
+        return numbers.iloc[:, 0] if np.ndim(y) == 1 else numbers
+
     def _model(self, X: Any, y: Any, sample_weight: Any, **columns: Any) -> BNN:
-        if isinstance(self.model, str) and self.model == "auto":
-            # The estimator, not the target's type, decides between classes and numbers.
-            if isinstance(self, BNNClassifier):
-                y = pd.Series(y).astype("category")
-            else:
-                y = typed_targets(as_frame(y, "y"), "real")
+        if self._is_model("auto"):
+            y = self._typed(y)
             model, _ = chosen_model(X, y, [self.method], sample_weight=sample_weight, **columns)
             assert isinstance(model.network, MLP)
             hidden = model.network.hidden if self.hidden is None else self.hidden
             return replace(model, network=replace(model.network, hidden=hidden))
         for role in (role for role, name in columns.items() if name is not None):
-            raise InputError(f'{role} is for model="auto". Or give it to the likelihood of a BNN.')
+            raise InputError(
+                f'{role} is for model="auto" or "stack". Or give it to the likelihood of a BNN.'
+            )
         if self.model is None:
             return BNN(MLP() if self.hidden is None else MLP(self.hidden), self._default_likelihood)
         if not isinstance(self.model, BNN):
-            raise InputError(f'model must be a BNN or "auto", not {repr(self.model)[:60]}.')
+            raise InputError(
+                f'model must be a BNN, "auto" or "stack", not {repr(self.model)[:60]}.'
+            )
         if self.hidden is not None:
             raise InputError("Give model or hidden, not both.")
         return self.model
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **columns: Any) -> None:
-        model = self._model(X, y, sample_weight, **columns)
-        if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
-            raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        method = NUTS() if self.method is None else self.method
-        weights = {"sample_weight": sample_weight, "weight_kind": self.weight_kind}
-        self.posterior_ = fit(model, X, y, method, **weights, seed=int(seed), progress=False)
+        given: dict[str, Any] = {"sample_weight": sample_weight, "weight_kind": self.weight_kind}
+        given |= {"seed": int(seed), "progress": False}
+        self.posterior_: Posterior | Stack
+        if self._is_model("stack"):
+            if self.method is not None or self.hidden is not None:
+                raise InputError('model="stack" chooses its own method and hidden layers.')
+            self.posterior_ = auto_fit(X, self._typed(y), effort=self.effort, **given, **columns)
+            return
+        if self.effort != 1:
+            raise InputError('effort is for model="stack".')
+        model = self._model(X, y, sample_weight, **columns)
+        if (model.likelihood.target_kind == "class") != isinstance(self, BNNClassifier):
+            raise InputError(f"{type(self).__name__} cannot use {model.likelihood!r}.")
+        self.posterior_ = fit(model, X, y, "auto" if self.method is None else self.method, **given)
 
     def _require_targets(self, y: Any) -> None:
         if y is None:
@@ -111,16 +134,18 @@ class BNNRegressor(RegressorMixin, _Estimator):
     """Regression with error bars.
 
     Args:
-        model: a `BNN`, or "auto" for `BNN.for_data`; by default an `MLP` with Gaussian noise.
-        method: an inference method; by default `NUTS()`.
+        model: a `BNN`; "auto" for `BNN.for_data`; or "stack" for `auto_fit`, which predicts best.
+            By default it is an `MLP` with Gaussian noise.
+        method: an inference method; by default that of `pbnn.fit`.
         hidden: the layer widths of the default or "auto" model, for grid searches.
-        exposure: for the "auto" model, the column of X that counts are proportional to.
-        trials: for the "auto" model, the column of X out of which y counts the successes.
+        effort: for "stack", as in `auto_fit`.
+        exposure: for "auto" and "stack", the column of X that counts are proportional to.
+        trials: for "auto" and "stack", the column of X out of which y counts the successes.
         weight_kind: what `sample_weight` means, as for `pbnn.fit`.
         random_state: the seed of the fit.
 
     Attributes:
-        posterior_: the fitted `Posterior`.
+        posterior_: the fitted `Posterior`, or `Stack`.
 
     Examples:
         >>> import pbnn
@@ -135,17 +160,23 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
     def __init__(
         self,
-        model: BNN | Literal["auto"] | None = None,
+        model: BNN | Literal["auto", "stack"] | None = None,
         method: Method | None = None,
         *,
         hidden: Sequence[int] | None = None,
+        effort: float = 1.0,
         exposure: str | None = None,
         trials: str | None = None,
         weight_kind: Literal["auto", "counts", "relative"] = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         super().__init__(
-            model, method, hidden=hidden, weight_kind=weight_kind, random_state=random_state
+            model,
+            method,
+            hidden=hidden,
+            effort=effort,
+            weight_kind=weight_kind,
+            random_state=random_state,
         )
         self.exposure = exposure
         self.trials = trials

@@ -93,3 +93,16 @@ def test_frames_keep_their_names_and_text():
     np.testing.assert_array_equal(estimator.predict(frame[["side", "a"]]), estimator.predict(frame))
     with pytest.raises(pbnn.InputError, match="BNNClassifier cannot use Gaussian"):
         BNNClassifier(pbnn.BNN()).fit(frame, y > 10)
+
+
+@pytest.mark.slow
+def test_a_stack_as_the_model():
+    X, y = data()
+    regressor = BNNRegressor("stack", effort=0.1).fit(X, y)
+    assert isinstance(regressor.posterior_, pbnn.Stack) and regressor.score(X, y) > 0.9
+    codes = np.where(y > 10, 7, 3)
+    classifier = BNNClassifier("stack", effort=0.1).fit(X, codes)
+    assert classifier.classes_.tolist() == [3, 7] and classifier.score(X, codes) > 0.85
+    for estimator in (BNNRegressor("stack", hidden=[4]), BNNRegressor(effort=2.0)):
+        with pytest.raises(pbnn.InputError, match='model="stack"'):
+            estimator.fit(X, y)

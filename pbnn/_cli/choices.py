@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -70,6 +70,13 @@ def methods(names: Iterable[str], draws: int | None, chains: int | None) -> dict
     return found
 
 
+def method(name: str | None, draws: int | None, chains: int | None) -> Method | Literal["auto"]:
+    """Numbers of draws or chains with no name are those of NUTS."""
+    if (name or "auto").lower() == "auto" and draws is chains is None:
+        return "auto"
+    return methods([name or "nuts"], draws, chains)[name or "nuts"]
+
+
 class ModelOptions(NamedTuple):
     """The options that describe a model, as they were typed."""
 
@@ -88,8 +95,24 @@ class ModelOptions(NamedTuple):
         named = {"exposure": self.exposure, "trials": self.trials}
         return {role: name for role, name in named.items() if name is not None}
 
+    @property
+    def is_open(self) -> bool:
+        """Whether they leave all of the model to be chosen."""
+        return all(one is None for one in self._replace(exposure=None, trials=None))
 
-def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]) -> BNN:
+
+def _known(table: TrainingTable, transform: str | None = None) -> dict[str, Any]:
+    known: dict[str, Any] = {name: table.given.get(name) for name in ("sample_weight", "censored")}
+    known["additive_noise"] = transform == "none" or "y_std" in table.given
+    return known | {"transformed": transform in TRANSFORMS}
+
+
+def explain_stack(table: TrainingTable, options: ModelOptions) -> None:
+    chosen, _ = chosen_model(table.X, table.y, [], **_known(table), **options.columns)
+    _explain(chosen, table, options)
+
+
+def model(table: TrainingTable, options: ModelOptions, methods: Iterable[object]) -> BNN:
     """Options win over the file. With no file and no likelihood, the rows decide."""
     widths = None if options.hidden is None else _widths(options.hidden)
     is_automatic = options.path is options.likelihood is options.order is None and widths != []
@@ -97,9 +120,7 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
     if transform is not None:
         transform = _checks.one_of("--transform", transform.lower(), (*TRANSFORMS, "none"))
     if is_automatic:
-        known = {name: table.given.get(name) for name in ("sample_weight", "censored")}
-        known["additive_noise"] = transform == "none" or "y_std" in table.given
-        known["transformed"] = transform in TRANSFORMS
+        known = _known(table, transform)
         chosen, reasons = chosen_model(table.X, table.y, methods, **known, **options.columns)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
@@ -119,13 +140,18 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
         raise InputError("--transform none cannot keep a hurdle's amounts positive. Leave it out.")
     if transform is not None:
         chosen = replace(chosen, transform=None if transform == "none" else transform)
+    why = f"The target {', and '.join(reasons)}. The model is {chosen!r}." if is_automatic else ""
+    _explain(chosen, table, options, why)
+    return chosen
 
+
+def _explain(chosen: BNN, table: TrainingTable, options: ModelOptions, why: str = "") -> None:
     targets, kind = pd.DataFrame(table.y), _kind(chosen)
     is_class = chosen.likelihood.target_kind == "class"
     task = "Classification" if is_class else "Regression"
     note(f"{task} of {listing(targets.columns)}, with the {kind} likelihood.")
-    if is_automatic:
-        note(f"The target {', and '.join(reasons)}. The model is {chosen!r}.")
+    if why:
+        note(why)
     first = targets.iloc[:, 0].dropna()
     could_be_codes = (
         is_plain_number(first) and (first % 1 == 0).all() and 1 < first.nunique() <= _FEW_VALUES
@@ -135,7 +161,6 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[Method]
             f"If its {first.nunique()} values are classes, give --likelihood categorical, "
             "or ordinal if they have an order."
         )
-    return chosen
 
 
 def _kind(chosen: BNN) -> str:

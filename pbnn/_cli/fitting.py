@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,7 +59,12 @@ def fit(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FIT.pbnn", help="Where to save the fit.")
     ],
-    inference: Annotated[str, Option(metavar="NAME|FILE.toml", help=_METHODS)] = "nuts",
+    effort: Annotated[
+        float | None, Option(metavar="X", help="Scales the work of the default stack; 1 is usual.")
+    ] = None,
+    inference: Annotated[
+        str | None, Option(metavar="NAME|FILE.toml", help=f"For one model: auto, {_METHODS}")
+    ] = None,
     draws: o.Draws = None,
     chains: o.Chains = None,
     model: o.Model = None,
@@ -80,7 +86,7 @@ def fit(
     *,
     reading: o.Reading,
 ) -> None:
-    """Fit a network to a table, and save the fit."""
+    """Fit a table, and save the fit. Given no model or method, it stacks a few that it chooses."""
     destinations.check_fit(output, [data, model, inference], force)
     from pbnn._cli import tables
 
@@ -96,14 +102,27 @@ def fit(
     )
     from pbnn._cli import choices
 
-    method = choices.methods([inference], draws, chains)[inference]
     wanted = choices.ModelOptions(
         model, hidden, bins, likelihood, transform, order, exposure, trials
     )
-    chosen = choices.model(rows, wanted, [method])
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
+    work: Callable[[], pbnn.Posterior | pbnn.Stack]
+    if wanted.is_open and inference is draws is chains is None:
+        given["effort"] = 1.0 if effort is None else _checks.between("--effort", effort, 0.0)
+        choices.explain_stack(rows, wanted)
+        work = partial(pbnn.auto_fit, rows.X, rows.y, **wanted.columns, **given)
+    elif effort is not None:
+        raise pbnn.InputError(
+            "--effort is for the default stack, so it cannot go with a model or a method. For one "
+            "model, give --draws."
+        )
+    else:
+        method = choices.method(inference, draws, chains)
+        work = partial(
+            pbnn.fit, choices.model(rows, wanted, [method]), rows.X, rows.y, method, **given
+        )
     with _lock(output):
-        _run_and_save(lambda: pbnn.fit(chosen, rows.X, rows.y, method, **given), output, force)
+        _run_and_save(work, output, force)
 
 
 def extend(

@@ -93,7 +93,8 @@ def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
         verdict, text, details["settled_apart"] = "failed", failure, True
     else:
         verdict, text = _passed(found, chains, advice)
-    text = f"{text} {advice.caveat}".rstrip()
+    if advice.caveat:
+        text, details["approximate"] = f"{text} {advice.caveat}", True
     return Diagnostics(verdict, text, details=details, **figures)  # type: ignore[arg-type]
 
 

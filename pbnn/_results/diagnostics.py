@@ -18,6 +18,7 @@ _LABELS = {
     "drift": "drift / predictive sd",
     "nested_rhat": "nested R-hat, between kinds of start",
     "settled_apart": "chains settled, but apart",
+    "approximate": "approximate draws",
     "min_ebfmi": "least E-BFMI",
     "gamma": "well-determined weights (gamma)",
     "distance_to_mode": "distance to the mode, in sd",

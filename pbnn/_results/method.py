@@ -27,7 +27,7 @@ class Advice(NamedTuple):
     stabiliser: str = "target_accept"  # the setting to raise if chains diverge or stick
     if_failed: str = "Raise warmup and draws"
     if_unmixed: str = "For finer detail, extend the fit or run more chains"
-    caveat: str = ""  # a sentence that follows every verdict
+    caveat: str = ""  # if the draws are approximate, a sentence that follows every verdict
 
 
 class Method(ABC):

@@ -15,10 +15,14 @@ from pbnn._results.draws import Draws
 from pbnn._results.learning import learn
 from pbnn._results.method import Method, MissingMethod, check_method
 from pbnn._results.result import Result, keeping
-from pbnn.inference import NUTS
+from pbnn.inference.mcmc.budget import default_sampler
 from pbnn.models.bnn import BNN, check_model
 
-DEFAULT_METHOD = NUTS()
+MethodOrAuto = Method | Literal["auto"]
+
+
+def check_method_or_auto(method: Any) -> MethodOrAuto:
+    return "auto" if isinstance(method, str) and method == "auto" else check_method(method)
 
 
 def check_device(device: Any) -> torch.device:
@@ -37,7 +41,7 @@ def fit(
     model: BNN,
     X: Any,
     y: Any = None,
-    method: Method = DEFAULT_METHOD,
+    method: MethodOrAuto = "auto",
     *,
     sample_weight: Any = None,
     y_std: Any = None,
@@ -53,8 +57,9 @@ def fit(
         X: an array, a list, a tensor, or any frame with named columns, with one row a case.
             A module also takes a dict or tuple of tensors, or a `DataLoader` in place of X and y.
         y: the targets, likewise: one column or several.
-        method: `NUTS()`, which is the default; `HMC()`, `SGHMC()`, `Laplace()`, `Dropout()`,
-            `SVI()`, `GPLimit()`, or a `Method` of your own.
+        method: `NUTS()`, `HMC()`, `SGHMC()`, `Laplace()`, `Dropout()`, `SVI()`, `GPLimit()`, or a
+            `Method` of your own. "auto" is `NUTS()` up to 3,000 rows, and beyond them a short run
+            of `SGHMC`, whose draws are approximate.
         sample_weight: how much each row counts. Like the next two, it is one value for all, one a
             row, or one for each cell of y.
         y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
@@ -73,7 +78,7 @@ def fit(
         >>> posterior.importance().index[0]
         'carat'
     """
-    method, seed = check_method(method), _checks.seed(seed)
+    method, seed = check_method_or_auto(method), _checks.seed(seed)
     with monitored(progress) as monitor:
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
         training = check_model(model)._encode(X, y, weight_kind=weight_kind, **given)
@@ -85,12 +90,14 @@ def fit(
 def fit_encoded(
     model: BNN,
     training: TrainingData,
-    method: Method,
+    method: MethodOrAuto,
     seed: int,
     device: torch.device,
     monitor: Monitor,
 ) -> Posterior:
     """`fit`, for rows that are already read. It leaves the verdict until that is asked for."""
+    if method == "auto":
+        method = default_sampler(model._bind(training, device)[0], training.row_count)
 
     def posterior_of(result: Result) -> Posterior:
         return Posterior(model, training, method, method._to_dict(), result)

@@ -16,9 +16,8 @@ from pbnn._errors import ConvergenceWarning, warn
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Predictive, scores
-from pbnn._results.method import Method, check_method
 from pbnn._results.scores import RowScores
-from pbnn._workflow.fitting import DEFAULT_METHOD, check_device, fit_encoded
+from pbnn._workflow.fitting import MethodOrAuto, check_device, check_method_or_auto, fit_encoded
 from pbnn._workflow.splits import Split, split_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
 from pbnn.models.bnn import BNN, check_model
@@ -30,7 +29,7 @@ def cross_validate(
     model: BNN,
     X: Any,
     y: Any = None,
-    method: Method = DEFAULT_METHOD,
+    method: MethodOrAuto = "auto",
     *,
     folds: Any = 5,
     groups: Any = None,
@@ -61,7 +60,7 @@ def cross_validate(
         >>> len(scores), scores["rmse"].mean().round(1).item()
         (3, 0.1)
     """
-    method, target = check_method(method), check_device(device)
+    method, target = check_method_or_auto(method), check_device(device)
     given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
     X, y = paired(X, y)
     data = check_model(model)._encode(X, y, weight_kind=weight_kind, **given)
@@ -98,7 +97,7 @@ class Evaluation:
 def fit_folds(
     model: BNN,
     data: TrainingData,
-    method: Method,
+    method: MethodOrAuto,
     splits: list[Split],
     seed: int,
     progress: bool | str,
@@ -122,7 +121,7 @@ def fit_folds(
 def _fit_fold(
     model: BNN,
     data: TrainingData,
-    method: Method,
+    method: MethodOrAuto,
     split: Split,
     seed: int,
     device: torch.device,

@@ -230,6 +230,10 @@ class BNN(Settings):
             return Prior._from_dict(value) if key == "prior" else value
 
     def __repr__(self) -> str:
+        return f"BNN({', '.join(self._arguments())})"
+
+    def _arguments(self) -> list[str]:
+        """As its repr shows them. The first two are the network and the likelihood."""
         is_mlp = isinstance(self.network, MLP)
         parts = [repr(self.network) if is_mlp else f"<{type(self.network).__name__}>"]
         parts.append(repr(self.likelihood))
@@ -239,7 +243,7 @@ class BNN(Settings):
             parts.append(f"standardize={self.standardize!r}")
         if self.transform is not None:
             parts.append(f"transform={self.transform!r}")
-        return f"BNN({', '.join(parts)})"
+        return parts
 
 
 def _bind_network(

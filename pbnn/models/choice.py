@@ -27,8 +27,10 @@ from pbnn.models.likelihoods import (
     StudentT,
 )
 from pbnn.models.mlp import MLP
+from pbnn.models.priors import Learned, Prior
 
-FOR_NUMBERS, FOR_CLASSES = MLP([16, 16], skip=True), MLP([16, 16])
+LONG_TABLE = 3_000  # rows, past which a wider network and more bins pay
+FIRST_LAYER = Prior(scales={"weight_1": Learned(0.1)})  # a low floor, to switch columns off
 MIN_ROWS = 100  # from which to learn the shape of the noise
 
 
@@ -68,16 +70,27 @@ def choose(
     given = Qualifiers.read(targets, sample_weight=sample_weight, censored=censored)
     weights = np.ones(targets.shape) if given.sample_weight is None else given.sample_weight
     if exposure is not None or trials is not None:
-        network, choice = FOR_NUMBERS, _for_sized_counts(X, targets, exposure, trials)
+        choice = _for_sized_counts(X, targets, exposure, trials)
     elif targets.shape[1] == 1 and not is_plain_number(targets.iloc[:, 0]):
-        network, choice = FOR_CLASSES, _for_classes(targets.iloc[weights[:, 0] > 0, 0])
+        choice = _for_classes(targets.iloc[weights[:, 0] > 0, 0])
     elif _are_yes_or_no([one.dropna() for _, one in targets.items()]):
-        network, choice = FOR_CLASSES, Choice({"likelihood": Bernoulli()}, ["is yes or no in each"])
+        choice = Choice({"likelihood": Bernoulli()}, ["is yes or no in each"])
     else:
         cells = np.where(weights > 0, typed_targets(targets, "real"), np.nan)
-        network = FOR_NUMBERS
         choice = _for_numbers(as_frame(X, "X"), cells, given, Needs(**needs))
-    return Choice(choice.settings | {"network": network, "standardize": "robust"}, choice.reasons)
+    has_skip = choice.settings["likelihood"].target_kind != "class"
+    settings = _network(int((weights > 0).any(1).sum()), has_skip) | {"standardize": "robust"}
+    return Choice(choice.settings | settings, choice.reasons)
+
+
+def bins_for(rows: int) -> int:
+    return 16 if rows > LONG_TABLE else 8
+
+
+def _network(rows: int, has_skip: bool) -> dict[str, Any]:
+    if rows <= LONG_TABLE:
+        return {"network": MLP([16, 16], skip=has_skip)}
+    return {"network": MLP([48, 24], skip=has_skip, bins=bins_for(rows)), "prior": FIRST_LAYER}
 
 
 def _typed(column: pd.Series) -> pd.Series:

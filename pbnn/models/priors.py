@@ -117,6 +117,9 @@ class Prior(Settings):
                 'bias cannot differ from weight under groups="shared". Use groups="layer".'
             )
 
+    def __repr__(self) -> str:
+        return super().__repr__().replace(f"scales={self.scales!r}", f"scales={dict(self.scales)}")
+
     def _to_dict(self) -> dict[str, Any]:
         named = dict(self.scales)
         learnt = {key: one._to_dict() for key, one in named.items() if isinstance(one, Learned)}

@@ -128,3 +128,14 @@ def test_an_exposure_or_trials_stay_with_the_fit(run, table, options, name):
     np.testing.assert_allclose(pd.read_csv("out.csv")["mean"], expected, rtol=1e-5)
     X.assign(size=-X["size"]).to_csv("bad.csv", index=False)
     assert "Column 'size', row 1: -" in run("predict f bad.csv").err
+
+
+@pytest.mark.slow
+def test_with_no_model_or_method_it_fits_a_stack(run):
+    done = run("fit data.csv --target y --ignore grade --effort 0.2 -o f.pbnn")
+    assert done.code == 0 and done.out.startswith("Stack of 4 fits") and "weight 0." in done.out
+    assert run("predict f.pbnn data.csv").out.startswith("mean,std,")
+    refused = run("fit data.csv --target y --effort 2 --inference laplace -o g.pbnn")
+    assert refused.code == 2 and "--effort is for the default stack" in refused.err
+    one = run("fit data.csv --target y --ignore grade --hidden 0 --inference auto -o g.pbnn")
+    assert one.out.startswith("Posterior of y") and "nuts" in one.out

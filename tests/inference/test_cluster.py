@@ -95,3 +95,10 @@ def test_fit_survives_the_loss_of_a_worker(client):
         saboteur.join()
     assert stopped
     np.testing.assert_array_equal(draws, sample())
+
+
+def test_the_members_of_auto_fit_equal_the_local_ones(client):
+    def predictions():
+        return pbnn.auto_fit(*data(), effort=0.2).predict(data()[0]).mean
+
+    np.testing.assert_allclose(on_cluster(client, predictions), predictions(), rtol=1e-9)

@@ -61,9 +61,11 @@ def computation(members: Sequence[Judged]) -> Diagnostics:
         )
         return Diagnostics("failed", text, details=details, **figures)
     aside = f" Members that failed have only {share:.0%} of the weight." * bool(failed)
+    if any(one.computation.details.get("approximate") for one in members):
+        aside += " Draws from minibatches are approximate."
     if 1 - converged <= MINOR_WEIGHT and not failed:
         text = f"Members with {converged:.0%} of the weight converged. Go on to use the stack."
-        return Diagnostics("converged", text, details=details, **figures)
+        return Diagnostics("converged", text + aside, details=details, **figures)
     text = f"Use the pooled prediction, which averages the members' own errors.{aside}"
     return Diagnostics("usable", text, details=details, **figures)
 

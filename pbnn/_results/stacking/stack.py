@@ -304,8 +304,14 @@ class Stack(Fitted):
 
     def _summary(self) -> tuple[str, Mapping[str, str]]:
         facts = {"verdict": self._brief_verdict(), "data": self._brief_data()}
-        for (name, one), weight in zip(self._named.items(), self._weights, strict=True):
-            state = f"weight {weight:.2f}, {one._diagnostics.verdict}"
-            facts[f"member {name}"] = f"{state}: {one.model!r}, by {one._settings['method']}"
+        parts = [
+            [*one.model._arguments(), f"by {one._settings['method']}"] for one in self._members
+        ]
+        shared = [part for part in parts[0][2:] if all(part in own for own in parts)]
+        for (name, one), weight, own in zip(self._named.items(), self._weights, parts, strict=True):
+            model = ", ".join(part for part in own if part not in shared)
+            facts[f"member {name}"] = f"weight {weight:.2f}, {one._diagnostics.verdict}: {model}"
+        if shared:
+            facts["every member"] = ", ".join(shared)
         names = ", ".join(self._outline.targets.names)
         return f"Stack of {counted(len(self._members), 'fit')} of {names}", facts

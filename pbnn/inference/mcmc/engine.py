@@ -66,7 +66,7 @@ class Engine(ABC):
         """The gradients over every row that `draws="auto"` may take."""
         if not self.is_compiled:
             return tuning.UNCOMPILED_BUDGET
-        work = (len(self.data) + tuning.OVERHEAD) * (self.model.network.size + tuning.OVERHEAD)
+        work = (len(self.data) + tuning.OVERHEAD) * (self.model.network.work + tuning.OVERHEAD)
         budget = tuning.BUDGET + max(tuning.MIN_EXTRA, tuning.EXTRA_WORK / work)
         return min(budget, tuning.SGHMC_WORK / work) if self.batch_size else budget
 

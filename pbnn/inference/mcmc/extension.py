@@ -66,6 +66,16 @@ def extend(
         return _joined(result, _go_on(run, result, retuning, draws, label))
 
 
+def rerun(
+    earlier: Result, engine: Engine, request: Request, label: str, monitor: Monitor
+) -> Result:
+    """The chains follow a new request, whose counts are all numbers, from where they ended."""
+    length = request.first_length
+    states = [replace(state, length=length) for state in _states(earlier, engine, length)]
+    run = Run(engine, states, monitor)
+    return _go_on(run, earlier, int(request.warmup), int(request.draws), label)
+
+
 def resume(
     earlier: Result, engine: Engine, request: Request, seed: int, label: str, monitor: Monitor
 ) -> Result:

@@ -66,6 +66,11 @@ class Sampler(advice.SamplerAdvice, BuiltInMethod):
         request, label = self._request(engine), type(self).__name__
         return extension.resume(earlier, engine, request, seed, label, monitor)
 
+    def _continue(self, earlier: Result, model: BoundModel, data: Rows, monitor: Monitor) -> Result:
+        """This run, but from where the chains of another of the same model and rows ended."""
+        engine = self._engine(model, data, monitor)
+        return extension.rerun(earlier, engine, self._request(engine), type(self).__name__, monitor)
+
     def _extend(
         self, result: Result, model: BoundModel, data: Rows, draws: int, monitor: Monitor
     ) -> Result:
