@@ -1,4 +1,4 @@
-"""`BNN.for_data` on sixteen everyday tables, beside scikit-learn and CatBoost.
+"""`auto_fit` and `BNN.for_data` on sixteen everyday tables, beside scikit-learn and CatBoost.
 
 Each fit runs on one core. Its result is appended to a CSV file, and a run skips what that file
 already holds. The tables are made from the file. The peers are listed in benchmarks/peers.txt.
@@ -7,6 +7,8 @@ already holds. The tables are made from the file. The peers are listed in benchm
 import argparse
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,12 @@ from threadpoolctl import threadpool_limits
 import pbnn
 
 RESULTS = Path(__file__).with_suffix(".csv")
-METHODS = {"nuts": pbnn.NUTS(), "laplace": pbnn.Laplace()}
+METHODS: dict[str, Callable[..., Any]] = {
+    "auto_fit": pbnn.auto_fit,
+    "effort=0.3": partial(pbnn.auto_fit, effort=0.3),
+    "nuts": lambda X, y: pbnn.fit(pbnn.BNN.for_data(X, y), X, y, pbnn.NUTS()),
+    "laplace": lambda X, y: pbnn.fit(pbnn.BNN.for_data(X, y), X, y, pbnn.Laplace()),
+}
 TRANSFORMED = {f"{name}+power": on_transformed_target(peer) for name, peer in PEERS.items()}
 ROWS = [*PEERS, *TRANSFORMED, *METHODS]
 
@@ -40,9 +47,9 @@ def scores(predicted: np.ndarray, y: pd.Series, classes: Any, mean: Any = None) 
     }
 
 
-def run_pbnn(model: pbnn.BNN, method: pbnn.Method, split: tuple[Any, ...]) -> dict[str, Any]:
+def run_pbnn(fit: Callable[..., Any], split: tuple[Any, ...]) -> dict[str, Any]:
     (X, y, X_test, y_test), began = split, time.process_time()
-    posterior = pbnn.fit(model, X, y, method, progress=False)
+    posterior = fit(X, y)
     found = {"cpu_seconds": time.process_time() - began, "verdict": posterior.diagnostics().verdict}
     predictive = posterior.predict(X_test)
     if is_numbers(y):
@@ -53,9 +60,9 @@ def run_pbnn(model: pbnn.BNN, method: pbnn.Method, split: tuple[Any, ...]) -> di
 def run(row: str, split: tuple[Any, ...]) -> dict[str, Any]:
     """A peer is given the transformed target wherever pbnn has a transform or takes counts."""
     X, y, X_test, y_test = split
-    model = pbnn.BNN.for_data(X, y)
     if row in METHODS:
-        return run_pbnn(model, METHODS[row], split)
+        return run_pbnn(METHODS[row], split)
+    model = pbnn.BNN.for_data(X, y)
     if row in TRANSFORMED and not (model.transform or model.likelihood.target_kind == "count"):
         return {}
     began = time.process_time()

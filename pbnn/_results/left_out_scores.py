@@ -15,6 +15,10 @@ from pbnn.models.rows import Rows
 
 _MAX_ROWS = 4_000  # which tell apart fits that differ by about 0.01 nats a row
 _DRAWS = 500  # more would hardly help, since importance weights converge so slowly
+# Importance weights cannot reach beyond the draws, so they catch only the first order of the
+# 1/(1 − h) by which a mean leverage h inflates the errors. The rest is −ln(1 − h) − h in a linear
+# model. A network's features have seen the row too: on 32 real tables it was about this multiple.
+_OPTIMISM, _MAX_LEVERAGE = 1.3, 0.9
 _LARGEST = 1e50  # an error that overflows counts as this
 
 
@@ -44,8 +48,15 @@ def left_out_scores(
         left_out = LeftOut.of(approximation, data[chosen[chunk]], _DRAWS)
         fitted = model.likelihood.predictive_log_prob(left_out.fitted, left_out.rows)
         unit = left_out.rows.cell_weights.amax(1)
-        found.append((left_out.log_prob() / unit, fitted / unit, _means(model, left_out)))
-    log_density, fitted_density, means = (
+        found.append(
+            (
+                left_out.log_prob() / unit,
+                fitted / unit,
+                _means(model, left_out),
+                _leverages(left_out),
+            )
+        )
+    log_density, fitted_density, means, leverages = (
         torch.cat(one).numpy() for one in zip(*found, strict=True)
     )
     log_density = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf)
@@ -57,7 +68,19 @@ def left_out_scores(
     jacobian = training.targets.log_jacobian(training.observed[chosen], given) / weight
     error = _errors(means, training, chosen) * np.sqrt(cells / weight[:, None])
     doubt = fall * (not approximation.has_exact_curvature)
-    return LeftOutScores(log_density + jacobian, error, doubt, weight)
+    leverage = min(_MAX_LEVERAGE, np.average(leverages, weights=weight))
+    missed = _OPTIMISM * (-np.log1p(-leverage) - leverage)
+    return LeftOutScores(log_density + jacobian - missed, error * np.exp(missed), doubt, weight)
+
+
+def _leverages(left_out: LeftOut) -> torch.Tensor:
+    """The mean's variance over the noise's, or zero unless the draws have importance weights."""
+    outputs, rows = left_out.fitted, left_out.rows
+    if left_out.weights is None:
+        return rows.x.new_zeros(len(rows))
+    means, variances = left_out.likelihood.moments(outputs.mean, outputs.beta, rows)
+    spread, noise = means.var(0, correction=0).sum(-1), variances.mean(0).sum(-1)
+    return (spread / noise).nan_to_num().clamp(max=1)
 
 
 def _means(model: BoundModel, left_out: LeftOut) -> torch.Tensor:

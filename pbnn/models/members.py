@@ -23,7 +23,7 @@ class _Variant(NamedTuple):
 
 # The most useful come first, since a small budget goes to them alone.
 _FOR_SHORT_TABLES = {
-    "bins": _Variant((16, 16), True, False),
+    "bins": _Variant((24, 16, 16), True, False),
     "wide": _Variant((32, 16, 16), False, True),
     "wide bins": _Variant((32, 16), True, True),
     "deep": _Variant((16, 16, 16), False, False),

@@ -7,15 +7,13 @@ from the pool's mean, plus the log of a Dirichlet prior that draws them towards 
 import numpy as np
 from scipy import optimize, special
 
-MEAN_SCORE = (
-    1.0  # its worth beside the density's. A member with wild means can have a fine density.
-)
-# Added to the mean's squared error, in the targets' variance. A member that runs through its rows
-# can understate a small error fourfold, so only a large one may count for much.
-ERROR_FLOOR = 0.3
-DISCOUNT = 0.25  # of a row's doubt, which comes off its density: approximations flatter overfitting
+# The mean's worth beside the density's. A member with wild means can have a fine density.
+MEAN_SCORE = 1.0
+# Added to the mean's squared error, in the targets' variance, or one of no account would decide.
+ERROR_FLOOR = 0.01
+DISCOUNT = 0.7  # of a row's doubt, which comes off its density: approximations flatter overfitting
 PRIOR = 1.0  # the rows' worth of belief that each member is of use
-PRIOR_PER_DOUBT = 0.1  # more of it, shared among the members, for each nat of the pool's doubt
+PRIOR_PER_DOUBT = 0.3  # more of it, shared among the members, for each nat of the pool's doubt
 MIN_WEIGHT = 0.01  # a member with less gets none, and so costs nothing to predict from
 _MAX_GAP = 50.0  # nats below a row's best, past which all members are as good as impossible there
 

@@ -18,11 +18,10 @@ _MIN_STEPS, _MAX_STEPS, _MAX_BATCHED_STEPS = 20, 400, 100
 _FIRST_WARMUP, _LATER_WARMUP = 60, 16  # at least, for new chains and for ones that go on
 # Of a longer run, a third is kept: its chains still improve, and each draw slows prediction.
 _MAX_ITERATIONS, _ITERATIONS_PER_DRAW = 600, 3
-_ACCEPT = 0.7  # a short run gains more from going far than from wasting no trajectory
 _OWN_WORK = 5e6  # of an iteration, besides its gradients
 
 # One default fit gets this much up to that many rows, and then a power of their number.
-_WORK, _ROWS, _GROWTH = 2.2e11, 15_000, 0.7
+_WORK, _ROWS, _GROWTH = 1.9e11, 15_000, 0.7
 
 
 class Costs(NamedTuple):
@@ -59,7 +58,7 @@ class Costs(NamedTuple):
         return chains * (warmup + draws) * self.iteration(steps)
 
     def sampler(self, work: float, chains: int, is_warm: bool = False) -> HMC | SGHMC:
-        """The work goes to longer trajectories, and then to more of them. Too little buys the least."""
+        """Work buys longer trajectories, and then more of them. Too little buys the least."""
         draws, warmup = tuning.MIN_DRAWS, _LATER_WARMUP if is_warm else _FIRST_WARMUP
         most = _MAX_STEPS
         if (batches := self.rows // self.batch_size) > 1:
@@ -70,9 +69,7 @@ class Costs(NamedTuple):
         draws = max(draws, iterations // _ITERATIONS_PER_DRAW)
         warmup = max(warmup, iterations - draws)
         if self.is_exact:
-            return HMC(
-                draws=draws, warmup=warmup, chains=chains, steps=steps, target_accept=_ACCEPT
-            )
+            return HMC(draws=draws, warmup=warmup, chains=chains, steps=steps)
         return SGHMC(
             draws=draws, warmup=warmup, chains=chains, steps=steps, batch_size=self.batch_size
         )

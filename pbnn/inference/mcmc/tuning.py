@@ -30,7 +30,7 @@ STEP_GAIN, STEP_DELAY = 3.0, 4
 # A trajectory of fixed length can come back to where it began; a varying step breaks the cycle.
 STEP_JITTER = (0.6, 1.2)
 MASS_MEMORY = 0.8  # of the running mean by which warm-up follows the likelihood's curvature
-TRACKED_BLOCKS = 64  # of rows, enough to show that curvature's typical size
+TRACKED_BLOCKS = 16  # of rows, enough to show that curvature's typical size
 MIN_INFORMATION = 1e-8  # the running mean is geometric, so one zero would stay for ever
 
 # Warm-up

@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import pbnn
+from pbnn._results import left_out_scores
 from pbnn._results.stacking.weights import stacking_weights
 from tests.cases import quiet_fit
 from tests.results.stacking.pools import HMC, LAPLACE, LINE, pooled, quiet_stack, table
@@ -41,9 +42,19 @@ def test_wild_means_cost_a_member_its_weight_whatever_its_density(size):
     assert weights_of(y, (0, 1, wild), (0, 1.5))[0] < (0.03 if size < 1e3 else 1e-300)
 
 
-def test_a_flattered_mean_does_not_outweigh_a_better_density():
-    y = np.random.default_rng(0).normal(0, 0.2, 1_000)
-    assert weights_of(y, (0, 0.2), (0, 0.3, 0.8 * y))[0] > 0.6
+@pytest.mark.slow
+def test_a_fit_that_runs_through_its_rows_is_not_flattered():
+    rng, prior = np.random.default_rng(0), pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)
+    X = rng.normal(size=(200, 140))
+    design = np.column_stack([X, np.ones(200)])
+    y = design @ rng.normal(size=141) + rng.normal(size=200)
+    model = pbnn.BNN(LINE, pbnn.Gaussian(1.0), prior, standardize=False)
+    found = quiet_fit(model, X, y, pbnn.HMC(draws=50, chains=2, steps=20))._left_out_scores
+    precision = np.linalg.inv(design @ design.T + np.eye(200))
+    errors, spreads = precision @ y / precision.diagonal(), precision.diagonal() ** -0.5
+    # Importance weights alone find about half of these errors, and half a nat too much.
+    assert 0.75 < np.linalg.norm(found.error) * y.std() / np.linalg.norm(errors) < 1.33
+    assert abs(found.log_density.mean() - stats.norm.logpdf(errors, 0, spreads).mean()) < 0.25
 
 
 def test_few_rows_or_doubt_draw_the_weights_together():
@@ -99,11 +110,14 @@ def test_left_out_scores_are_those_of_refits(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["categorical", "bernoulli"])
-def test_the_errors_of_classes_share_one_order(name):
+def test_the_errors_of_classes_share_one_order(name, monkeypatch):
+    monkeypatch.setattr(left_out_scores, "_MAX_LEVERAGE", 0.0)  # whose correction parts the two
     y = table(name)[1]
     is_own = y[:, None] == np.unique(y)
     for member in pooled(name).members:
-        found = member._left_out_scores
+        found = left_out_scores.left_out_scores(
+            member._predictor, member._training, member._training_rows
+        )
         np.testing.assert_array_equal(found.error < 0, is_own)
         np.testing.assert_allclose(1 + found.error[is_own], np.exp(found.log_density), atol=5e-3)
 
