@@ -50,7 +50,7 @@ nav:
       - Choosing a model: choosing.md
       - Data: data.md
       - Diagnostics: diagnostics.md
-      - Stacking: stacking.md
+      - auto_fit and stacks: stacking.md
       - Decisions: decisions.md
       - Command line: command-line.md
       - Extending: extending.md

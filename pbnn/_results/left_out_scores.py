@@ -16,9 +16,9 @@ from pbnn.models.rows import Rows
 _MAX_ROWS = 4_000  # which tell apart fits that differ by about 0.01 nats a row
 _DRAWS = 500  # more would hardly help, since importance weights converge so slowly
 # Importance weights cannot reach beyond the draws, so they catch only the first order of the
-# 1/(1 − h) by which a mean leverage h inflates the errors. The rest is −ln(1 − h) − h in a linear
-# model. A network's features have seen the row too: on 32 real tables it was about this multiple.
-_OPTIMISM, _MAX_LEVERAGE = 1.3, 0.9
+# 1/(1 − h) by which a mean leverage h inflates the errors. The rest, −ln(1 − h) − h in its log, is
+# put back. On 32 real tables it explained most of how far one member was flattered over another.
+_MAX_LEVERAGE = 0.9
 _LARGEST = 1e50  # an error that overflows counts as this
 
 
@@ -69,7 +69,7 @@ def left_out_scores(
     error = _errors(means, training, chosen) * np.sqrt(cells / weight[:, None])
     doubt = fall * (not approximation.has_exact_curvature)
     leverage = min(_MAX_LEVERAGE, np.average(leverages, weights=weight))
-    missed = _OPTIMISM * (-np.log1p(-leverage) - leverage)
+    missed = -np.log1p(-leverage) - leverage
     return LeftOutScores(log_density + jacobian - missed, error * np.exp(missed), doubt, weight)
 
 

@@ -52,7 +52,7 @@ def test_a_fit_that_runs_through_its_rows_is_not_flattered():
     found = quiet_fit(model, X, y, pbnn.HMC(draws=50, chains=2, steps=20))._left_out_scores
     precision = np.linalg.inv(design @ design.T + np.eye(200))
     errors, spreads = precision @ y / precision.diagonal(), precision.diagonal() ** -0.5
-    # Importance weights alone find about half of these errors, and half a nat too much.
+    # Importance weights alone find about half of these errors, and a third of a nat too much.
     assert 0.75 < np.linalg.norm(found.error) * y.std() / np.linalg.norm(errors) < 1.33
     assert abs(found.log_density.mean() - stats.norm.logpdf(errors, 0, spreads).mean()) < 0.25
 
