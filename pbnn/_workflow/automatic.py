@@ -33,7 +33,7 @@ from pbnn.models.choice import choose
 
 # The budget, in the units of `inference/mcmc/budget.py`: this much at that many rows. It grows
 # slowly at first, since a longer table needs fewer passes, and at last in step with the rows.
-_WORK, _ROWS, _GROWTH, _WORK_PER_ROW = 3e11, 750, 0.27, 6e6
+_WORK, _ROWS, _GROWTH, _WORK_PER_ROW = 2.8e11, 750, 0.27, 6e6
 _FIRST_SHARE = 0.25  # of the budget, for the short runs
 _MAX_FIRST_SHARE = 0.5  # members past the first are left out if even their least runs exceed this
 # Allowed work = what is left × min(1, the pool's Monte Carlo error / this many predictive sd)²

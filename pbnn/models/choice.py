@@ -29,7 +29,8 @@ from pbnn.models.likelihoods import (
 from pbnn.models.mlp import MLP
 from pbnn.models.priors import Learned, Prior
 
-LONG_TABLE = 3_000  # rows, past which a wider network and more bins pay
+LONG_TABLE = 3_000  # rows, past which a wider network pays, and bins pay in any one model
+BINS = 16  # 8 missed thresholds, and 32 gained nothing
 FIRST_LAYER = Prior(scales={"weight_1": Learned(0.1)})  # a low floor, to switch columns off
 MIN_ROWS = 100  # from which to learn the shape of the noise
 
@@ -83,14 +84,10 @@ def choose(
     return Choice(choice.settings | settings, choice.reasons)
 
 
-def bins_for(rows: int) -> int:
-    return 16 if rows > LONG_TABLE else 8
-
-
 def _network(rows: int, has_skip: bool) -> dict[str, Any]:
     if rows <= LONG_TABLE:
         return {"network": MLP([16, 16], skip=has_skip)}
-    return {"network": MLP([48, 24], skip=has_skip, bins=bins_for(rows)), "prior": FIRST_LAYER}
+    return {"network": MLP([48, 24], skip=has_skip, bins=BINS), "prior": FIRST_LAYER}
 
 
 def _typed(column: pd.Series) -> pd.Series:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pbnn.models.bnn import BNN
-from pbnn.models.choice import FIRST_LAYER, LONG_TABLE, bins_for
+from pbnn.models.choice import BINS, FIRST_LAYER, LONG_TABLE
 from pbnn.models.likelihoods.built_in import BuiltInLikelihood
 from pbnn.models.mlp import MLP
 
@@ -23,9 +23,9 @@ class _Variant(NamedTuple):
 
 # The most useful come first, since a small budget goes to them alone.
 _FOR_SHORT_TABLES = {
-    "bins": _Variant((24, 16, 16), True, False),
+    "bins": _Variant((16, 16), True, False),
     "wide": _Variant((32, 16, 16), False, True),
-    "wide bins": _Variant((32, 16), True, True),
+    "wide bins": _Variant((32, 16, 16), True, True),
     "deep": _Variant((16, 16, 16), False, False),
 }
 _FOR_LONG_TABLES = {
@@ -43,7 +43,7 @@ def variants(chosen: BNN, rows: int, effort: float) -> dict[str, BNN]:
     return {
         name: replace(
             chosen,
-            network=replace(network, hidden=one.hidden, bins=bins_for(rows) * one.has_bins),
+            network=replace(network, hidden=one.hidden, bins=BINS * one.has_bins),
             likelihood=likelihood._with_constant_noise() if one.has_constant_noise else likelihood,
             prior=FIRST_LAYER,
         )

@@ -81,7 +81,7 @@ def test_ctrl_c_keeps_the_members_that_have_finished(monkeypatch):
     fit_encoded, is_kept = automatic.fit_encoded, threading.Event()
 
     def stalling(model, *arguments):
-        if model.network.hidden == (24, 16, 16):
+        if model.network.hidden == (16, 16):
             return fit_encoded(model, *arguments)
         if is_kept.wait(60):
             is_kept.clear()
