@@ -56,7 +56,7 @@ class LeftOut:
             step = _step(likelihood, outputs, rows)
             stepped = replace(outputs, mean=outputs.mean - step)
             return cls(likelihood, rows, outputs, stepped, step=step)
-        ratios = (-_log_probs(likelihood, outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
+        ratios = (-log_probs(likelihood, outputs.mean, outputs.beta, rows)).nan_to_num().softmax(0)
         weights = ratios.clamp(max=len(ratios) ** -0.5)
         return cls(likelihood, rows, outputs, outputs, weights / weights.sum(0))
 
@@ -65,7 +65,7 @@ class LeftOut:
         if self.weights is None:
             return self.likelihood.predictive_log_prob(self.outputs, self.rows)
         unit = self.rows.cell_weights.amax(1).clamp(min=1e-300)
-        each = _log_probs(self.likelihood, self.outputs.mean, self.outputs.beta, self.rows) / unit
+        each = log_probs(self.likelihood, self.outputs.mean, self.outputs.beta, self.rows) / unit
         return unit * (each + self.weights.log()).logsumexp(0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
@@ -89,7 +89,7 @@ def _outputs(approximation: Approximation, x: Tensor, draws: int) -> OutputMixtu
     return OutputMixture(mean, torch.cat(known, 1) if known else None, parts[0].beta)
 
 
-def _log_probs(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
+def log_probs(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> Tensor:
     """A tail may take a quadrature, so only the censored rows get one, a few at a time."""
     if rows.censored is None:
         return likelihood.log_prob(f, beta, rows)
@@ -105,7 +105,7 @@ def _slope(likelihood: BoundLikelihood, f: Tensor, beta: Tensor, rows: Rows) -> 
     """Of each row's log-likelihood, under each component."""
     with torch.enable_grad():
         f = f.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(_log_probs(likelihood, f, beta, rows).sum(), f)
+        (slope,) = torch.autograd.grad(log_probs(likelihood, f, beta, rows).sum(), f)
     return slope.nan_to_num(0.0, 0.0, 0.0)  # where the row is impossible
 
 

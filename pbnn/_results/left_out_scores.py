@@ -9,7 +9,7 @@ from pbnn import _limits
 from pbnn._data.training import TrainingData
 from pbnn._results import moments
 from pbnn._results.approximation import Approximation
-from pbnn._results.left_out import LeftOut
+from pbnn._results.left_out import LeftOut, log_probs
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
 
@@ -17,8 +17,10 @@ _MAX_ROWS = 4_000  # which tell apart fits that differ by about 0.01 nats a row
 _DRAWS = 500  # more would hardly help, since importance weights converge so slowly
 # Importance weights cannot reach beyond the draws, so they catch only the first order of the
 # 1/(1 − h) by which a mean leverage h inflates the errors. The rest, −ln(1 − h) − h in its log, is
-# put back. On 32 real tables it explained most of how far one member was flattered over another.
-_MAX_LEVERAGE = 0.9
+# put back. A network's hidden units have seen the row too, and on 32 real tables this multiple of
+# it explained most of how far one member was flattered over another.
+_MAX_LEVERAGE, _HIDDEN_OPTIMISM = 0.9, 1.5
+_MAX_FALL = 2.0  # the most that one row adds to the deviance's estimate of the leverage
 _LARGEST = 1e50  # an error that overflows counts as this
 
 
@@ -68,19 +70,32 @@ def left_out_scores(
     jacobian = training.targets.log_jacobian(training.observed[chosen], given) / weight
     error = _errors(means, training, chosen) * np.sqrt(cells / weight[:, None])
     doubt = fall * (not approximation.has_exact_curvature)
-    leverage = min(_MAX_LEVERAGE, np.average(leverages, weights=weight))
-    missed = -np.log1p(-leverage) - leverage
+    leverage = np.average(leverages, 0, weight).max().clip(0, _MAX_LEVERAGE)
+    missed = (-np.log1p(-leverage) - leverage) * (
+        1 if model.network.is_linear else _HIDDEN_OPTIMISM
+    )
     return LeftOutScores(log_density + jacobian - missed, error * np.exp(missed), doubt, weight)
 
 
 def _leverages(left_out: LeftOut) -> torch.Tensor:
-    """The mean's variance over the noise's, or zero unless the draws have importance weights."""
-    outputs, rows = left_out.fitted, left_out.rows
+    """Two estimates for each row, or zeros unless the draws have importance weights.
+
+    One is the mean's variance over the noise's, which a hurdle's zeros dilute. The other is the
+    deviance's (Spiegelhalter et al. 2002), which a mixture's average outputs understate.
+    """
+    likelihood, rows, f, beta = (
+        left_out.likelihood,
+        left_out.rows,
+        left_out.fitted.mean,
+        left_out.fitted.beta,
+    )
     if left_out.weights is None:
-        return rows.x.new_zeros(len(rows))
-    means, variances = left_out.likelihood.moments(outputs.mean, outputs.beta, rows)
-    spread, noise = means.var(0, correction=0).sum(-1), variances.mean(0).sum(-1)
-    return (spread / noise).nan_to_num().clamp(max=1)
+        return f.new_zeros(len(rows), 2)
+    means, variances = likelihood.moments(f, beta, rows)
+    share = means.var(0, correction=0).sum(-1) / variances.mean(0).sum(-1)
+    at_centre = log_probs(likelihood, f.mean(0, True), beta.mean(0, True), rows)
+    fall = 2 * (at_centre - log_probs(likelihood, f, beta, rows)).mean(0)
+    return torch.stack([share.clamp(max=1), fall.clamp(-_MAX_FALL, _MAX_FALL)], 1).nan_to_num()
 
 
 def _means(model: BoundModel, left_out: LeftOut) -> torch.Tensor:

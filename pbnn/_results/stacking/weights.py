@@ -13,7 +13,7 @@ MEAN_SCORE = 1.0
 ERROR_FLOOR = 0.01
 DISCOUNT = 0.7  # of a row's doubt, which comes off its density: approximations flatter overfitting
 PRIOR = 1.0  # the rows' worth of belief that each member is of use
-PRIOR_PER_DOUBT = 0.3  # more of it, shared among the members, for each nat of the pool's doubt
+PRIOR_PER_DOUBT = 0.5  # more of it, shared among the members, for each nat of the pool's doubt
 MIN_WEIGHT = 0.01  # a member with less gets none, and so costs nothing to predict from
 _MAX_GAP = 50.0  # nats below a row's best, past which all members are as good as impossible there
 
