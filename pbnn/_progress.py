@@ -33,7 +33,6 @@ class Monitor:
         self._bar: rich_progress.Progress | None = None
         self._began = time.monotonic()
         self._label, self._done, self._total = "", 0.0, 1.0
-        self._said: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Monitor, ()  # a worker in another process has no bar to move
@@ -77,10 +76,6 @@ class Monitor:
         return Part(self, size)
 
     def say(self, message: str) -> None:
-        """Once, however many jobs have it to say."""
-        if message in self._said:
-            return
-        self._said.add(message)
         if self._console is None:
             LOG.info(message)
         else:
@@ -95,7 +90,7 @@ class Monitor:
 
 
 class Part(Monitor):
-    """A job's share of another monitor's bar. Being unheard, the job forecasts nothing."""
+    """A job's share of another monitor's bar. The job forecasts nothing, and only logs."""
 
     def __init__(self, whole: Monitor, size: float) -> None:
         super().__init__()
@@ -114,9 +109,6 @@ class Part(Monitor):
     @property
     def is_heard(self) -> bool:
         return False
-
-    def say(self, message: str) -> None:
-        self._whole.say(message)
 
 
 def _new_bar(console: Console) -> rich_progress.Progress:

@@ -42,7 +42,7 @@ def _run_and_save(
             output = destinations.unused_name(output)
         kept.save(output, force=force)
         result(f"{kept}\n\n{verdict(kept)}")
-        note(f"Interrupted. Saved the draws so far to {output}; `pbnn extend` goes on from there.")
+        note(f"Interrupted. Saved the draws so far to {output}; `pbnn extend` adds more to them.")
         raise typer.Exit(130) from None
     _save(posterior, output, force)
 
@@ -108,7 +108,7 @@ def fit(
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
     work: Callable[[], pbnn.Posterior | pbnn.Stack]
     if wanted.is_open and inference is draws is chains is None:
-        given["effort"] = 1.0 if effort is None else _checks.between("--effort", effort, 0.0)
+        given["effort"] = 1.0 if effort is None else _checks.between("--effort", effort, 0.0, 1e6)
         choices.explain_stack(rows, wanted)
         work = partial(pbnn.auto_fit, rows.X, rows.y, **wanted.columns, **given)
     elif effort is not None:

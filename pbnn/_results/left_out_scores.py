@@ -71,14 +71,14 @@ def left_out_scores(
     error = _errors(means, training, chosen) * np.sqrt(cells / weight[:, None])
     doubt = fall * (not approximation.has_exact_curvature)
     leverage = np.average(leverages, 0, weight).max().clip(0, _MAX_LEVERAGE)
-    missed = (-np.log1p(-leverage) - leverage) * (
-        1 if model.network.is_linear else _HIDDEN_OPTIMISM
-    )
-    return LeftOutScores(log_density + jacobian - missed, error * np.exp(missed), doubt, weight)
+    missed = -np.log1p(-leverage) - leverage  # for each target
+    missed *= 1 if model.network.is_linear else _HIDDEN_OPTIMISM
+    log_density = log_density + jacobian - missed * cells.sum(1) / weight
+    return LeftOutScores(log_density, error * np.exp(missed), doubt, weight)
 
 
 def _leverages(left_out: LeftOut) -> torch.Tensor:
-    """Two estimates for each row, or zeros unless the draws have importance weights.
+    """Two estimates for each row's targets, or zeros unless the draws have importance weights.
 
     One is the mean's variance over the noise's, which a hurdle's zeros dilute. The other is the
     deviance's (Spiegelhalter et al. 2002), which a mixture's average outputs understate.
@@ -94,7 +94,7 @@ def _leverages(left_out: LeftOut) -> torch.Tensor:
     means, variances = likelihood.moments(f, beta, rows)
     share = means.var(0, correction=0).sum(-1) / variances.mean(0).sum(-1)
     at_centre = log_probs(likelihood, f.mean(0, True), beta.mean(0, True), rows)
-    fall = 2 * (at_centre - log_probs(likelihood, f, beta, rows)).mean(0)
+    fall = 2 * (at_centre - log_probs(likelihood, f, beta, rows)).mean(0) / rows.cell_weights.sum(1)
     return torch.stack([share.clamp(max=1), fall.clamp(-_MAX_FALL, _MAX_FALL)], 1).nan_to_num()
 
 

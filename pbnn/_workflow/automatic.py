@@ -19,7 +19,7 @@ from pbnn._data.training import TrainingData
 from pbnn._errors import InputWarning
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
-from pbnn._results import Posterior, Stack, arviz_bridge
+from pbnn._results import Posterior, Stack
 from pbnn._results.agreement import Agreement, probe_rows
 from pbnn._results.draws import Draws
 from pbnn._results.result import Interrupted
@@ -82,10 +82,9 @@ def auto_fit(
         )
         chosen = BNN(**settings)
         training = chosen._encode(X, y, weight_kind=weight_kind, y_std=y_std, **given)
-        monitor.say(f"The target {', and '.join(reasons)}. The members are:")
+        monitor.say(f"The target {', and '.join(reasons)}.")
         encode = partial(BNN._encode, X=X, y=y, weight_kind=weight_kind, y_std=y_std, **given)
         found = _Race(effort, monitor, target).run(chosen, training, encode, seed)
-        found.diagnostics()
         weights = zip(found._named, found.weights, strict=True)
         monitor.say(f"Weights: {', '.join(f'{name} {weight:.2f}' for name, weight in weights)}.")
     return found
@@ -116,18 +115,20 @@ class _Race:
         budget = self.effort * max(_WORK * (rows / _ROWS) ** _GROWTH, _WORK_PER_ROW * rows)
         self._enter(chosen, training, encode, budget)
         for name, one in self.members.items():
-            self.monitor.say(f"  {name}: {one.model.network!r}, {one.model.likelihood!r}")
-        arviz_bridge.load()  # the diagnostics need it, so a broken install should show now
+            self.monitor.say(f"Member {name}: {one.model.network!r}, {one.model.likelihood!r}")
         self.monitor.begin("auto_fit", budget)
         try:
             spent = self._start(budget, seed)
             if len(self.members) > 1:
                 self._go_on(budget - spent)
-        except KeyboardInterrupt:
+            (found := self._stack()).diagnostics()
+        except KeyboardInterrupt as interruption:
             if not self.fits:
-                raise KeyboardInterrupt from None  # or it would keep part of one member
+                if not isinstance(interruption, Interrupted):
+                    raise
+                self.fits[next(iter(self.members))] = interruption.kept  # its draws so far
             raise Interrupted(self._stack()) from None
-        return self._stack()
+        return found
 
     def _enter(
         self,
@@ -142,10 +143,14 @@ class _Race:
                 with warnings.catch_warnings(action="ignore", category=InputWarning):  # once told
                     by_likelihood[model.likelihood] = encode(model)
             own = by_likelihood[model.likelihood]
-            costs = Costs.of(model._bind(own, self.device)[0], own.row_count)
-            least += costs.total(costs.sampler(0, self.chains))
-            if self.members and least > _MAX_FIRST_SHARE * budget:
-                return
+            bound, data = model._bind(own, self.device)
+            costs = Costs.of(bound, own.row_count)
+            shortest = costs.sampler(0, self.chains)
+            if not self.members:
+                shortest._prepare(bound, data, self.monitor)
+            elif least + costs.total(shortest) > _MAX_FIRST_SHARE * budget:
+                continue
+            least += costs.total(shortest)
             self.members[name] = _Member(model, own, costs)
 
     def _stack(self) -> Stack:
@@ -176,9 +181,7 @@ class _Race:
         ):
             first = self.fits[name]._method
             assert isinstance(first, HMC | SGHMC)
-            if work > one.costs.total(
-                first
-            ):  # or it would hardly better the draws that it replaces
+            if work > one.costs.total(first):  # or the new draws would be no better
                 samplers[name] = one.costs.sampler(work, self.chains, is_warm=True)
         self._run({k: partial(_rerun, self.fits[k], one) for k, one in samplers.items()}, samplers)
 

@@ -29,7 +29,9 @@ from pbnn.models.likelihoods import (
 from pbnn.models.mlp import MLP
 from pbnn.models.priors import Learned, Prior
 
-LONG_TABLE = 3_000  # rows, past which a wider network pays, and bins pay in any one model
+# From these many rows, bins pay in a single model, and then wide layers do. With far more weights
+# than rows, the noise would collapse onto any rows that repeat.
+MEDIUM_TABLE, LONG_TABLE = 3_000, 10_000
 BINS = 16  # 8 missed thresholds, and 32 gained nothing
 FIRST_LAYER = Prior(scales={"weight_1": Learned(0.1)})  # a low floor, to switch columns off
 MIN_ROWS = 100  # from which to learn the shape of the noise
@@ -85,9 +87,10 @@ def choose(
 
 
 def _network(rows: int, has_skip: bool) -> dict[str, Any]:
-    if rows <= LONG_TABLE:
+    if rows <= MEDIUM_TABLE:
         return {"network": MLP([16, 16], skip=has_skip)}
-    return {"network": MLP([48, 24], skip=has_skip, bins=BINS), "prior": FIRST_LAYER}
+    hidden = [48, 24] if rows > LONG_TABLE else [32, 16]
+    return {"network": MLP(hidden, skip=has_skip, bins=BINS), "prior": FIRST_LAYER}
 
 
 def _typed(column: pd.Series) -> pd.Series:

@@ -11,6 +11,7 @@ from scipy import stats
 import pbnn
 from pbnn._progress import Monitor
 from pbnn._workflow import automatic
+from pbnn.inference.mcmc.run import Run
 from tests.cases import data, expects_outside, sized_data
 
 pytestmark = pytest.mark.slow
@@ -95,6 +96,29 @@ def test_ctrl_c_keeps_the_members_that_have_finished(monkeypatch):
         pbnn.auto_fit(*data(), effort=BRIEF)
     (member,) = caught.value.kept.members
     assert member.model.network.bins and caught.value.kept.predict(data()[0]).mean.shape == (48,)
+
+
+def test_ctrl_c_during_the_verdict_keeps_every_member(monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pbnn.Stack, "diagnostics", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        pbnn.auto_fit(*data(), effort=BRIEF)
+    assert len(caught.value.kept.members) == 4
+
+
+def test_ctrl_c_keeps_the_draws_of_a_lone_member(monkeypatch):
+    sample_to = Run.sample_to
+
+    def interrupted(run, _):
+        sample_to(run, 10)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "sample_to", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        pbnn.auto_fit(*data(), effort=1e-4)
+    assert caught.value.kept.members[0].mean_draws(data()[0]).shape == (2, 10, 48)
 
 
 @pytest.mark.parametrize("kind", ["categorical", "negative-binomial", "hurdle", "two-targets"])

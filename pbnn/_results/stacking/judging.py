@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pbnn._data import TargetEncoder
-from pbnn._errors import counted
+from pbnn._errors import counted, listing
 from pbnn._results import convergence
 from pbnn._results.checking import procedure, replicates
 from pbnn._results.checking.outcome import Outcome
@@ -57,10 +57,12 @@ def computation(members: Sequence[Judged]) -> Diagnostics:
         worst = max(failed, key=lambda one: one.weight)
         text = (
             f"{counted(len(failed), 'member')} with {share:.0%} of the weight failed. "
-            f"Member {worst.name}: {worst.computation.advice}"
+            f"Member {worst.name}: {worst.computation.advice} For auto_fit, raise effort."
         )
         return Diagnostics("failed", text, details=details, **figures)
     aside = f" Members that failed have only {share:.0%} of the weight." * bool(failed)
+    if excused := [one.name for one in members if one.has_failed and one not in failed]:
+        aside += f" Alone, {listing(excused)} would have failed, but only for want of more chains."
     if any(one.computation.details.get("approximate") for one in members):
         aside += " Draws from minibatches are approximate."
     if 1 - converged <= MINOR_WEIGHT and not failed:

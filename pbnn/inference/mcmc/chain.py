@@ -48,12 +48,12 @@ class ChainState:
         seed: int,
         length: int,
         start: int = 0,
+        is_batched: bool = False,
     ) -> Self:
         network, prior = model.network, model.prior
         weights = network.initial(torch.Generator().manual_seed(seed), index)
-        alpha = model.starting_prior(
-            tuning.STARTING_SCALES[start], 1.0, tuning.STARTING_BINS[start]
-        )
+        bins = tuning.STARTING_BINS[tuning.SMOOTH_START if is_batched else start]
+        alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0, bins)
         if start == tuning.SMOOTH_START and network.readout:
             output = prior.group[network.readout.weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]

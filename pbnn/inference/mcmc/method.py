@@ -66,6 +66,11 @@ class Sampler(advice.SamplerAdvice, BuiltInMethod):
         request, label = self._request(engine), type(self).__name__
         return extension.resume(earlier, engine, request, seed, label, monitor)
 
+    def _prepare(self, model: BoundModel, data: Rows, monitor: Monitor) -> None:
+        """Load what fits in other threads will need, here where Ctrl-C can safely reach it."""
+        arviz_bridge.load()
+        self._engine(model, data, monitor).prepare(monitor)
+
     def _continue(self, earlier: Result, model: BoundModel, data: Rows, monitor: Monitor) -> Result:
         """This run, but from where the chains of another of the same model and rows ended."""
         engine = self._engine(model, data, monitor)

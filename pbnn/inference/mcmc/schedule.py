@@ -94,9 +94,10 @@ class Schedule:
 
     def _started(self, indices: Sequence[int]) -> Run:
         model, data, starts = self.engine.model, self.engine.data, self._starts
-        seeds = spawn_seeds(self.seed, max(indices) + 1)
+        seeds, length = spawn_seeds(self.seed, max(indices) + 1), self._first_length
+        is_batched = self.engine.batches(len(data)) > 1
         states = [
-            ChainState.first(model, data, i, seeds[i], self._first_length, starts[i % len(starts)])
+            ChainState.first(model, data, i, seeds[i], length, starts[i % len(starts)], is_batched)
             for i in indices
         ]
         return Run(self.engine, states, self.monitor)

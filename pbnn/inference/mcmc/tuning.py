@@ -6,7 +6,9 @@
 # soon smooths what is too wiggly but may never stop taking a wiggle for noise. The last is smooth,
 # with an output scale this far out in its hyperprior's tail, where a second mode often lies.
 STARTING_SCALES, STARTING_TAIL = (4.0, 6.0, 3.0, 0.3), 0.025
-STARTING_BINS = (2.0, 2.0, 0.3, 0.3)  # the bins' scale at each, for the same reason
+# The bins' scale at each. On minibatches it is always the smooth one: a long table needs no help to
+# show a threshold, and a short run there may never stop taking noise for wiggles.
+STARTING_BINS = (2.0, 2.0, 0.3, 0.3)
 SMOOTH_START = len(STARTING_SCALES) - 1
 # The order in which chains take them. On a small problem the prior's far modes weigh more.
 STARTS: tuple[int, ...] = (0, 1, 2, 3)

@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import pbnn
 from pbnn.inference.mcmc.budget import MAX_EXACT_ROWS, Costs, default_sampler
-from tests.cases import data, expects_outside
+from tests.cases import data, expects_outside, shared_file
 
 
 def bound(network):
@@ -52,3 +53,14 @@ def test_a_long_table_gets_a_wider_network_with_bins():
     X, y = data(rows=4_000)
     short, long = (pbnn.BNN.for_data(X[:n], y[:n]).network for n in (1_000, 4_000))
     assert sum(long.hidden) > sum(short.hidden) and long.bins > short.bins
+
+
+@pytest.mark.slow
+@expects_outside
+@pytest.mark.filterwarnings("ignore:.* far from the rest")
+def test_the_noise_of_a_medium_table_with_repeated_rows_does_not_collapse():
+    table = pd.read_csv(shared_file("outside/tabarena/wine.csv.gz")).query("test == 0")
+    X = table.drop(columns="test").sample(frac=1, random_state=1)
+    y = X.pop("target")
+    posterior = pbnn.fit(pbnn.BNN.for_data(X[:3500], y[:3500]), X[:3500], y[:3500])
+    assert posterior.predict(X[3500:]).score(y[3500:])["coverage"] > 0.85

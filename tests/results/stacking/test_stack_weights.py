@@ -57,6 +57,17 @@ def test_a_fit_that_runs_through_its_rows_is_not_flattered():
     assert abs(found.log_density.mean() - stats.norm.logpdf(errors, 0, spreads).mean()) < 0.25
 
 
+@pytest.mark.slow
+def test_several_targets_do_not_add_up_their_leverages():
+    rng, prior = np.random.default_rng(0), pbnn.Prior(weight=1.0, bias=1.0)
+    X = rng.normal(size=(60, 8))
+    y = X @ rng.normal(size=(8, 6)) / 3 + 0.3 * rng.normal(size=(60, 6))
+    model = pbnn.BNN(LINE, pbnn.Gaussian(0.3), prior, standardize=False)
+    methods = pbnn.HMC(draws=200, chains=2, steps=10), LAPLACE  # which is exact here
+    found, exact = (quiet_fit(model, X, y, one)._left_out_scores.error for one in methods)
+    assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(exact), rel=0.05)
+
+
 def test_few_rows_or_doubt_draw_the_weights_together():
     y, members = np.random.default_rng(0).normal(size=1_000), ((0, 1), (0.5, 1.2))
     sure = weights_of(y, *members)[0]
