@@ -111,7 +111,7 @@ def test_report_is_self_contained_escaped_and_in_order(hostile):
     parser.feed(page)
     assert not {"script", "link"} & {tag for tag, _ in tags}
     assert re.findall("<b>(.*?)</b>", page) == [
-        posterior.diagnostics().model_fit,
+        posterior._diagnostics.model_fit,
         "The fit has seen them all",
     ]
     assert all(found["src"].startswith("data:image/png") for tag, found in tags if tag == "img")

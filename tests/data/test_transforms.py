@@ -173,11 +173,11 @@ def test_a_pile_of_bounds_does_not_pass_for_a_shape(power, side):
     assert abs(found - power) < 0.3  # with half of the curve unseen, its error is about 0.1
 
 
-def test_a_logarithm_that_version_2_stored_gains_its_straight_tail(tmp_path):
+def test_a_logarithm_that_version_2_stored_gains_its_straight_tail():
     stored, arrays, _ = container.unpacked(ROOT / "tests/archives/v2-laplace.pbnn", container.FIT)
     stored["targets"]["transforms"] = [{}, {}]
     arrays["data/observed"] = np.exp(arrays["data/observed"])
-    outline, _ = archive._outline(tmp_path, stored, arrays)
+    outline = archive._outline(stored, arrays, arrays)
     transform, y = outline.targets.transforms[0], outline.observed[:, 0]
     np.testing.assert_allclose(transform.forward(10 * y), np.log(10 * y))
     assert transform.inverse(np.array([1e3])) < 1e5 * y.max()

@@ -81,7 +81,7 @@ def test_the_prior_is_brownian_in_the_rank_and_leaves_the_plain_weights_alone():
 def test_an_additive_model_is_bayesian_linear_regression_on_the_ramps(method):
     prior = pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)
     bnn = replace(ADDITIVE, likelihood=pbnn.Gaussian(0.5), prior=prior, standardize=False)
-    (X, y), posterior = table(), pbnn.fit(bnn, *table(), BRIEF[method])
+    (X, y), posterior = table(), quiet_fit(bnn, *table(), BRIEF[method])
     bins = posterior._bound.network.binning
     shares = ((X.to_numpy()[:, bins.inputs] - bins.lower) / (bins.upper - bins.lower)).clip(0, 1)
     design = np.column_stack([X, (shares - bins.centre) * bins.gain, np.ones(len(X))])
@@ -158,6 +158,7 @@ def test_the_column_with_a_step_alone_uses_its_bins():
 
 @pytest.mark.parametrize("new_level", [3.0, 7.0], ids=["as many bins", "one more"])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*too few to judge")
 def test_an_update_takes_the_knots_of_all_the_rows(new_level):
     X, y = table(86)
     X.loc[80:, "level"] = new_level

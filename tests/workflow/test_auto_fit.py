@@ -47,7 +47,7 @@ def test_members_differ_and_are_ordinary_fits(pool):
 def test_a_seed_repeats_it_on_any_number_of_threads(pool, caplog):
     X, y = data(rows=120)
     with joblib.parallel_config(n_jobs=1), caplog.at_level(logging.INFO, "pbnn"):
-        again = pbnn.auto_fit(X, y, effort=BRIEF)
+        again = pbnn.auto_fit(X, y, effort=BRIEF, progress=False)
     np.testing.assert_array_equal(again.predict(X).mean, pool.predict(X).mean)
     assert "wide: MLP([32, 16, 16], skip=True), Gaussian()" in caplog.text
     assert f"Weights: bins {pool.weights[0]:.2f}, wide" in caplog.text

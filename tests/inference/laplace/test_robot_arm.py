@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import pbnn
@@ -24,6 +25,6 @@ def test_error_is_near_the_noise_floor_and_noise_inputs_rank_last(method, most):
         errors.append(np.sum((posterior.predict(X[200:]).mean - y[200:].to_numpy()) ** 2))
         relevances.append(posterior.relevance())
         assert relevances[-1][["noise1", "noise2"]].max() < 0.25 * relevances[-1]["angle2"]
-    # In one data set the copies may be switched off too, and then their order is chance.
-    assert set(sum(relevances).nsmallest(2).index) == {"noise1", "noise2"}
+    # In one data set the copies may be switched off too, or a mode may keep a noise input.
+    assert set(pd.DataFrame(relevances).median().nsmallest(2).index) == {"noise1", "noise2"}
     assert np.mean(errors) <= most * 400 * 0.05**2

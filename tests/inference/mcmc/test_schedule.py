@@ -101,7 +101,10 @@ def test_a_smooth_start_that_fits_far_worse_is_given_up(rugged):
 def test_noisy_data_get_short_trajectories_that_mix_the_scales():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 5))
-    posterior = pbnn.fit(pbnn.BNN(), X, X[:, 0] + rng.normal(size=200), pbnn.NUTS(draws=600))
+    y, method = X[:, 0] + rng.normal(size=200), pbnn.NUTS(draws=1)
+    # One short window decides, so about one run in eight keeps its long trajectories.
+    runs = (quiet_fit(pbnn.BNN(), X, y, method, seed=seed) for seed in range(7))
+    posterior = sorted(runs, key=lambda one: one._result.state["length"][0])[3].extend(600)
     assert posterior._result.state["length"][0] < tuning.NUTS_LENGTH
     # Gibbs draws alone would move the log of a scale over 50 weights by 0.1 a time, either way.
     log_scales = -0.5 * posterior._approximation.alpha[..., :5].log()

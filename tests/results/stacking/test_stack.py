@@ -68,7 +68,7 @@ def test_members_keep_their_order_and_names():
     first, second = line(X, y), line(X, y, pbnn.Gaussian(0.001))
     pool = pbnn.stack({"<loose>": first, "tight": second})
     assert pool.members == (first, second) and pool.weights.tolist() == [1.0, 0.0]
-    assert "member tight    weight 0.00, misfit: BNN(" in repr(pool)
+    assert "member tight    weight 0.00, misfit: MLP([]), Gaussian(noise=0.001)" in repr(pool)
     assert "&lt;loose&gt;" in pool._repr_html_()
     assert pbnn.stack([pool, first]).weights.round(3).tolist() == [0.5, 0.0, 0.5]
     pd.testing.assert_frame_equal(pool.predict(X).to_frame(), first.predict(X).to_frame())
