@@ -48,7 +48,7 @@ def check_next_fit(fit: Path, output: Path | None, inputs: Iterable[object], for
 
 
 def check_report(path: Path, inputs: Iterable[object], force: bool) -> None:
-    mark = re.compile(rb"<!doctype html>\n.{,200}<title>Posterior of ", re.DOTALL)
+    mark = re.compile(rb"<!doctype html>\n.{,200}<title>(Posterior|Stack) of ", re.DOTALL)
     _check(path, inputs, force, "a report", lambda: bool(mark.match(_head(path))))
 
 

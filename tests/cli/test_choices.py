@@ -135,6 +135,9 @@ def test_with_no_model_or_method_it_fits_a_stack(run):
     done = run("fit data.csv --target y --ignore grade --effort 0.2 -o f.pbnn")
     assert done.code == 0 and done.out.startswith("Stack of 4 fits") and "weight 0." in done.out
     assert run("predict f.pbnn data.csv").out.startswith("mean,std,")
+    Path("page.html").write_text("<!doctype html>\n<title>Stack of y</title>")
+    assert run("report f.pbnn -o page.html").code == 0  # over an earlier report
+    assert "<title>Stack of y</title>" in Path("page.html").read_text(encoding="utf-8")
     refused = run("fit data.csv --target y --effort 2 --inference laplace -o g.pbnn")
     assert refused.code == 2 and "--effort is for the default stack" in refused.err
     one = run("fit data.csv --target y --ignore grade --hidden 0 --inference auto -o g.pbnn")
