@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", nargs="+", choices=METHODS["medium"], default=METHODS["medium"]
     )
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--splits", nargs="+", type=int, default=range(5), help="of the densities")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument(
