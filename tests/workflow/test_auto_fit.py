@@ -1,6 +1,4 @@
-import _thread
 import logging
-import threading
 
 import joblib
 import numpy as np
@@ -79,23 +77,16 @@ def test_the_least_effort_gives_one_member():
 
 
 def test_ctrl_c_keeps_the_members_that_have_finished(monkeypatch):
-    fit_encoded, is_kept = automatic.fit_encoded, threading.Event()
+    def interrupted(_):  # which the main thread calls as each member comes in
+        raise KeyboardInterrupt
 
-    def stalling(model, *arguments):
-        if model.network.hidden == (16, 16):
-            return fit_encoded(model, *arguments)
-        if is_kept.wait(60):
-            is_kept.clear()
-            _thread.interrupt_main()
-        while True:
-            arguments[-1].check()
-
-    monkeypatch.setattr(automatic, "fit_encoded", stalling)
-    monkeypatch.setattr("pbnn._progress.Part.finish", lambda _: is_kept.set())
+    monkeypatch.setattr("pbnn._progress.Part.finish", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         pbnn.auto_fit(*data(), effort=BRIEF)
     (member,) = caught.value.kept.members
-    assert member.model.network.bins and caught.value.kept.predict(data()[0]).mean.shape == (48,)
+    assert member.mean_draws(data()[0]).shape[:2] == (2, 50) and caught.value.kept.predict(
+        data()[0]
+    ).mean.shape == (48,)
 
 
 def test_ctrl_c_during_the_verdict_keeps_every_member(monkeypatch):
