@@ -92,7 +92,9 @@ def test_the_verdict_counts_members_by_their_weights():
 
     assert judged((0.5, good), (0.5, good)).verdict == "converged"
     assert judged((0.96, good), (0.04, bad)).verdict == "usable"
-    assert judged((0.6, good), (0.4, bad)).advice.endswith("failed. Member 1: Raise warmup.")
+    assert judged((0.6, good), (0.4, bad)).advice.endswith(
+        "failed. Member 1: Raise warmup. For auto_fit, raise effort."
+    )
     assert judged((1.0, apart)).verdict == "failed"
     assert judged((0.5, apart), (0.5, apart)).verdict == "usable"
     far = replace(bad, details=figures | {"disagreement": 10.0})
