@@ -6,7 +6,7 @@ import torch
 from timing import microseconds
 
 import pbnn
-from pbnn._numba.simd import WIDE, fma, load_wide, store
+from pbnn._numba.simd import REGISTER, fma, load_two_registers, store
 from pbnn._progress import Monitor
 from pbnn.models.compiled import CompiledObjective
 
@@ -30,16 +30,18 @@ SHAPES = {
 @numba.njit
 def _multiply_and_add(values: np.ndarray, turns: int) -> int:
     """Twelve independent registers, enough to keep every arithmetic unit busy."""
-    a, b, c = load_wide(values, 0), load_wide(values, WIDE), load_wide(values, 2 * WIDE)
+    a = load_two_registers(values, 0)
+    b, c, d, e, f = a + 1.0, a + 2.0, a + 3.0, a + 4.0, a + 5.0
     for _ in range(turns):
         a, b, c = fma(a, 0.999, 0.1), fma(b, 0.999, 0.1), fma(c, 0.999, 0.1)
-    store(values, 0, a + b + c)
-    return 2 * 3 * WIDE * turns
+        d, e, f = fma(d, 0.999, 0.1), fma(e, 0.999, 0.1), fma(f, 0.999, 0.1)
+    store(values, 0, a + b + c + d + e + f)
+    return 2 * 12 * REGISTER * turns
 
 
 def peak_rate() -> float:
     """GFLOP/s in float32."""
-    values = np.ones(3 * WIDE, np.float32)
+    values = np.ones(3 * REGISTER, np.float32)
     return 1e-3 / microseconds(lambda: _multiply_and_add(values, 1_000_000), 1.0)
 
 

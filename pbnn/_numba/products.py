@@ -13,12 +13,15 @@ from pbnn._numba.jit import compiled, inlined
 from pbnn._numba.simd import (
     BLOCK,
     LANES,
+    REGISTER,
     WIDE,
     element,
     filled_like,
     fma,
+    folded,
     load,
-    load_pair,
+    load_register,
+    load_two_registers,
     load_wide,
     store,
 )
@@ -26,7 +29,7 @@ from pbnn._numba.simd import (
 SPARE_UNITS = 4  # tiles may read this many units past the end of a buffer, and discard them
 
 
-# A tile of sums is four by two vectors: enough to keep the arithmetic busy, and few enough that
+# A tile of sums is four by two registers: enough to keep the arithmetic busy, and few enough that
 # the next tile starts while they are stored. Tiles of ten and twelve are slower by a tenth.
 
 
@@ -37,8 +40,8 @@ def _bias(weights: np.ndarray, at: Any, has_bias: Any, like: Any) -> Any:
 
 @inlined
 def _add_two(sums: np.ndarray, at: int, step: int, first: Any, second: Any) -> None:
-    store(sums, at, load(sums, at) + first)
-    store(sums, at + step, load(sums, at + step) + second)
+    store(sums, at, load(sums, at) + folded(first))
+    store(sums, at + step, load(sums, at + step) + folded(second))
 
 
 @compiled
@@ -57,16 +60,16 @@ def multiply(
 
     If `biases` is 1, a further weight follows the inputs' own, and is added as it is.
     """
-    tiled, like = outputs - outputs % 4, load_pair(source, 0)
+    tiled, like = outputs - outputs % 4, load_two_registers(source, 0)
     for o in range(0, tiled, 4):
         last = o * out_step + inputs * in_step
-        for row in range(0, rows, 2 * LANES):
+        for row in range(0, rows, 2 * REGISTER):
             a = _bias(weights, last, biases, like)
             b = _bias(weights, last + out_step, biases, like)
             c = _bias(weights, last + 2 * out_step, biases, like)
             d = _bias(weights, last + 3 * out_step, biases, like)
             for i in range(inputs):
-                x, at = load_pair(source, i * BLOCK + row), o * out_step + i * in_step
+                x, at = load_two_registers(source, i * BLOCK + row), o * out_step + i * in_step
                 a = fma(element(weights, at), x, a)
                 b = fma(element(weights, at + out_step), x, b)
                 c = fma(element(weights, at + 2 * out_step), x, c)
@@ -134,7 +137,7 @@ def accumulate(
     rows: int,
 ) -> None:
     """sums[o, i] += errors[o] source[i], lane by lane; the lanes are added once, at the end."""
-    line, zero = stride * LANES, filled_like(load(sums, 0), 0.0)
+    line, zero = stride * LANES, filled_like(load_register(errors, 0), 0.0)
     fours, four_count, four_step = errors, outputs, line
     twos, two_count, two_step = source, stride, LANES
     if outputs % 4 == 1 or outputs % 4 == 2:  # as in `padded_inputs`
@@ -143,15 +146,16 @@ def accumulate(
     for four in range(0, four_count, 4):
         for two in range(0, two_count, 2):
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = zero
-            for row in range(0, rows, LANES):
-                x0, x1 = load(twos, two * BLOCK + row), load(twos, (two + 1) * BLOCK + row)
-                y = load(fours, four * BLOCK + row)
+            for row in range(0, rows, REGISTER):
+                x0 = load_register(twos, two * BLOCK + row)
+                x1 = load_register(twos, (two + 1) * BLOCK + row)
+                y = load_register(fours, four * BLOCK + row)
                 a0, a1 = fma(y, x0, a0), fma(y, x1, a1)
-                y = load(fours, (four + 1) * BLOCK + row)
+                y = load_register(fours, (four + 1) * BLOCK + row)
                 b0, b1 = fma(y, x0, b0), fma(y, x1, b1)
-                y = load(fours, (four + 2) * BLOCK + row)
+                y = load_register(fours, (four + 2) * BLOCK + row)
                 c0, c1 = fma(y, x0, c0), fma(y, x1, c1)
-                y = load(fours, (four + 3) * BLOCK + row)
+                y = load_register(fours, (four + 3) * BLOCK + row)
                 d0, d1 = fma(y, x0, d0), fma(y, x1, d1)
             at = four * four_step + two * two_step
             _add_two(sums, at, two_step, a0, a1)

@@ -7,16 +7,20 @@ Positions are offsets into a contiguous array's memory, and are not checked.
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
 WIDE = 4 * LANES  # four registers at once hide the latency of long chains of arithmetic
 BLOCK = 96  # rows that go through the network together, few enough to stay in the first cache
+# The lanes of the processor's widest register. Any width gives right sums; only the speed differs.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER = 2 * LANES if "+avx512f" in _FEATURES.split(",") else LANES
 
 _FLOAT, _DOUBLE, _INT = ir.FloatType(), ir.DoubleType(), ir.IntType(32)
 
@@ -57,6 +61,19 @@ def _loader(lanes: int) -> Any:
 
 
 load, load_pair, load_wide = _loader(LANES), _loader(2 * LANES), _loader(WIDE)
+load_register, load_two_registers = _loader(REGISTER), _loader(2 * REGISTER)
+
+
+@intrinsic
+def folded(_: Any, vector: Any) -> Any:
+    """The sum of its runs of `LANES` lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        runs = (list(range(at, at + LANES)) for at in range(0, vector.lanes, LANES))
+        masks = (ir.Constant(ir.VectorType(_INT, LANES), run) for run in runs)
+        return reduce(builder.fadd, [builder.shuffle_vector(*arguments * 2, one) for one in masks])
+
+    return Vector(LANES)(vector), generate
 
 
 @intrinsic
