@@ -30,7 +30,7 @@ from pbnn._results import (
     relevance,
 )
 from pbnn._results.checking.outcome import Outcome
-from pbnn._results.checking.procedure import check, fails_in_every_chain
+from pbnn._results.checking.procedure import check, outlasts_disagreement
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.differentiable import MeanDraws
 from pbnn._results.fit_predictive import FitPredictive
@@ -298,7 +298,8 @@ class Posterior(Fitted):
         fit = self._predictor, self._training, self._training_rows
         outcome = check(self._model, *fit)
         if outcome.faults and self._computation.details.get("settled_apart"):
-            return replace(outcome, is_in_every_chain=fails_in_every_chain(*fit))
+            log_joint = self._method._sample_stats(self._result)["lp"]
+            return replace(outcome, outlasts_disagreement=outlasts_disagreement(*fit, log_joint))
         return outcome
 
     @torch_defaults()

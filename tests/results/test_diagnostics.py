@@ -80,7 +80,7 @@ def test_chains_with_different_functions_fail(copies):
 
 
 @pytest.mark.slow
-def test_chains_that_disagree_are_a_misfit_only_if_each_one_is(copies, tmp_path):
+def test_chains_that_disagree_are_a_misfit_only_if_the_likeliest_is(copies, tmp_path):
     draws = {name: values[:, :200].copy() for name, values in copies.items()}
     draws["bias_2"][:3] += 2
     one_is_right = adopted(draws)
@@ -94,6 +94,17 @@ def test_chains_that_disagree_are_a_misfit_only_if_each_one_is(copies, tmp_path)
 
     draws["bias_2"] += np.linspace(0, 4, 200)[:, None]
     assert_fails(adopted(draws, noise=3.0), "still drifting")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wrong", "verdict"), [(1, "failed"), (3, "misfit")])
+def test_one_chain_that_passes_does_not_hide_a_misfit_in_the_rest(copies, wrong, verdict):
+    draws = {name: values[:, :200].copy() for name, values in copies.items()}
+    draws["bias_2"][:wrong] += 6 / wrong
+    posterior = adopted(draws)
+    posterior._result.stats["lp"][0] += 1e6  # as when a noise has collapsed onto some rows
+    with pytest.warns(pbnn.ConvergenceWarning):
+        assert posterior.diagnostics().verdict == verdict
 
 
 def shifted(copies, shifts):

@@ -7,7 +7,7 @@ import pandas as pd
 from pbnn._errors import counted
 from pbnn._results.diagnostics import Diagnostics
 
-_EVERY_CHAIN = "Each chain shows a misfit by itself, so mend the model before the computation."
+_MODEL_FIRST = "Most chains show a misfit by themselves, so mend the model before the computation."
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Outcome:
     figures: dict[str, list[float]]  # by check: observed, lower and upper
     faults: str = ""  # of those that failed, as part of a sentence
     remedy: str = ""
-    is_in_every_chain: bool = False  # asked only of chains that have settled apart
+    outlasts_disagreement: bool = False  # asked only of chains that have settled apart
 
     def frame(self) -> pd.DataFrame:
         index = pd.Index(list(self.figures), name="check")
@@ -44,8 +44,8 @@ class Outcome:
                 return replace(found, model_fit=f"The fit cannot be trusted, though {passed}.")
             return replace(found, model_fit=f"The model reproduces its data: {passed}.")
         misfit = f"The model does not reproduce its data: {self.faults}. {self.remedy}"
-        if self.is_in_every_chain:
-            found = replace(found, computation=f"{_EVERY_CHAIN} {computation.advice}")
+        if self.outlasts_disagreement:
+            found = replace(found, computation=f"{_MODEL_FIRST} {computation.advice}")
         elif has_failed:
             advice = f"{computation.advice} The model may be the cause. {misfit}"
             return replace(found, advice=advice, model_fit=misfit)

@@ -49,12 +49,18 @@ def outcome(
     return Outcome(figures, text, advice)
 
 
-def fails_in_every_chain(approximation: Approximation, training: TrainingData, data: Rows) -> bool:
-    """If so, no pool of such chains would mend the misfit, however they disagree."""
+def outlasts_disagreement(
+    approximation: Approximation, training: TrainingData, data: Rows, log_joint: np.ndarray
+) -> bool:
+    """Whether most chains are a misfit by themselves, and the likeliest is one of them.
+
+    Chains that mixed would spend their time where that one is, so they would not mend the misfit.
+    """
     rng, chance = np.random.default_rng(0), tuning.CHANCE / len(training.targets.names)
 
-    def passes(chain: Approximation) -> bool:
+    def fails(chain: Approximation) -> bool:
         targets = replicates(chain, training, data, rng)
-        return all(one.is_ok for target in targets for one in findings(target, chance, rng))
+        return not all(one.is_ok for target in targets for one in findings(target, chance, rng))
 
-    return not any(map(passes, approximation.each_chain()))
+    failed = np.array([fails(chain) for chain in approximation.each_chain()])
+    return bool(failed[log_joint.mean(1).argmax()] and failed.mean() > 0.5)
