@@ -74,6 +74,11 @@ def method(name: str | None, draws: int | None, chains: int | None) -> Method | 
     """Numbers of draws or chains with no name are those of NUTS."""
     if (name or "auto").lower() == "auto" and draws is chains is None:
         return "auto"
+    if name is not None and name.lower() == "auto":
+        raise InputError(
+            "--inference auto chooses the draws and chains itself. To set them, name a sampler, "
+            "such as nuts."
+        )
     return methods([name or "nuts"], draws, chains)[name or "nuts"]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -49,9 +49,9 @@ class FitPredictive(Predictive):
         self._kept: dict[int, OutputMixture] = {}  # by the first row of each chunk
         self._unobserved = Rows.new(rows)
 
-    def _at(self, positions: np.ndarray) -> "FitPredictive":
+    def _at(self, positions: np.ndarray) -> Self:
         rows = self._rows[positions]
-        return FitPredictive(rows, self._on_device, self._on_cpu, self.values_per_row)
+        return type(self)(rows, self._on_device, self._on_cpu, self.values_per_row)
 
     def _outputs(self, chunk: np.ndarray) -> OutputMixture:
         outputs = self._kept.get(chunk[0])

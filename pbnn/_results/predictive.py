@@ -1,7 +1,6 @@
 """The predictive distribution at new rows: the one interface, whatever made the predictions."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any, Literal
@@ -13,12 +12,11 @@ import torch
 from pbnn import _checks
 from pbnn._data import TargetEncoder
 from pbnn._data.frames import as_array, dimensions, is_labelled
-from pbnn._data.new_rows import NewRows
-from pbnn._data.qualifiers import NONE, Qualifiers
-from pbnn._data.training import TrainingData
+from pbnn._data.qualifiers import NONE
 from pbnn._display import Summarised
-from pbnn._errors import InputError, NotApplicable, counted, warn
-from pbnn._results import scores
+from pbnn._errors import InputError, NotApplicable, counted
+from pbnn._results import scores, scoring
+from pbnn._results.row_distributions import RowDistributions
 
 _SHOWN_ROWS = 5  # in the printed summary
 
@@ -30,7 +28,7 @@ def entropy_of(probs: torch.Tensor, targets: TargetEncoder) -> torch.Tensor:
     return torch.special.entr(probs.clamp(min=0)).sum(-1)
 
 
-class Predictive(Summarised, ABC):
+class Predictive(Summarised, RowDistributions):
     """What `Posterior.predict` returns: NumPy arrays in the user's units and labels.
 
     Numbers have the shape of y: (rows,) or (rows, targets). Members are computed when first
@@ -49,64 +47,7 @@ class Predictive(Summarised, ABC):
         ['mean', 'std', 'epistemic_std', 'lower', 'upper']
     """
 
-    def __init__(self, rows: NewRows, targets: TargetEncoder) -> None:
-        self._rows, self._targets = rows, targets
-
-    # A subclass computes the members below, and all the public ones follow from them. Arguments
-    # and results are in the user's units: (rows, targets), or (rows,) for observed classes.
-
-    @abstractmethod
-    def _at(self, positions: np.ndarray) -> "Predictive":
-        """The predictions at some of the rows."""
-
-    @abstractmethod
-    def _has_density(self, gaps: np.ndarray) -> np.ndarray:
-        """For each row, whether it can be scored with these of its targets missing."""
-
-    @abstractmethod
-    def _log_prob(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
-        """The log density of each row's measured targets, times its weight."""
-
-    @abstractmethod
-    def _sample(self, count: int, seed: int, is_joint: bool) -> np.ndarray:
-        """Simulated targets or labels, with the draws along a first axis."""
-
-    @property
-    @abstractmethod
-    def _moments(self) -> np.ndarray:
-        """The mean, the epistemic variance and the aleatoric variance: (3, rows, targets)."""
-
-    @abstractmethod
-    def _covariance(self) -> np.ndarray:
-        """The mean's covariance between rows: (rows, rows, targets)."""
-
-    @abstractmethod
-    def _cdf(self, values: np.ndarray) -> np.ndarray:
-        """At one value a cell, or at several: (..., rows, targets)."""
-
-    @abstractmethod
-    def _quantiles(self, levels: list[float]) -> np.ndarray:
-        """Quantiles of a new observation: (levels, rows, targets)."""
-
-    @abstractmethod
-    def _mean_quantiles(self, levels: list[float]) -> np.ndarray:
-        """Quantiles of each target's mean, or of each class's probability: (levels, rows, ...)."""
-
-    @abstractmethod
-    def _pit_and_crps(self, observed: np.ndarray, given: Qualifiers) -> np.ndarray:
-        """P(Y < y), P(Y ≤ y) and the CRPS: (3, rows, targets)."""
-
-    @property
-    @abstractmethod
-    def _probs(self) -> np.ndarray: ...
-
-    @abstractmethod
-    def _mutual_information(self) -> np.ndarray: ...
-
     # Numbers and classes alike
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def take(self, rows: Any) -> "Predictive":
         """The predictions at some of the rows, given by position, by a slice or by a mask."""
@@ -149,15 +90,8 @@ class Predictive(Summarised, ABC):
     def log_prob(self, y: Any) -> np.ndarray:
         """The log density, or log probability, of each row's target."""
         found = self._log_prob(self._without_gaps(y), NONE)
-        self._warn_of_impossible(found, "There it is minus infinity.")
+        scoring.warn_of_impossible(self, found, "There it is minus infinity.")
         return found
-
-    def _warn_of_impossible(self, log_probs: np.ndarray, outcome: str) -> None:
-        if len(rows := np.flatnonzero(np.isneginf(log_probs))):
-            warn(
-                f"y is outside what the fit can predict in {counted(len(rows), 'row')}, first in "
-                f"row {self._rows.index[rows[0]]}. {outcome}"
-            )
 
     def sample(self, n: int, *, seed: int = 0, joint: bool = False) -> np.ndarray:
         """n simulated targets for each row: (n, rows[, targets]).
@@ -175,62 +109,8 @@ class Predictive(Summarised, ABC):
         get `log_likelihood`, `accuracy`, `brier` and `calibration_error`. A censored row is scored
         by its tail. If there is one, Harrell's `concordance` takes the place of `rmse` and `crps`.
         """
-        return scores.summarise(self._row_scores(y, sample_weight=sample_weight, censored=censored))
-
-    def _row_scores(self, y: Any, **qualifiers: Any) -> scores.RowScores:
-        """The scores of the rows that have a target with some weight."""
-        observed, outline = self._rows.observed(y), self._rows.outline
-        known = self._has_density(np.isnan(observed).reshape(len(observed), -1))
-        if not known.any():
-            raise InputError("No row of y has a value to score.")
-        has_index = isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(self)
-        table = self._targets.as_table(observed, y.index if has_index else self._rows.index)
-        given = Qualifiers.read(table, **qualifiers)
-        had_bounds = isinstance(outline, TrainingData) and outline.qualifiers.censored is not None
-        if had_bounds and qualifiers.get("censored") is None:
-            warn(
-                "The fit had censored rows, but these scores take every y as exact. Give "
-                "censored, which is 0 if they are."
-            )
-        if not known.all():
-            warn(f"{counted((~known).sum(), 'row')} with no target, left out of the scores.")
-        if (weight := given.row_weights(observed)) is not None:
-            known = known & (weight > 0)
-            if not known.any():
-                raise InputError("sample_weight is zero for every row that can be scored.")
-        return (self if known.all() else self._at(known))._scores_of(observed[known], given[known])
-
-    def _scores_of(self, observed: np.ndarray, given: Qualifiers) -> scores.RowScores:
-        """Each row's scores, for targets that are already read."""
-        is_measured = ~np.isnan(observed).reshape(len(observed), -1)
-        cell_weight = is_measured * (1.0 if given.sample_weight is None else given.sample_weight)
-        weight = cell_weight.max(1)
-        log_probs = self._log_prob(observed, given) / weight
-        self._warn_of_impossible(log_probs, "So its log-likelihood is minus infinity.")
-        found = {"weight": weight, "log_likelihood": log_probs}
-        if self._targets.binary_labels:
-            return found | scores.of_binaries(self._probs, observed, cell_weight)
-        if self._targets.has_labels:
-            return found | scores.of_classes(self._probs, observed)
-        centre = self._mean() if given.censored is None else self._quantiles([0.5])[0]
-        y = np.where(is_measured, observed, centre)  # any valid value, for cells left unscored
-        pit_and_crps = self._pit_and_crps(y, given)
-        if given.censored is None:
-            return found | scores.of_numbers(centre - y, pit_and_crps, cell_weight)
-        return found | scores.of_censored(centre, y, given.censored, pit_and_crps[:2], cell_weight)
-
-    def _mean(self) -> np.ndarray:
-        return self._moments[0].copy()
-
-    def _std(self, epistemic: bool = True, aleatoric: bool = True) -> np.ndarray:
-        return np.sqrt(self._moments[[False, epistemic, aleatoric]].sum(0))
-
-    def _mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each target, or of each class's indicator, in an order that every fit shares."""
-        if self._targets.kind == "class":
-            probs = self._probs[:, np.argsort([str(label) for label in self._targets.classes])]
-            return probs, np.sqrt(probs * (1 - probs).clip(0))
-        return self._mean(), self._std()
+        found = scoring.row_scores(self, y, sample_weight=sample_weight, censored=censored)
+        return scores.summarise(found)
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """One row per input row, with the columns that `pbnn predict` writes."""

@@ -23,13 +23,13 @@ from pbnn._results import Posterior, Stack
 from pbnn._results.agreement import Agreement, probe_rows
 from pbnn._results.draws import Draws
 from pbnn._results.result import Interrupted
+from pbnn._workflow.choosing import chosen_model
 from pbnn._workflow.fitting import check_device, fit_encoded
 from pbnn.inference.jobs import as_they_finish, spawn_seeds
 from pbnn.inference.mcmc.budget import Costs
 from pbnn.inference.mcmc.method import HMC, SGHMC
 from pbnn.models import members
 from pbnn.models.bnn import BNN
-from pbnn.models.choice import choose
 
 # The budget, in the units of `inference/mcmc/budget.py`: this much at that many rows. It grows
 # slowly at first, since a longer table needs fewer passes, and at last in step with the rows.
@@ -77,13 +77,12 @@ def auto_fit(
     effort, seed = _checks.between("effort", effort, 0.0, 1e6), _checks.seed(seed)
     given, target = {"sample_weight": sample_weight, "censored": censored}, check_device(device)
     with monitored(progress) as monitor, torch_defaults():
-        settings, reasons = choose(
-            X, y, exposure=exposure, trials=trials, additive_noise=y_std is not None, **given
+        chosen, reasons = chosen_model(
+            X, y, [], exposure=exposure, trials=trials, additive_noise=y_std is not None, **given
         )
-        chosen = BNN(**settings)
-        training = chosen._encode(X, y, weight_kind=weight_kind, y_std=y_std, **given)
-        monitor.say(f"The target {', and '.join(reasons)}.")
         encode = partial(BNN._encode, X=X, y=y, weight_kind=weight_kind, y_std=y_std, **given)
+        training = encode(chosen)
+        monitor.say(f"The target {', and '.join(reasons)}.")
         found = _Race(effort, monitor, target).run(chosen, training, encode, seed)
         weights = zip(found._named, found.weights, strict=True)
         monitor.say(f"Weights: {', '.join(f'{name} {weight:.2f}' for name, weight in weights)}.")

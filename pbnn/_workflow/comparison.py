@@ -18,6 +18,7 @@ from pbnn._results.fitted import Fitted
 from pbnn._results.method import Method
 from pbnn._results.parts import Part, heaviest
 from pbnn._results.scores import RowScores, area_under_curve, average, summarise
+from pbnn._results.scoring import row_scores
 from pbnn._workflow import baselines
 from pbnn._workflow.folds import Evaluation, fit_folds, held_out, scored
 from pbnn._workflow.splits import split_rows
@@ -74,7 +75,7 @@ def compare(
     entries = {}
     for name, posterior in posteriors.items():
         predictive = posterior.predict(X)
-        entries[name] = _evaluation(posterior, predictive, predictive._row_scores(y, **given))
+        entries[name] = _evaluation(posterior, predictive, row_scores(predictive, y, **given))
     return tabulate(entries)
 
 
@@ -115,7 +116,7 @@ def beside_baselines(
         for name in baselines.BASELINES
     }
     entries = {
-        name: Evaluation(found._row_scores(y, **given), found._mean_and_std())
+        name: Evaluation(row_scores(found, y, **given), found._mean_and_std())
         for name, found in each.items()
     }
     return tabulate(entries).loc[list(entries)], _shortfall(entries)

@@ -17,6 +17,7 @@ from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Predictive, scores
 from pbnn._results.scores import RowScores
+from pbnn._results.scoring import scores_of
 from pbnn._workflow.fitting import MethodOrAuto, check_device, check_method_or_auto, fit_encoded
 from pbnn._workflow.splits import Split, split_rows
 from pbnn.inference.jobs import run_jobs, spawn_seeds
@@ -143,4 +144,4 @@ def scored(predictive: Predictive, data: TrainingData, split: Split) -> Evaluati
     observed, given = data.observed[split.held_out], data.qualifiers[split.held_out]
     if data.qualifiers.censored is not None:  # so that a fold with no bound has the same scores
         given = replace(given, censored=data.qualifiers.censored[split.held_out])
-    return Evaluation(predictive._scores_of(observed, given), predictive._mean_and_std())
+    return Evaluation(scores_of(predictive, observed, given), predictive._mean_and_std())

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pbnn._numba.bins import Ramps
     from pbnn._numba.density import Density
     from pbnn._numba.layers import LayerSpec
+    from pbnn._numba.likelihoods import LikelihoodKernel
 
 _MAX_WEIGHTS = 50_000  # above this, torch's matrix products are faster
 _FLOAT32_STEP = 1e-7  # about the relative change that flips a float32's last bit
@@ -133,14 +134,27 @@ def density_of(model: BoundModel, data: Rows, layout: Layout) -> "Density":
     return _density(model, layout, data.x, model.likelihood.planes(data))
 
 
-def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
-    from pbnn._numba.density import build_density
+def with_targets(density: "Density", model: BoundModel, planes: list[Tensor]) -> "Density":
+    from pbnn._numba.memory import blocked
+
+    likelihood, y = _targets(model, planes)
+    return density._replace(likelihood=likelihood, y=blocked(y))
+
+
+def _targets(model: BoundModel, planes: list[Tensor]) -> "tuple[LikelihoodKernel, np.ndarray]":
     from pbnn._numba.likelihoods import build_kernel
 
-    network, kernel = model.network, model.likelihood.kernel()
-    assert isinstance(network, MLPNetwork) and kernel is not None
-    y, sizes = torch.cat(planes, dim=1).numpy(), (planes[0].shape[1], len(planes))
+    kernel, sizes = model.likelihood.kernel(), (planes[0].shape[1], len(planes))
+    assert kernel is not None
     likelihood = build_kernel(*kernel, len(model.likelihood.parameters), *sizes)
+    return likelihood, torch.cat(planes, dim=1).numpy()
+
+
+def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
+    from pbnn._numba.density import build_density
+
+    network, (likelihood, y) = model.network, _targets(model, planes)
+    assert isinstance(network, MLPNetwork)
     return build_density(
         layout.layers,
         network.activation,

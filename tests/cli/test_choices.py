@@ -140,5 +140,7 @@ def test_with_no_model_or_method_it_fits_a_stack(run):
     assert "<title>Stack of y</title>" in Path("page.html").read_text(encoding="utf-8")
     refused = run("fit data.csv --target y --effort 2 --inference laplace -o g.pbnn")
     assert refused.code == 2 and "--effort is for the default stack" in refused.err
+    refused = run("fit data.csv --target y --inference auto --draws 50 -o g.pbnn")
+    assert refused.code == 2 and "auto chooses the draws and chains itself" in refused.err
     one = run("fit data.csv --target y --ignore grade --hidden 0 --inference auto -o g.pbnn")
     assert one.out.startswith("Posterior of y") and "nuts" in one.out

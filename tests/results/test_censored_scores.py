@@ -10,6 +10,7 @@ from scipy import stats
 
 import pbnn
 from pbnn._results.concordance import concordance
+from pbnn._results.scoring import row_scores
 from pbnn._workflow.comparison import beside_baselines
 from tests.cases import data, expects_misfit, expects_outside, fitted
 from tests.truths import LINEAR, NOISE, assert_mean, linear_data, linear_regression
@@ -75,7 +76,7 @@ def test_a_right_model_covers_nine_in_ten_however_its_rows_are_censored(side):
     predictive = linear().predict(linear_data(8_000, seed=1)[0])
     truth, limit = predictive.sample(1)[0], predictive.quantile(0.5 - 0.3 * side)
     censored = side * (side * truth > side * limit)
-    found = predictive._row_scores(np.where(censored, limit, truth), censored=censored)
+    found = row_scores(predictive, np.where(censored, limit, truth), censored=censored)
     assert_mean(found["coverage"], 0.9)
     assert found["coverage"][censored == 0].mean() < 0.8  # which the exact rows alone would give
 

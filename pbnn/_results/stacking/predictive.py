@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -28,9 +29,9 @@ class StackPredictive(Predictive):
         self._members, self._weights = members, weights
         self._orders = [class_order(one._targets, self._targets) for one in members]
 
-    def _at(self, positions: np.ndarray) -> Predictive:
+    def _at(self, positions: np.ndarray) -> Self:
         members = [one._at(positions) for one in self._members]
-        return StackPredictive(self._rows[positions], members, self._weights)
+        return type(self)(self._rows[positions], members, self._weights)
 
     def _average(self, of: Callable[[FitPredictive], np.ndarray]) -> np.ndarray:
         """One member at a time, since a result can be large."""

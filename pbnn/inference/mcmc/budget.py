@@ -6,6 +6,7 @@ A gradient's work is (rows + overhead) × (weights + overhead). A core does abou
 from typing import NamedTuple, Self
 
 from pbnn.inference.mcmc import tuning
+from pbnn.inference.mcmc.engine import gradient_work
 from pbnn.inference.mcmc.method import HMC, NUTS, SGHMC
 from pbnn.models import compiled
 from pbnn.models.bound import BoundModel
@@ -45,7 +46,7 @@ class Costs(NamedTuple):
         return max(_BATCH_SIZE, self.rows // tuning.MAX_BATCHES)
 
     def _gradient(self, rows: int) -> float:
-        return (rows + tuning.OVERHEAD) * (self.weights + tuning.OVERHEAD)
+        return gradient_work(rows, self.weights)
 
     def iteration(self, steps: int) -> float:
         passes = tuning.PASSES_PER_ITERATION * self._gradient(self.rows)

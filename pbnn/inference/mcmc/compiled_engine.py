@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from pbnn._progress import Monitor
 from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
-from pbnn.models.compiled import Layout, compiled_scales, density_of
+from pbnn.models.compiled import Layout, compiled_scales, density_of, with_targets
 from pbnn.models.rows import Rows
 from pbnn.models.scales import Precisions
 
@@ -56,6 +56,15 @@ class CompiledEngine(GibbsEngine):
     @cached_property
     def tracked_rows(self) -> Rows:
         return self.data[self.order[: tuning.TRACKED_BLOCKS * BLOCK]]
+
+    def _with_targets(self, data: Rows) -> Self:
+        """It shares what was made of the inputs, which on a long table is most of the memory."""
+        engine = super()._with_targets(data)
+        shared = "order", "layout", "moments", "moments_of_bins"
+        vars(engine).update({name: getattr(self, name) for name in shared})
+        planes = self.model.likelihood.planes(data[self.order])
+        vars(engine)["density"] = with_targets(self.density, self.model, planes)
+        return engine
 
     def batches(self, rows: int) -> int:
         """No batch is smaller than a block."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,10 @@ from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.trajectory import Trajectory
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
+
+
+def gradient_work(rows: int, weights: int) -> int:
+    return (rows + tuning.OVERHEAD) * (weights + tuning.OVERHEAD)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ class Engine(ABC):
         """The gradients over every row that `draws="auto"` may take."""
         if not self.is_compiled:
             return tuning.UNCOMPILED_BUDGET
-        work = (len(self.data) + tuning.OVERHEAD) * (self.model.network.work + tuning.OVERHEAD)
+        work = gradient_work(len(self.data), self.model.network.work)
         budget = tuning.BUDGET + max(tuning.MIN_EXTRA, tuning.EXTRA_WORK / work)
         return min(budget, tuning.SGHMC_WORK / work) if self.batch_size else budget
 
@@ -136,7 +140,11 @@ class GibbsEngine(Engine):
     def blurred_engines(self) -> Sequence["GibbsEngine"]:
         """Those that warm-up takes in turn. This one alone, if the likelihood needs no blur."""
         rows = [self.model.likelihood.blurred(self.data, share) for share in tuning.BLURS]
-        return [self] if rows[0] is self.data else [replace(self, data=one) for one in rows]
+        return [self] if rows[0] is self.data else [self._with_targets(one) for one in rows]
+
+    def _with_targets(self, data: Rows) -> Self:
+        """For rows that have the same inputs."""
+        return replace(self, data=data)
 
     def allowance(self, rows: int) -> float:
         """A trajectory is accepted with the probability exp(−energy error / allowance)."""

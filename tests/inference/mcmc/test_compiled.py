@@ -358,3 +358,14 @@ def test_warm_up_starts_on_rows_that_show_a_rare_column():
         X[:, 1] = np.arange(3200) == int(order[first])
         found.append(CompiledEngine(*bound(model(), X, y), Trajectory.NO_U_TURN, 0.8).doublings)
     assert found == [3, 2, 0]
+
+
+def test_a_blurred_engine_shares_the_inputs_and_has_the_density_of_a_fresh_one():
+    network, rows = bound(model("mixture"), *data("mixture"))
+    engine = CompiledEngine(network, rows, Trajectory.NO_U_TURN, 0.8)
+    start, energies = ChainState.first(network, rows, 0, 0, 1), []
+    for one in engine, (blurred := engine.blurred_engines[0]), replace(blurred):
+        stepper = one.stepper(start, len(rows), Monitor())
+        energies.append(stepper.step(np.random.default_rng(0), 0.0, False).energy)
+    assert blurred.density.x is engine.density.x
+    assert energies[0] != energies[1] == energies[2]
