@@ -80,7 +80,10 @@ def auto_fit(
         chosen, reasons = chosen_model(
             X, y, [], exposure=exposure, trials=trials, additive_noise=y_std is not None, **given
         )
-        encode = partial(BNN._encode, X=X, y=y, weight_kind=weight_kind, y_std=y_std, **given)
+
+        def encode(model: BNN) -> TrainingData:
+            return model._encode(X, y, weight_kind, y_std=y_std, **given)
+
         training = encode(chosen)
         monitor.say(f"The target {', and '.join(reasons)}.")
         found = _Race(effort, monitor, target).run(chosen, training, encode, seed)
