@@ -52,6 +52,7 @@ nav:
       - Diagnostics: diagnostics.md
       - auto_fit and stacks: stacking.md
       - Decisions: decisions.md
+      - Effects and explanations: effects.md
       - Command line: command-line.md
       - Extending: extending.md
       - With Pyro: pyro.md

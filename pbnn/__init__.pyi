@@ -9,6 +9,7 @@ from ._errors import ConvergenceWarning as ConvergenceWarning
 from ._errors import InputError as InputError
 from ._errors import InputWarning as InputWarning
 from ._results import Diagnostics as Diagnostics
+from ._results import Explanation as Explanation
 from ._results import Posterior as Posterior
 from ._results import Predictive as Predictive
 from ._results import Stack as Stack

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import pbnn
-from pbnn._cli import destinations, fitting, using
+from pbnn._cli import destinations, effects, fitting, using
 from pbnn._cli.options import Force
 from pbnn._cli.output import result
 
@@ -51,6 +51,8 @@ for command in (
     demo,
     fitting.fit,
     using.predict,
+    effects.contrast,
+    effects.explain,
     using.diagnose,
     using.report,
     fitting.compare,

@@ -6,7 +6,8 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,10 @@ _PREDICTIONS = re.compile(
     r"(?:(?:predicted_)?outside\n)?\Z",
     re.MULTILINE,
 )
+_EXPLANATIONS = re.compile(
+    r"^(?:(?P<n>.*)base\n(?:(?P=n)mean\[.*\n)+(?:(?P=n)std\[.*\n)+)+\Z", re.MULTILINE
+)
+_CONTRASTS = re.compile(r"^(?:(?P<n>.*)mean\n(?P=n)lower\n(?P=n)upper\n)+\Z", re.MULTILINE)
 
 
 def check_fit(path: Path, inputs: Iterable[object], force: bool) -> None:
@@ -61,12 +66,34 @@ def check_table(path: Path | None, inputs: Iterable[object], force: bool) -> Non
         _check(path, inputs, force, "predictions", lambda: _copied_columns(path) is not None)
 
 
+def check_explanations(path: Path | None, inputs: Iterable[object], force: bool) -> None:
+    if path is not None:
+        _check(
+            path,
+            inputs,
+            force,
+            "explanations",
+            lambda: _copied_columns(path, _EXPLANATIONS) is not None,
+        )
+
+
+def check_contrasts(path: Path | None, inputs: Iterable[object], force: bool) -> None:
+    """Their header is one that a user's table could have, but their first row is all zeros."""
+
+    def are_contrasts(path: Path) -> bool:
+        is_named = len(_copied_columns(path, _CONTRASTS) or ()) == 1
+        return is_named and [set(row[1:]) for row in islice(_lines(path), 1, 2)] == [{"0.0"}]
+
+    if path is not None:
+        _check(path, inputs, force, "contrasts", partial(are_contrasts, path))
+
+
 def check_columns(path: Path | None, columns: Sequence[str], force: bool) -> None:
     """Earlier predictions may since have gained a column, which the input does not have."""
     from pbnn._data.names import match_names
 
     if path is not None and not force and _has_content(path):
-        names = _copied_columns(path) or []
+        names = _copied_columns(path) or _copied_columns(path, _EXPLANATIONS) or []
         places = zip(names, match_names(names, columns), strict=True)
         _refuse_own_cells(path, [name for name, at in places if at < 0])
 
@@ -134,10 +161,10 @@ def _lines(path: Path) -> Iterable[list[str]]:
     return csv.reader(_head(path).decode(errors="replace").splitlines())
 
 
-def _copied_columns(path: Path) -> list[str] | None:
-    """Those in front of the predictions. None if the header does not end with predictions."""
+def _copied_columns(path: Path, results: re.Pattern[str] = _PREDICTIONS) -> list[str] | None:
+    """Those in front of the results. None if the header does not end with such results."""
     with suppress(csv.Error):
         header = "".join(f"{name}\n" for name in next(iter(_lines(path)), []))
-        if found := _PREDICTIONS.search(header):
+        if found := results.search(header):
             return header[: found.start()].splitlines()
     return None

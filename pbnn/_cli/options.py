@@ -35,6 +35,11 @@ Csv = Annotated[
 Force = Annotated[
     bool, Option("--force", help="Replace the output, even if it holds something else.")
 ]
+Level = Annotated[float, Option(help="The probability between lower and upper.")]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="A column to copy, such as an identifier. May repeat."),
+]
 Targets = Annotated[
     list[str], Option("--target", metavar="COL", help="The column to predict. May repeat.")
 ]

@@ -17,11 +17,8 @@ from pbnn._files import write_atomically
 def predict(
     fit: o.Fit,
     data: o.Data,
-    level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
-    keep: Annotated[
-        list[str] | None,
-        Option(metavar="COL", help="A column to copy, such as an identifier. May repeat."),
-    ] = None,
+    level: o.Level = 0.9,
+    keep: o.Keep = None,
     outside: Annotated[
         bool, Option("--outside", help="Add a column that marks rows beyond the training data.")
     ] = False,

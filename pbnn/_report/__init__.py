@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.util import hash_pandas_object
 
-from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, Stack, plot
+from pbnn import ConvergenceWarning, InputError, InputWarning, Posterior, Predictive, Stack, plot
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._workflow.schema import training_qualifiers
 
@@ -102,12 +102,25 @@ def _calibration(
 
 def _effects(posterior: Posterior | Stack, columns: Sequence[str], target: Any) -> list[Picture]:
     """On one scale, so that a small effect looks small."""
-    figures = [_figure(partial(plot.effect, posterior, one, target=target)) for one in columns]
-    limits = [end for figure in figures for end in figure.axes[0].get_ylim()]
-    for figure in figures:
+    drawn = []
+    for column in columns:
+        draw = partial(plot.effect, posterior, column, average=True, target=target)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", InputWarning)
+            try:
+                figure = _figure(draw)
+            except InputError as error:
+                if "is no input" in str(error):  # some member of a stack reads it as an exposure
+                    continue
+                raise
+        sentences = [f"Effect of {column} on {target}", figure.axes[0].get_title()]
+        if any("poor overlap" in str(one.message) for one in caught):
+            sentences.append("Poor overlap: some rows are unlike any that had these values")
+        drawn.append((". ".join(filter(None, sentences)), figure))
+    limits = [end for _, figure in drawn for end in figure.axes[0].get_ylim()]
+    for _, figure in drawn:
         figure.axes[0].set_ylim(min(limits), max(limits))
-    pairs = zip(columns, figures, strict=True)
-    return [_encoded(f"Effect of {column} on {target}", figure) for column, figure in pairs]
+    return [_encoded(*one) for one in drawn]
 
 
 def _checks(table: pd.DataFrame) -> list[dict[str, Any]]:

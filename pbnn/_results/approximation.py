@@ -71,6 +71,10 @@ class Approximation(ABC):
     @abstractmethod
     def sample(self, count: int, generator: torch.Generator) -> Sample: ...
 
+    def paths(self, count: int, generator: torch.Generator) -> Sample:
+        """As `sample`, for many calls at many rows: each draw is one function in all of them."""
+        return self.sample(count, generator)
+
     @abstractmethod
     def precisions(self) -> tuple[Tensor, Tensor]:
         """One representative alpha and beta."""

@@ -50,12 +50,12 @@ class WeightSamples(Approximation):
     def values_per_row(self) -> int:
         return self.count * self.model.network.width
 
-    def _evaluator(self, draws: int, x: Tensor) -> tuple[Evaluator, int, int]:
+    def _evaluator(self, draws: int, x: Tensor, is_large: bool) -> tuple[Evaluator, int, int]:
         """How to run this many networks, the values that a row takes, and a chunk's budget."""
         network = self.model.network.head
         if x.requires_grad:  # the graph keeps every chunk, so small ones would only add to it
             return network, network.values_per_row, _limits.STORED_VALUES
-        is_large = draws * len(x) * network.size >= _MIN_COMPILED_WORK
+        is_large |= draws * len(x) * network.size >= _MIN_COMPILED_WORK
         if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
             # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
             values_per_row = network.width + network.size // _WEIGHTS_PER_VALUE
@@ -63,9 +63,10 @@ class WeightSamples(Approximation):
         budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
         return network, network.values_per_row - network.shared_values, budget
 
-    def functions(self, index: Tensor, x: Tensor) -> Tensor:
+    def functions(self, index: Tensor, x: Tensor, is_large: bool = False) -> Tensor:
+        """`is_large` says that this is one of many such calls."""
         network, x = self.model.network.head, self.model.network.features(x)
-        evaluate, values_per_row, budget = self._evaluator(len(index), x)
+        evaluate, values_per_row, budget = self._evaluator(len(index), x, is_large)
         f = x.new_empty(len(index), len(x), network.width)
         for rows in _limits.chunks(len(x), network.values_per_row, budget):
             per_draw = network.size + (rows.stop - rows.start) * values_per_row
@@ -81,17 +82,23 @@ class WeightSamples(Approximation):
         found, width = self.outputs(x.flatten(0, 1), draws), x.shape[1] * self.model.network.width
         return OutputMixture(found.mean.view(len(found.mean), len(x), width), None, found.beta)
 
-    def _sample_of(self, index: Tensor, chains: int) -> Sample:
+    def _sample_of(self, index: Tensor, chains: int, is_large: bool = False) -> Sample:
         def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
-            return self.functions(index[draws], x)
+            return self.functions(index[draws], x, is_large)
 
         weights = partial(self.weights_of, index)
         return Sample(chains, *self.precisions_of(index), functions, weights)
 
-    def sample(self, count: int, generator: torch.Generator) -> Sample:
+    def _picked(self, count: int, generator: torch.Generator) -> Tensor:
         """No draw repeats until all have been used."""
         order = torch.randperm(self.count, generator=generator)
-        return self._sample_of(order[torch.arange(count) % self.count], 1)
+        return order[torch.arange(count) % self.count]
+
+    def sample(self, count: int, generator: torch.Generator) -> Sample:
+        return self._sample_of(self._picked(count, generator), 1)
+
+    def paths(self, count: int, generator: torch.Generator) -> Sample:
+        return self._sample_of(self._picked(count, generator), 1, not self.model.network.is_linear)
 
     def kept_draws(self, most: int | None) -> slice:
         return slice(None, None, -(-self.shape[1] // (most or self.shape[1])))

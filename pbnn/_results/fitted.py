@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,15 @@ from pbnn._data.training import TrainingData, with_rows
 from pbnn._display import Summarised
 from pbnn._errors import ConvergenceWarning, InputError, counted, warn
 from pbnn._isolation import torch_defaults
-from pbnn._results import effects
+from pbnn._progress import monitored
+from pbnn._results import contrasts, effects
 from pbnn._results.checking.outcome import Outcome
 from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.effects import Gradient
+from pbnn._results.explaining.explainer import Explainer
+from pbnn._results.explaining.explanation import Explanation
 from pbnn._results.parts import Part
+from pbnn._results.pooled_mean import PooledMean
 from pbnn._results.predictive import Predictive
 
 
@@ -133,6 +137,53 @@ class Fitted(Summarised, ABC):
         standard deviations.
         """
         return self._importance.copy()
+
+    @torch_defaults()
+    @torch.no_grad()
+    def contrast(
+        self, X: Any, column: str | int, values: Any, *, level: float = 0.9
+    ) -> pd.DataFrame:
+        """The change in the predicted mean, averaged over X, if a column is set to each value.
+
+        The frame has a row for each of `values`, with the `mean` change from the first one and its
+        `lower` and `upper` bounds. For two classes it is of the second one's probability. More
+        classes, or several targets, add a level of columns. It warns of a value that is out of
+        range, or that training rows like these never had.
+
+        It is the column's causal effect only if the inputs hold every common cause of the column
+        and the target, and nothing that the column itself affects.
+
+        Examples:
+            >>> import pbnn
+            >>> X, y = pbnn.datasets.diamonds()
+            >>> posterior = pbnn.fit(pbnn.BNN(transform="log"), X[:80], y[:80], pbnn.GPLimit())
+            >>> posterior.contrast(X[:80], "color", ["G", "J"])["upper"] < 0
+            color
+            G    False
+            J     True
+            Name: upper, dtype: bool
+        """
+        pooled = PooledMean(self._parts, self._outline, "contrast")
+        return contrasts.contrast(pooled, X, column, values, level)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(PooledMean(self._parts, self._outline, "explain"))
+
+    @torch_defaults()
+    @torch.no_grad()
+    def explain(self, X: Any, *, progress: bool | Literal["auto"] = "auto") -> Explanation:
+        """Shapley values: how far each column moves each row's predicted mean from the base.
+
+        The base is the mean prediction over the training rows, and a row's values add up to its
+        own prediction less that. They describe the fit, not causes.
+        """
+        rows = self._read(X)
+        with monitored(progress) as monitor:
+            explainer, predictive = self._explainer, self._predictive(rows)
+            rows.warn_of_outside()
+            means = predictive.probs if self._outline.targets.has_labels else predictive.mean
+            return explainer(rows, means.reshape(len(rows), -1), monitor)
 
     def check(self) -> pd.DataFrame:
         """Whether the model reproduces its data, with each row predicted as if it were left out.

@@ -25,14 +25,14 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def check_fit(value: object) -> None:
-    _require(isinstance(value, Posterior | Stack), "a Posterior, from pbnn.fit, or a Stack", value)
+    require(isinstance(value, Posterior | Stack), "a Posterior, from pbnn.fit, or a Stack", value)
 
 
 def check_predictive(value: object) -> None:
-    _require(isinstance(value, Predictive), "a Predictive, from posterior.predict(X)", value)
+    require(isinstance(value, Predictive), "a Predictive, from posterior.predict(X)", value)
 
 
-def _require(is_right: bool, wanted: str, value: object) -> None:
+def require(is_right: bool, wanted: str, value: object) -> None:
     if not is_right:
         raise InputError(f"This plot takes {wanted}, not a {type(value).__name__}.")
 

@@ -1,6 +1,7 @@
 """Predictions along one input column, or over two."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ from pbnn.plot.axes import (
     legend,
     literal,
 )
+from pbnn.plot.changes import draw_changes
 from pbnn.plot.inputs import Input, size_column, training_tables, typical_rows
+
+_AVERAGED_POINTS = 20  # of a curve, each of which takes a prediction at many rows
 
 
 def _predict_on_purpose(posterior: Posterior | Stack, X: Any) -> Predictive:
@@ -174,11 +178,16 @@ def effect(
     posterior: Posterior | Stack,
     column: str | int,
     *,
+    average: bool = False,
     level: float = 0.9,
     target: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The mean and its band as one column varies, with the others at typical values.
+
+    With `average`, it is averaged over the training rows instead, and the band is that of the
+    change from the median or the commonest level, as `contrast` gives it. A column of two values is
+    always two points, with the interval of their difference.
 
     It spans the middle 95% of the training rows, which ticks mark. It describes the fit, not
     causes. Counts with an exposure or trials are drawn as rates or shares.
@@ -191,9 +200,18 @@ def effect(
     """
     check_fit(posterior)
     tables = training_tables(posterior)
-    one, ax = Input.named(tables[0], column), axes(ax)
-    _draw_curve(posterior, tables, one, values := one.bulk(80), level, target, ax, noise=False)
-    if one.is_category:
+    X, average = tables[0], _checks.flag("average", average)
+    one = Input.named(X, column)
+    one, ax = replace(one, as_points=one.has_two_values), axes(ax)
+    values = one.steps(_AVERAGED_POINTS) if average else one.bulk(80)
+    if one.has_two_values or (average and one.seen.nunique() > 1):
+        rows = X if average else typical_rows(X, values[:1])
+        draw_changes(posterior, tables, rows, one, values, level, target, ax)
+        one.label(ax.xaxis)
+        _label_heights(X, chosen_target(tables[1], target)[1], ax)
+    else:
+        _draw_curve(posterior, tables, one, values, level, target, ax, noise=False)
+    if one.is_discrete:
         ax.set_xlim(-0.6, len(values) - 0.4)
     else:
         seen = one.seen[one.seen.between(values.min(), values.max())]

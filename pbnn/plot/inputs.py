@@ -1,6 +1,7 @@
 """A fit's input columns as the axes of a plot."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -30,11 +31,28 @@ def size_column(X: pd.DataFrame) -> str | None:
     return roles.get("exposure", roles.get("trials"))
 
 
+def typical_size(X: pd.DataFrame) -> float:
+    """One that some row has, since trials must be whole."""
+    sizes = X[size_column(X)]
+    return float(sizes[sizes > 0].quantile(0.5, "nearest"))
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, pd.Timestamp):
+        return str(value.round("s")).removesuffix(" 00:00:00")
+    if pd.isna(value):
+        return "unknown"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+    return str(value)
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """An input column, as one axis of a picture."""
 
     seen: pd.Series  # the column's values in the training rows
+    as_points: bool = False  # whether even numbers are drawn as levels are
 
     @classmethod
     def named(cls, X: pd.DataFrame, name: str | int) -> Self:
@@ -60,35 +78,63 @@ class Input:
     def is_category(self) -> bool:
         return isinstance(self.seen.dtype, pd.CategoricalDtype)
 
+    @cached_property
+    def has_two_values(self) -> bool:
+        return bool(self.seen.nunique() == 2)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its values are drawn side by side, with nothing between them."""
+        return self.is_category or self.as_points
+
+    @property
+    def typical(self) -> Any:
+        """Its commonest level, or the value that is nearest to the median."""
+        return self.seen.mode()[0] if self.is_category else self.seen.quantile(0.5, "nearest")
+
     def grid(self, margin: float, points: int) -> pd.Series:
         """Values across the column's range and a margin, or its commonest levels."""
         seen = self.seen
-        if self.is_category:
-            levels = seen.value_counts().index[:_MAX_LEVELS].sort_values()
+        if self.is_discrete:
+            counts = seen.value_counts()
+            levels = counts[counts > 0].index[:_MAX_LEVELS].sort_values()
             return pd.Series(levels, name=seen.name)
         shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=seen.name)
         return seen.min() + shares * (seen.max() - seen.min())
 
+    def _usual(self) -> "Input":
+        """Without the rare far values, beside which the rest would be a sliver."""
+        if self.is_discrete:
+            return self
+        inside = self.seen[self.seen.between(*self.seen.quantile([0.025, 0.975], "nearest"))]
+        return Input(inside) if inside.nunique() > 1 else self
+
     def bulk(self, points: int) -> pd.Series:
-        """As `grid`, without the rare far values, beside which the rest would be a sliver."""
-        if self.is_category:
+        """As `grid`, over the usual values."""
+        return self._usual().grid(0, points)
+
+    def steps(self, points: int) -> pd.Series:
+        """As `bulk`, with each value moved to the nearest one that some row has."""
+        if self.is_discrete:
             return self.grid(0, points)
-        is_inside = self.seen.between(*self.seen.quantile([0.025, 0.975], "nearest"))
-        inside = self.seen[is_inside]
-        return Input(inside if inside.nunique() > 1 else self.seen).grid(0, points)
+        had = pd.Index(self.seen.dropna().unique(), name=self.seen.name).sort_values()
+        return pd.Series(had[np.unique(had.get_indexer(self.bulk(points), "nearest"))])
 
     def positions(self, values: pd.Series) -> np.ndarray:
         """Where on the axis the values lie."""
-        if self.is_category:
+        if self.is_discrete:
             places = pd.Index(self.grid(0, 0)).get_indexer(values)
             return np.where(places < 0, np.nan, places)
         return values.to_numpy()
 
     def label(self, axis: Any) -> None:
         axis.set_label_text(literal(self.seen.name))
-        if self.is_category:
+        if self.is_discrete:
             levels = self.grid(0, 0)
-            names = [literal(level) for level in levels]
+            shown = levels
+            if levels.dtype.kind == "f":  # a zero comes back from the encoder with some rounding
+                shown = levels.where(levels.abs() > 1e-12 * levels.abs().max(), 0.0)
+            names = [literal(cell_text(level)) for level in shown]
             is_crowded = len(names) * (1 + max(map(len, names))) > _MAX_LETTERS
             style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
             axis.set_ticks(self.positions(levels), names, **style)
@@ -105,6 +151,6 @@ def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:
         name: column.mode()[0] if Input(column).is_category else column.median()
         for name, column in X.items()
     }
-    if (size := size_column(X)) is not None:  # trials must be whole
-        columns[size] = X[size][X[size] > 0].quantile(0.5, "nearest")
+    if (size := size_column(X)) is not None:
+        columns[size] = typical_size(X)
     return pd.DataFrame(columns | {one.name: one.reset_index(drop=True) for one in varied})

@@ -11,6 +11,7 @@ from torch import Tensor
 from pbnn import _checks, _limits
 from pbnn._errors import InputError
 from pbnn._results.approximation import EVERY, Approximation, Sample, normal
+from pbnn.inference.gp.paths import UNITS, PriorPaths
 from pbnn.inference.gp.solver import Solver, solver_for
 from pbnn.models.bound import BoundModel
 from pbnn.models.kernels import Kernel, triangle_blocks
@@ -90,11 +91,27 @@ class GPApproximation(Approximation):
             gram = self.gram if is_training else self._gram_with(x)
             prior = cholesky_root(gram) @ normal(generator, len(gram), some * width)
             prior = prior.view(len(gram), some, width).transpose(0, 1)
-            scatter = self.information.sqrt() * normal(generator, some, known, width)
-            scatter = self.solver.centred(scatter)
-            shifted = prior[:, :known] - _times(gram[:known, :known], scatter)
-            correction = self.coefficients - scatter - self.solver.solve(shifted)
+            correction = self._correction(prior[:, :known], generator)
             return prior[:, -len(x) :] + _times(gram[-len(x) :, :known], correction)
+
+        return Sample(1, self.alpha.expand(count, -1), self.beta.expand(count, -1), functions, None)
+
+    def _correction(self, prior: Tensor, generator: torch.Generator) -> Tensor:
+        """The coefficients that make posterior draws of these prior ones at the training rows."""
+        scatter = self.solver.centred(self.information.sqrt() * normal(generator, *prior.shape))
+        return self.coefficients - scatter - self.solver.solve(prior - _times(self.gram, scatter))
+
+    def paths(self, count: int, generator: torch.Generator) -> Sample:
+        """Matheron's rule again, with a wide network for the prior (Wilson et al. 2020)."""
+        prior = PriorPaths(self.model, self.kernel, count, generator)
+        correction = self._correction(prior(self.x), generator).transpose(0, 1).contiguous()
+
+        def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
+            f = x.new_empty(count, len(x), self.model.network.width)
+            for rows in _limits.chunks(len(x), len(self.x) + UNITS, 4 * _limits.CACHED_VALUES):
+                moved = torch.tensordot(self.kernel(x[rows], self.x), correction, 1)
+                f[:, rows] = prior(x[rows]) + moved.transpose(0, 1)
+            return f[draws]
 
         return Sample(1, self.alpha.expand(count, -1), self.beta.expand(count, -1), functions, None)
 
