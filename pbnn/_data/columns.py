@@ -1,7 +1,7 @@
 """How one input column becomes the network's features."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,10 +11,19 @@ from pandas.api import types
 
 from pbnn import _limits
 from pbnn._data import summaries
-from pbnn._data.frames import as_days, as_numbers, as_text, as_written, is_plain_number, unit_of
+from pbnn._data.frames import (
+    as_days,
+    as_numbers,
+    as_text,
+    as_written,
+    is_plain_number,
+    unit_of,
+    zone_of,
+)
 from pbnn._data.names import label_text, match_labels
 from pbnn._data.reading import units
 from pbnn._data.reading.spellings import GAPS
+from pbnn._data.seasons import Season
 from pbnn._errors import InputError, counted, listing, warn
 
 _MAX_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
@@ -26,6 +35,7 @@ class Column:
     """Features are (value − centre) × gain, or one indicator a level less the level's share.
 
     Under robust scaling, a column with far values goes on through asinh, times `squash`.
+    A date's own feature, its trend, is followed by the waves of its seasons.
     A gap takes the training mean, and raises a flag if the training rows had gaps too.
     """
 
@@ -40,10 +50,26 @@ class Column:
     has_few_gaps: bool = False
     unit: str = ""  # of a number, if its cells had one
     role: str = ""  # as `roles.py` lists them; a column that has one gives no features
+    zone: str = ""  # of a date, on whose clock its values are, if its cells had one
+    seasons: tuple[Season, ...] = ()
+    horizon: float = 0.0  # the days past the training rows that a date may lie, as a forecast
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Column":
+        seasons = tuple(map(Season.from_dict, stored.get("seasons", ())))
+        lists: dict[str, Any] = {name: tuple(stored[name]) for name in ("levels", "means")}
+        return cls(**{**stored, **lists, "seasons": seasons})
 
     @property
     def width(self) -> int:
-        return len(self.means) + self.flagged
+        return len(self.means) + sum(season.width for season in self.seasons) + self.flagged
+
+    def season_spans(self, span: slice) -> dict[Season, slice]:
+        """Where the waves of each season that has any lie, if the column's features lie there."""
+        found, start = {}, span.start + 1
+        for season in (one for one in self.seasons if one.width):
+            found[season] = slice(start, start := start + season.width)
+        return found
 
     def read(self, column: pd.Series, outcome: str = "counted as unknown") -> np.ndarray:
         """One float a row, NaN for a gap: the number, the day, or the level's position.
@@ -53,7 +79,12 @@ class Column:
         if self.kind == "number":
             return as_numbers(column, self.unit)
         if self.kind == "date":
-            return as_days(column)
+            if not self.zone and any(one.name == "day" for one in self.seasons) and zone_of(column):
+                warn(
+                    f"Column {self.name!r} has a time zone, but had none at the fit, so it is read "
+                    "in UTC. If the fit's dates were local, give these without their zone too."
+                )
+            return as_days(column, self.zone)
         codes, found = pd.factorize(as_text(column).labels(verbatim=True))
         positions = level_positions(found, self.levels)
         if (positions < 0).any() and (written := as_written(column)) is not column:
@@ -87,6 +118,10 @@ class Column:
             return np.zeros(len(values), bool)
         return (values < 0) | np.isin(values, np.flatnonzero(np.equal(self.means, 0)))
 
+    def is_off_season(self, values: np.ndarray) -> np.ndarray:
+        """At a time of the year, the week or the day that the training rows never had."""
+        return np.asarray(np.any([season.is_unseen(values) for season in self.seasons], 0))
+
     def slope(self, features: np.ndarray) -> np.ndarray:
         """Of a number's feature, against the number."""
         bend = self.squash / np.cosh(features / self.squash) if self.squash else 1.0
@@ -102,7 +137,8 @@ class Column:
         block[unknown] = self.means
         block = (block - np.multiply(self.means, self.centred)) * self.gain
         block = np.arcsinh(block) * self.squash if self.squash else block
-        return np.column_stack([block, unknown]) if self.flagged else block
+        others = [season.waves(values) for season in self.seasons] + [unknown] * self.flagged
+        return np.column_stack([block, *others]) if others else block
 
     def averaged(self, values: np.ndarray, weights: np.ndarray | None, robust: bool) -> "Column":
         """With the means and the gain of these training values."""
@@ -180,7 +216,7 @@ def describe(column: pd.Series, standardize: bool) -> tuple[Column, pd.Series]:
     if is_plain_number(column) or types.is_timedelta64_dtype(column):
         return Column(name, "number", centred=standardize, unit=unit_of(raw)), column
     if _is_time(column):
-        return Column(name, "date"), column  # raw days would swamp any network
+        return Column(name, "date", zone=zone_of(raw)), column  # raw days would swamp any network
     return _categorical(name, column, is_declared, standardize), column
 
 

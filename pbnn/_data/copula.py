@@ -9,6 +9,7 @@ from scipy import linalg, special
 from pbnn._data.blurring import blurred
 from pbnn._data.columns import Column
 from pbnn._data.inputs import InputEncoder
+from pbnn._data.seasons import in_season
 
 _MAX_ROWS, _MAX_AXES = 5_000, 200
 _MAX_BINS, _MIN_BIN_ROWS = 64, 5  # a number's distribution is kept as the means of sorted values
@@ -19,22 +20,27 @@ _MIN_RIDGE = 1e-6  # a column's indicators add up to one, so their correlations 
 
 @dataclass(frozen=True, eq=False)
 class Copula:
-    """Its variables are each level's indicator, and then each number's normal score."""
+    """Its variables are each level's indicator, and then each number's normal score.
+
+    Dates with seasons come before those: their normal scores, and then their first harmonics.
+    """
 
     axes: np.ndarray  # whose products are the variables' correlations
     rows: np.ndarray  # of one value: how many gave them
-    quantiles: np.ndarray  # (numbers, knots)
+    quantiles: np.ndarray  # (those dates and then the numbers, knots)
 
     @classmethod
     def of(cls, inputs: InputEncoder, features: np.ndarray) -> Self:
         values = inputs.values(features[:: 1 + len(features) // _MAX_ROWS])
-        columns = list(zip(inputs.used, values.T, strict=True))
-        numbers = [own for column, own in columns if column.kind != "category"]
-        blocks = [_indicators(column, own) for column, own in columns if column.kind == "category"]
-        x = blurred(np.column_stack([*blocks, *map(_normal_scores, numbers)]))
+        cells = dict(zip(inputs.used, values.T, strict=True))
+        dates, labels, numbers = _by_kind(inputs)
+        blocks = [_normal_scores(cells[one]) for one in dates]
+        blocks += [_phases(one, cells[one]) for one in dates]
+        blocks += [_indicators(one, cells[one]) for one in labels]
+        x = blurred(np.column_stack([*blocks, *(_normal_scores(cells[one]) for one in numbers)]))
         z = (x - x.mean(0)) / np.where(x.std(0) > 0, x.std(0), 1.0) / len(x) ** 0.5
         _, sizes, directions = np.linalg.svd(z, full_matrices=False)
-        quantiles = np.array([_quantiles(own) for own in numbers]).reshape(-1, _MAX_BINS)
+        quantiles = np.reshape([_quantiles(cells[one]) for one in dates + numbers], (-1, _MAX_BINS))
         return cls((sizes[:, None] * directions)[:_MAX_AXES], np.array([len(x)]), quantiles)
 
     def _factor(self) -> np.ndarray:
@@ -52,9 +58,23 @@ class Copula:
     def sample(self, inputs: InputEncoder, count: int) -> np.ndarray:
         """The features of made-up rows. Each column is drawn given those before it."""
         factor, rng = self._factor(), np.random.default_rng(0)
-        errors, start = rng.standard_normal((count, len(factor))), 0
-        values = {}
-        for column in (one for one in inputs.used if one.kind == "category"):
+        errors = rng.standard_normal((count, len(factor)))
+        dates, labels, numbers = _by_kind(inputs)
+        knots = dict(zip(dates + numbers, self.quantiles, strict=True))
+
+        def drawn(columns: list[Column], start: int) -> dict[Column, np.ndarray]:
+            levels = special.ndtr(factor[start : start + len(columns)] @ errors.T)
+            pairs = zip(columns, levels, strict=True)
+            return {one: np.interp(own, _KNOT_LEVELS, knots[one]) for one, own in pairs}
+
+        values, start = drawn(dates, 0), len(dates)
+        for column in dates:
+            values[column] = in_season(values[column], column.seasons, rng)
+            for phase in _phases(column, values[column]).T:  # it follows from the date
+                z = (phase - phase.mean()) / (phase.std() or 1.0)
+                rest = z - errors[:, :start] @ factor[start, :start]
+                errors[:, start], start = rest / (rest.std() or 1.0), start + 1
+        for column in labels:
             own, shares = slice(start, start + len(column.levels)), np.array(column.means)
             spread = np.sqrt(shares * (1 - shares))
             expected = errors[:, :start] @ factor[own, :start].T
@@ -64,12 +84,20 @@ class Copula:
             errors[:, own] = linalg.solve_triangular(
                 factor[own, own], (z - expected).T, lower=True
             ).T
-            values[column.name], start = levels, own.stop
-        numbers = [one.name for one in inputs.used if one.kind != "category"]
-        scores = factor[start:] @ errors.T
-        for name, own_scores, knots in zip(numbers, scores, self.quantiles, strict=True):
-            values[name] = np.interp(special.ndtr(own_scores), _KNOT_LEVELS, knots)
-        return np.hstack([column.features(values[column.name]) for column in inputs.used])
+            values[column], start = levels, own.stop
+        values |= drawn(numbers, start)
+        return np.hstack([column.features(values[column]) for column in inputs.used])
+
+
+def _by_kind(inputs: InputEncoder) -> tuple[list[Column], list[Column], list[Column]]:
+    """Dates with seasons, labels, and all other numbers."""
+    dates = [one for one in inputs.used if one.seasons]
+    labels = [one for one in inputs.used if one.kind == "category"]
+    return dates, labels, [one for one in inputs.used if not (one.seasons or one.levels)]
+
+
+def _phases(column: Column, days: np.ndarray) -> np.ndarray:
+    return np.hstack([season.waves(days)[:, :2] for season in column.seasons])
 
 
 def _indicators(column: Column, values: np.ndarray) -> np.ndarray:

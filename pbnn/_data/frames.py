@@ -1,6 +1,7 @@
 """Whatever holds a user's data, as a pandas frame with text for column names."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timezone
 from typing import Any
 
 import numpy as np
@@ -122,7 +123,9 @@ def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
     dtype: Any = "category" if str(data.dtype).startswith("Categorical") else None
     if str(data.dtype).startswith("Enum"):
         dtype = pd.CategoricalDtype(data.dtype.categories.to_list(), ordered=True)
-    return pd.Series(data.to_numpy(), name=data.name, dtype=dtype)
+    column = pd.Series(data.to_numpy(), name=data.name, dtype=dtype)
+    zone = getattr(data.dtype, "time_zone", None)
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
 
 
 def check_same_order(left: pd.Index, right: pd.Index, names: str, remedy: str) -> None:
@@ -200,11 +203,30 @@ def as_numbers(column: pd.Series, unit: str = "") -> np.ndarray:
     return values
 
 
-def as_days(column: pd.Series) -> np.ndarray:
-    """Days since 1970 in UTC, with NaN for gaps."""
+def zone_of(column: pd.Series) -> str:
+    """Of a column of dates, by its type, its frame's attrs or its cells; empty if it has none."""
+    if column.isna().all():
+        return ""
+    if not isinstance(column.dtype, pd.DatetimeTZDtype):
+        return _noted(column, "zones") if column.dtype.kind in "biufmM" else as_text(column).zone
+    # The two kinds of zone that have a name. Any other keeps the offset of its first date.
+    name = getattr(column.dtype.tz, "key", None) or getattr(column.dtype.tz, "zone", None)
+    return str(name or timezone(column.dropna().iloc[0].utcoffset()))
+
+
+def as_days(column: pd.Series, zone: str) -> np.ndarray:
+    """Days since 1970 on that zone's clock, or UTC's, with NaN for gaps.
+
+    Dates without a zone are taken to be on that clock already.
+    """
+    own, zone = zone_of(column), zone or "UTC"
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if not types.is_datetime64_any_dtype(column):
         column = as_text(column).dates()
-    elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    if column.dt.tz is None and own not in ("", zone):
+        column = column.dt.tz_localize(own, np.ones(len(column), bool), "shift_forward")
+    if column.dt.tz is not None:
+        column = column.dt.tz_convert(zone).dt.tz_localize(None)
+    elapsed = column - pd.Timestamp(0, unit="s")
     return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)

@@ -20,6 +20,7 @@ from pbnn._data.frames import (
     check_same_order,
     is_labelled,
     unit_of,
+    zone_of,
 )
 from pbnn._data.inputs import InputEncoder
 from pbnn._data.loaders import paired
@@ -133,15 +134,19 @@ def _joined_table(source: Source, inputs: InputEncoder, X: Any) -> tuple[pd.Data
         others = match_names(old.columns, list(frame.columns))
     else:
         others = list(range(old.shape[1]))
-    columns, units = {}, {}
+    columns, units, zones = {}, {}, {}
     for column, other in zip(inputs.columns, others, strict=True):
         at = places.get(column.name, -1 if other in places.values() else other)
         cells = frame.iloc[:, at] if at >= 0 else pd.Series(np.nan, frame.index)
         columns[column.name] = _joined_column(column, old[column.name], cells.rename(column.name))
         was_empty = old[column.name].isna().all()
         units[column.name] = unit_of(cells) if was_empty else column.unit
+        if column.kind == "date":  # new dates with a zone were read in UTC, if the old had none
+            zones[column.name] = column.zone or "UTC" * bool(zone_of(cells))
+        elif was_empty:
+            zones[column.name] = zone_of(cells)
     joined = pd.DataFrame(columns).set_axis(pd.Index(source.rows).append(frame.index))
-    joined.attrs = {"units": units}
+    joined.attrs = {"units": units, "zones": zones}
     return joined, frame.index
 
 

@@ -19,7 +19,8 @@ class Imputer:
         self._centre, spread = donors.mean(0), donors.std(0)
         self._is_number = np.zeros(donors.shape[1], bool)
         for column, span in zip(inputs.used, inputs.spans, strict=True):
-            self._is_number[span.start] = column.kind != "category"
+            # A date with seasons is taken from its donor as it is, or its waves would not fit it.
+            self._is_number[span.start] = column.kind != "category" and not column.seasons
         self._spread = np.where(self._is_number & (spread > 0), spread, 1.0)
         z = (donors - self._centre) / self._spread
         self._precision = np.linalg.inv(z.T @ z + len(spread) * np.eye(len(spread)))

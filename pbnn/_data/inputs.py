@@ -15,6 +15,7 @@ from pbnn._data.columns import Column, describe
 from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
 from pbnn._data.loaders import inputs_of
 from pbnn._data.names import find_columns
+from pbnn._data.seasons import find_seasons
 from pbnn._errors import InputError, counted, listing
 
 Scaling = bool | Literal["robust"]
@@ -38,11 +39,12 @@ class InputEncoder:
         scaling: Scaling,
         weights: np.ndarray | None,
         with_roles: Mapping[str, Column],
+        with_seasons: bool = False,
     ) -> Self:
         if isinstance(inputs, np.ndarray):
             return cls._of_array(inputs, scaling, weights)
         _check_size(len(inputs), inputs.shape[1])
-        columns = []
+        columns, cells = [], {}
         for name, raw in inputs.items():
             if name in with_roles:
                 columns.append(with_roles[name])
@@ -52,7 +54,13 @@ class InputEncoder:
                 values = column.read(typed)
                 column = replace(column, flagged=bool(np.isnan(values).any()))
                 column = column.averaged(values, weights, scaling == "robust")
+                cells[column] = values
             columns.append(column)
+        others = [values for column, values in cells.items() if column.kind != "date"]
+        for at, column in enumerate(columns):
+            if with_seasons and column.kind == "date":
+                seasons, horizon = find_seasons(cells[column], others)
+                columns[at] = replace(column, seasons=seasons, horizon=horizon)
         width = sum(column.width for column in columns)
         if width == 0:
             others = "".join(f" but the {column.role}" for column in with_roles.values())
@@ -182,6 +190,8 @@ class InputEncoder:
         )
         frame.attrs["by_name"] = self.by_name
         frame.attrs["units"] = {one.name: one.unit for one in self.needed if one.unit}
+        if zones := {one.name: one.zone for one in self.used if one.zone}:
+            frame.attrs["zones"] = zones
         return frame
 
     def with_known(self, decoded: Any, known: roles.Known) -> Any:
@@ -210,10 +220,7 @@ class InputEncoder:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        columns = tuple(
-            Column(**{**entry, "levels": tuple(entry["levels"]), "means": tuple(entry["means"])})
-            for entry in stored["columns"]
-        )
+        columns = tuple(map(Column.from_dict, stored["columns"]))
         return cls(**{**stored, "shape": tuple(stored["shape"]), "columns": columns})
 
 

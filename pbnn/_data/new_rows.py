@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pbnn._data import roles
+from pbnn._data.columns import Column
 from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
 from pbnn._data.loaders import is_loader, paired
 from pbnn._data.outline import Outline
@@ -138,9 +139,15 @@ class NewRows:
     @cached_property
     def _beyond(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, numeric columns): alone, and in other rows together."""
-        coverage = self.outline.coverage
-        values, features = self.outline.inputs.numeric(self.values, self.features)
+        coverage, inputs = self.outline.coverage, self.outline.inputs
+        values, features = inputs.numeric(self.values, self.features)
         alone = coverage.beyond_range(values)
+        for at, column in enumerate(one for one in inputs.used if one.kind != "category"):
+            if column.seasons:  # a forecast within the horizon is judged as if at the last date
+                last, days = coverage.high[at : at + 1], values[:, at]
+                is_forecast = (last < days) & (days <= last + column.horizon)
+                features[is_forecast, at] = column.features(last)[0, 0]
+                alone[:, at] = (alone[:, at] & ~is_forecast) | column.is_off_season(days)
         is_judged = ~(alone | np.isnan(values)).any(1, keepdims=True)
         return alone, coverage.beyond_together(features) & is_judged
 
@@ -153,20 +160,29 @@ class NewRows:
         inputs, (alone, together) = self.outline.inputs, self._beyond
         if not (count := int(np.hstack(self._beyond).any(1).sum())):
             return
-        names = [one.name for one in inputs.used if one.kind != "category"] or ["X", "X"]
+        columns = [one for one in inputs.used if one.kind != "category"]
+        columns = columns or [Column("X", "number")] * 2
+        names = [one.name for one in columns]
         values, causes = inputs.numeric(self.values, self.features)[0], []
         for at in np.flatnonzero(alone.any(0)):
             row = alone[:, at].argmax()
-            is_date = any(one.name == names[at] and one.kind == "date" for one in inputs.used)
-            value = np.datetime64(int(values[row, at]), "D") if is_date else f"{values[row, at]:g}"
+            value = _shown(columns[at], values[row, at : at + 1])
             causes.append(f"{names[at]!r}, first in row {self.index[row]} ({value})")
         if len(causes) > _MAX_NAMED:
             causes[_MAX_NAMED:] = [f"{len(causes) - _MAX_NAMED} more columns"]
         if together.any():
-            columns = listing([names[at] for at in np.flatnonzero(together.any(0))], _MAX_NAMED)
+            named = listing([names[at] for at in np.flatnonzero(together.any(0))], _MAX_NAMED)
             row = self.index[together.any(1).argmax()]
-            causes.append(f"the combination of {columns}, first in row {row}")
+            causes.append(f"the combination of {named}, first in row {row}")
         warn(
             f"{counted(count, 'row')} outside what the fit saw: {'; '.join(causes)}. Error bars "
             "there may be far too narrow. `outside` marks such rows."
         )
+
+
+def _shown(column: Column, value: np.ndarray) -> str:
+    if column.kind != "date":
+        return f"{value[0]:g}"
+    date = np.datetime64(int(value[0]), "D")
+    unseen = [season.name for season in column.seasons if season.is_unseen(value)[0]]
+    return f"{date}, at a time of the {unseen[0]} that no row had" if unseen else str(date)

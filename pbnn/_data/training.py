@@ -47,6 +47,7 @@ class TrainingData(Outline):
         scaling: Scaling,
         settings: TargetSettings,
         weighting: Weighting = _AS_GIVEN,
+        with_seasons: bool = False,
         **given: Any,
     ) -> Self:
         """`given` holds the arguments of `Qualifiers.read`."""
@@ -68,7 +69,9 @@ class TrainingData(Outline):
         inputs = (
             BundleEncoder.of(cases.X, scaling, weights)
             if isinstance(cases.X, Bundle)
-            else InputEncoder.learn(cases.X, is_labelled(X), scaling, weights, with_roles)
+            else InputEncoder.learn(
+                cases.X, is_labelled(X), scaling, weights, with_roles, with_seasons
+            )
         )
         kept = every if inputs.columns else cases
         source = Source(

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from pbnn._results.draws import Draws
+from pbnn.models.bound import BoundModel
 from pbnn.models.mlp import MLPNetwork
-from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 
 _PROBE_VALUES = 60  # outputs watched at training rows, and as many away from them
@@ -21,14 +21,17 @@ _CLASS_VARIANCE_FLOOR = (
 _SLOWEST = 0.1  # the quantile of the probes at which the chains' speed is read
 
 
-def probe_rows(network: Network, data: Rows) -> Rows:
+def probe_rows(model: BoundModel, data: Rows) -> Rows:
     """Some training rows, and then as many points between and beyond them."""
-    generator, x = torch.Generator().manual_seed(0), data.x
+    generator, x, network = torch.Generator().manual_seed(0), data.x, model.network
     count = min(len(x), max(_MIN_PROBES, _PROBE_VALUES // network.width))
     near = x[chosen := torch.randperm(len(x), generator=generator)[:count]]
     partners = x[torch.randint(len(x), (count,), generator=generator)]
     along = 2 * torch.rand(count, generator=generator, dtype=x.dtype).to(x.device) - 0.5
     away = torch.lerp(near, partners, along.view(-1, *[1] * (x.ndim - 1)))
+    for column, span in zip(model.inputs.used, model.inputs.spans, strict=True):
+        for waves in column.season_spans(span).values():  # a blend of two is no date's
+            away[:, waves] = partners[:, waves]
     if not isinstance(network, MLPNetwork):  # a module may look its whole numbers up in a table
         away = partners.where((near == near.round()).all(0), away)
     return replace(data[chosen.repeat(2)].unobserved(), x=torch.cat([near, away]))

@@ -45,7 +45,7 @@ def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
     if draws < _MIN_DRAWS_FOR_RHAT:
         return Diagnostics("failed", _too_short(draws), divergences=divergences)
 
-    agreement = Agreement.of(approximation, probe_rows(model.network, data))
+    agreement = Agreement.of(approximation, probe_rows(model, data))
     watched = [
         agreement.f,
         approximation.beta[..., model.likelihood.parameters.learned].log().numpy(),

@@ -60,6 +60,7 @@ def _age(earlier: Result, before: TrainingData, model: BoundModel, training: Tra
     old, new = (
         [
             [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used],
+            [[(s.name, s.harmonics) for s in c.seasons] for c in one.inputs.used],
             one.targets.classes,
             one.targets.kind,
             (one.network.binning.spans if one.network.binning else {}),

@@ -16,14 +16,14 @@ _RIDGE = 0.01  # of a row's worth; it shares an effect between collinear columns
 @torch.no_grad()
 def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
     model, (alpha, _) = approximation.model, approximation.precisions()
-    groups, inputs, network = list(model.prior.column_groups), model.inputs, model.network
+    groups, inputs, network = list(model.prior.input_groups), model.inputs, model.network
     if not (approximation.learns_prior and model.prior.precisions.learned[groups].any()):
         raise InputError(
             'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
             "weight scale, and any method but Dropout."
         )
-    spreads = [np.linalg.norm(outline.feature_spreads[span]) for span in inputs.spans]
-    found = alpha[groups].rsqrt().numpy() * spreads
+    sizes = alpha[groups].rsqrt().numpy() * outline.feature_spreads
+    found = np.array([np.linalg.norm(sizes[span]) for span in inputs.spans])
     bins = model.prior.bin_groups  # whose features have a spread of one in all
     found = np.hypot(
         found,

@@ -227,5 +227,5 @@ def _error(fit: Posterior) -> float:
     """The Monte Carlo error of its prediction, in predictive standard deviations."""
     draws = fit._approximation
     assert isinstance(draws, Draws)
-    agreement = Agreement.of(draws, probe_rows(draws.model.network, fit._training_rows))
+    agreement = Agreement.of(draws, probe_rows(draws.model, fit._training_rows))
     return float(np.nan_to_num(agreement.error_at_new_rows, nan=1.0))

@@ -178,8 +178,10 @@ class BNN(Settings):
             is_flexible=not isinstance(self.network, MLP)
             or bool(self.network.hidden or self._bins),
         )
-        settings = self._target_settings
-        return TrainingData.encode(X, y, self._scaling, settings, weighting, **qualifiers)
+        with_seasons = isinstance(self.network, MLP)  # a module has one input for a date
+        return TrainingData.encode(
+            X, y, self._scaling, self._target_settings, weighting, with_seasons, **qualifiers
+        )
 
     def _bind(self, training: TrainingData, device: torch.device = CPU) -> tuple[BoundModel, Rows]:
         data = Rows.of(training, device)

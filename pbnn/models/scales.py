@@ -12,13 +12,14 @@ from scipy import special
 from torch import Tensor
 
 from pbnn._data import InputEncoder
+from pbnn._data.seasons import CYCLES
 from pbnn._errors import InputError, suggestion
 from pbnn.models.network import Network
 from pbnn.models.priors import WEIGHT_DEFAULT, Learned, OutputPrior, Prior, Scale
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
 _MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
-# Lower than the other weights' floor, so that a column can all but do without its bins.
+# Lower than the other weights' floor, so that a column can all but do without its bins or a season.
 _BINS_DEFAULT = Learned(0.05, shape=WEIGHT_DEFAULT.shape)
 
 
@@ -108,8 +109,8 @@ class WeightPrior:
     precisions: Precisions
     group: Tensor
     multiplier: Tensor
-    column_groups: tuple[int, ...]  # under ARD, the group of each used input column
-    bin_groups: Mapping[str, int]  # and by the column's name, that of its bins if it has any
+    input_groups: tuple[int, ...]  # under ARD, the group of each of the encoder's features
+    bin_groups: Mapping[str, int]  # and by a column's name, that of its bins if it has any
 
     @classmethod
     def of(
@@ -136,7 +137,7 @@ class WeightPrior:
         scales: dict[str, Scale] = {}
         group = torch.zeros(network.size, dtype=torch.long)
         multiplier = torch.ones(network.size, dtype=torch.float64)
-        column_groups, bin_groups = [], {}
+        input_groups, bin_groups = [], {}
         for site in network.sites:
             scale = prior.weight if site.fan_in else prior.bias
             if prior.fan_in and site.fan_in:
@@ -156,8 +157,13 @@ class WeightPrior:
                 for column, span in zip(inputs.used, inputs.spans, strict=True):
                     name = f"{site.name}[{column.name}]"
                     site.take(group)[:, span] = len(scales)
-                    column_groups.append(len(scales))
                     scales[name] = fixed.get(name, fixed.get(site.name, scale))
+                    inherited = _BINS_DEFAULT if scales[name] == WEIGHT_DEFAULT else scales[name]
+                    for season, waves in column.season_spans(span).items():
+                        name = f"{site.name}[{column.name}]({season.name})"
+                        site.take(group)[:, waves] = len(scales)
+                        scales[name] = fixed.get(name, inherited)
+                input_groups = site.take(group)[0].tolist()
             elif grouping == "ard" and site is network.bin_site:
                 assert network.binning is not None
                 names = {
@@ -183,10 +189,13 @@ class WeightPrior:
         sites = [] if grouping == "shared" else [site.name for site in network.sites]
         if sites and network.binning is not None:  # on fewer rows, a column may lose its bins
             sites += ["weight_bins", *(f"weight_bins[{one.name}]" for one in inputs.used)]
+        if grouping == "ard" and network.input_site:  # and a date its seasons
+            dates = (f"{network.input_site.name}[{c.name}]" for c in inputs.used if c.kind == "date")
+            sites += [f"{date}({season})" for date in dates for season in CYCLES]
         _check_names(list(fixed), [*scales, *sites])
         precisions = Precisions.of("prior_precision", scales, device)
         return cls(
-            precisions, group.to(device), multiplier.to(device), tuple(column_groups), bin_groups
+            precisions, group.to(device), multiplier.to(device), tuple(input_groups), bin_groups
         )
 
     def per_weight(self, alpha: Tensor, span: slice = slice(None)) -> Tensor:

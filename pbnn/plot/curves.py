@@ -95,7 +95,7 @@ def _draw_curve(
         size = size_column(X)
         where = "" if size is None else f" with {literal(size)} = {rows[size].iloc[0]:g}"
         draw_band(band[..., position], 0.15, f"new data{where}")
-    one.label(ax.xaxis)
+    one.label(ax.xaxis, values)
     _label_heights(X, label, ax)
 
 
@@ -169,7 +169,7 @@ def functions(
     ax = axes(ax)
     ax.plot(one.positions(values), chosen.T, color="C0", linewidth=0.8, alpha=0.6)
     _draw_data(one, table, y, target, ax)
-    one.label(ax.xaxis)
+    one.label(ax.xaxis, values)
     _label_heights(table, label, ax)
     return ax
 
@@ -207,7 +207,7 @@ def effect(
     if one.has_two_values or (average and one.seen.nunique() > 1):
         rows = X if average else typical_rows(X, values[:1])
         draw_changes(posterior, tables, rows, one, values, level, target, ax)
-        one.label(ax.xaxis)
+        one.label(ax.xaxis, values)
         _label_heights(X, chosen_target(tables[1], target)[1], ax)
     else:
         _draw_curve(posterior, tables, one, values, level, target, ax, noise=False)

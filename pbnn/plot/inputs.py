@@ -13,6 +13,7 @@ from pbnn import Posterior, Stack, _checks
 from pbnn._data.names import find_columns
 from pbnn._errors import InputError, counted
 from pbnn.plot.axes import literal
+from pbnn.plot.dates import date_grid, held_phase
 
 _MAX_LEVELS = 12  # of a category; more do not fit along an axis
 _MAX_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
@@ -99,24 +100,27 @@ class Input:
             counts = seen.value_counts()
             levels = counts[counts > 0].index[:_MAX_LEVELS].sort_values()
             return pd.Series(levels, name=seen.name)
-        shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=seen.name)
-        return seen.min() + shares * (seen.max() - seen.min())
+        return self._across(seen, margin, points)
 
-    def _usual(self) -> "Input":
-        """Without the rare far values, beside which the rest would be a sliver."""
-        if self.is_discrete:
-            return self
-        inside = self.seen[self.seen.between(*self.seen.quantile([0.025, 0.975], "nearest"))]
-        return Input(inside) if inside.nunique() > 1 else self
+    def _across(self, values: pd.Series, margin: float, points: int) -> pd.Series:
+        low, high = values.min(), values.max()
+        if values.dtype.kind == "M":
+            beyond = margin * (high - low).as_unit("us")
+            return date_grid(self.seen, low - beyond, high + beyond, points)
+        shares = pd.Series(np.linspace(-margin, 1 + margin, points), name=values.name)
+        return low + shares * (high - low)
 
     def bulk(self, points: int) -> pd.Series:
-        """As `grid`, over the usual values."""
-        return self._usual().grid(0, points)
-
-    def steps(self, points: int) -> pd.Series:
-        """As `bulk`, with each value moved to the nearest one that some row has."""
+        """As `grid`, without the rare far values, beside which the rest would be a sliver."""
         if self.is_discrete:
             return self.grid(0, points)
+        inside = self.seen[self.seen.between(*self.seen.quantile([0.025, 0.975], "nearest"))]
+        return self._across(inside if inside.nunique() > 1 else self.seen, 0, points)
+
+    def steps(self, points: int) -> pd.Series:
+        """As `bulk`, with each number moved to the nearest one that some row has."""
+        if self.is_discrete or self.seen.dtype.kind == "M":
+            return self.bulk(points)
         had = pd.Index(self.seen.dropna().unique(), name=self.seen.name).sort_values()
         return pd.Series(had[np.unique(had.get_indexer(self.bulk(points), "nearest"))])
 
@@ -127,7 +131,7 @@ class Input:
             return np.where(places < 0, np.nan, places)
         return values.to_numpy()
 
-    def label(self, axis: Any) -> None:
+    def label(self, axis: Any, drawn: pd.Series | None = None) -> None:
         axis.set_label_text(literal(self.seen.name))
         if self.is_discrete:
             levels = self.grid(0, 0)
@@ -141,6 +145,8 @@ class Input:
         elif self.seen.dtype.kind == "M":
             axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
             axis.set_major_formatter(ConciseDateFormatter(locator))
+            if drawn is not None:
+                axis.set_label_text(axis.get_label_text() + held_phase(self.seen, drawn))
         else:
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
@@ -148,7 +154,7 @@ class Input:
 def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:
     """Rows with the varied columns, and every other at its median or its commonest level."""
     columns = {
-        name: column.mode()[0] if Input(column).is_category else column.median()
+        name: Input(column).typical if column.dtype.kind in "OM" else column.median()
         for name, column in X.items()
     }
     if (size := size_column(X)) is not None:

@@ -19,6 +19,7 @@ from pbnn._errors import InputError, counted, warn
 
 _AS_LABELS = "fit with --text (read_table: text=; pandas: a categorical column)"
 _GENOTYPE = re.compile(r"(?:([A-Za-z])(?i:\1))+")  # AA, Aa and aa, where the case is the meaning
+_ZONED_TIME = re.compile(r"[:T][\d.,]+(?: ?[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?\d\d)\b", re.IGNORECASE)
 _PAIR = re.compile(r"\d+:\d+")  # hours and minutes, minutes and seconds, or a ratio
 
 
@@ -133,6 +134,11 @@ class TextColumn:
         self._refuse(is_short & (times.year > horizon), reason)
         self._warn_of_marks()
         return pd.Series(times[self._codes], name=self.name)
+
+    @property
+    def zone(self) -> str:
+        """That which `dates` are in, if any cell gives its own."""
+        return "UTC" if _ZONED_TIME.search(self._joined) else ""
 
     def labels(self, verbatim: bool = False) -> pd.Series:
         """With `verbatim`, only an empty cell is a gap, and NA may be North America."""

@@ -124,7 +124,7 @@ class Table:
         texts = [column for column in self.columns.values() if isinstance(column, TextColumn)]
         marks = {column.decimal_mark for column in texts} - {None}
         decimal = self._decimal or (next(iter(marks)) if len(marks) == 1 else None)
-        typed, units, digits = {}, {}, {}
+        typed, units, digits, zones = {}, {}, {}, {}
         for name, kind in zip(self.find(kinds), kinds.values(), strict=True):
             if isinstance(column := self.columns[name], TextColumn):
                 text = column
@@ -136,11 +136,15 @@ class Table:
                     units[name] = text.unit
                 if column.dtype.kind == "M" and text.digit_format:
                     digits[name] = text.digit_format
+                if column.dtype.kind == "M" and text.zone:
+                    zones[name] = text.zone
             typed[name] = settled(column, kind, self._missing)
         frame = pd.DataFrame(typed)
         frame.attrs["units"] = units
         if digits:  # for a fit that took the column as numbers
             frame.attrs["compact_dates"] = digits
+        if zones:
+            frame.attrs["zones"] = zones
         return frame
 
     def _check_readable(self, name: str, kind: str) -> None:

@@ -66,7 +66,7 @@ class Schedule:
         initial = tuning.INITIAL_WINDOWS_ON_SAMPLE if engine.doublings else tuning.INITIAL_WINDOWS
         self._initial_phase = self.warmup - self._window * (tuning.WINDOWS - initial)
         self._windows: list[tuple[int, int]] = []  # after that phase: iterations, and length
-        self._probes = probe_rows(engine.model.network, engine.data)
+        self._probes = probe_rows(engine.model, engine.data)
         self._starts = tuning.CHEAP_STARTS if is_cheap else tuning.STARTS
         if self._window < tuning.MIN_JUDGED:  # too short to judge the smooth start
             self._give_up_the_smooth_start()
