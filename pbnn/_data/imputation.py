@@ -5,6 +5,7 @@ import numpy as np
 from pbnn._data.inputs import InputEncoder
 
 DONORS = 2_000
+_DECIMALS = 12  # so that rounding errors do not choose among donors that are equally near
 
 
 class Imputer:
@@ -37,6 +38,7 @@ class Imputer:
         z = (row - self._centre) / self._spread
         own = row[unknown] - spread * (inverse @ (self._precision[unknown] @ z))
         gaps = own - (donors - spread * residuals)
-        nearest = np.resize(np.square(gaps / spread).sum(1).argsort(kind="stable")[:count], count)
+        distances = np.square(gaps / spread).sum(1).round(_DECIMALS)
+        nearest = np.resize(distances.argsort(kind="stable")[:count], count)
         moved = donors[nearest] + gaps[nearest] * self._is_number[unknown]
         return moved.clip(donors.min(0), donors.max(0))

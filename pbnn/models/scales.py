@@ -190,7 +190,9 @@ class WeightPrior:
         if sites and network.binning is not None:  # on fewer rows, a column may lose its bins
             sites += ["weight_bins", *(f"weight_bins[{one.name}]" for one in inputs.used)]
         if grouping == "ard" and network.input_site:  # and a date its seasons
-            dates = (f"{network.input_site.name}[{c.name}]" for c in inputs.used if c.kind == "date")
+            dates = (
+                f"{network.input_site.name}[{c.name}]" for c in inputs.used if c.kind == "date"
+            )
             sites += [f"{date}({season})" for date in dates for season in CYCLES]
         _check_names(list(fixed), [*scales, *sites])
         precisions = Precisions.of("prior_precision", scales, device)

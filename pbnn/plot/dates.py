@@ -34,7 +34,7 @@ def held_phase(seen: pd.Series, drawn: pd.Series) -> str:
     seen, drawn = (dates.dropna().dt.round("s") for dates in (seen, drawn))
     parts = [
         f"{drawn.iloc[0]:{form}}"
-        for form, phase in (("on %As", "dayofweek"), ("at %H:%M", "time"))
+        for form, phase in (("on %As", "day_of_week"), ("at %H:%M", "time"))
         if getattr(drawn.dt, phase).nunique() == 1 < getattr(seen.dt, phase).nunique()
     ]
     return f" ({' '.join(parts)})" if parts else ""
