@@ -45,6 +45,14 @@ def column(name: str, value: Any) -> str | None:
     return value
 
 
+def columns(name: str, value: Any) -> tuple[str, ...]:
+    """Each once. A lone name will do."""
+    names = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+    if not all(isinstance(one, str) for one in names):
+        raise InputError(f'{name} must be names of columns of X, as in ["site"], not {value!r}.')
+    return tuple(dict.fromkeys(map(str, names)))
+
+
 def flag(name: str, value: Any) -> bool:
     if type(value).__name__ not in ("bool", "bool_"):  # NumPy's too, without importing it
         raise InputError(f"{name} must be true or false, not {value!r}.")

@@ -3,6 +3,7 @@
 FILE_BYTES = 500_000_000
 FEATURES = 10_000  # network inputs, after categories are expanded
 LEVELS = 1_000  # of one categorical column, or classes of a target
+GROUPS = 1_000_000  # levels of one random effect
 CELLS = 250_000_000  # rows × features: 2 GB in float64
 WEIGHTS = 20_000_000
 DENSE_WEIGHTS = 10_000  # a dense curvature matrix: 0.8 GB

@@ -93,6 +93,7 @@ class ModelOptions(NamedTuple):
     order: str | None
     exposure: str | None
     trials: str | None
+    random_effects: list[str] | None
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -103,7 +104,9 @@ class ModelOptions(NamedTuple):
     @property
     def is_open(self) -> bool:
         """Whether they leave all of the model to be chosen."""
-        return all(one is None for one in self._replace(exposure=None, trials=None))
+        return all(
+            one is None for one in self._replace(exposure=None, trials=None, random_effects=None)
+        )
 
 
 def _known(table: TrainingTable, transform: str | None = None) -> dict[str, Any]:
@@ -113,7 +116,8 @@ def _known(table: TrainingTable, transform: str | None = None) -> dict[str, Any]
 
 
 def explain_stack(table: TrainingTable, options: ModelOptions) -> None:
-    chosen, _ = chosen_model(table.X, table.y, [], **_known(table), **options.columns)
+    known = _known(table) | {"random_effects": options.random_effects}
+    chosen, _ = chosen_model(table.X, table.y, [], **known, **options.columns)
     _explain(chosen, table, options)
 
 
@@ -125,11 +129,12 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[object]
     if transform is not None:
         transform = _checks.one_of("--transform", transform.lower(), (*TRANSFORMS, "none"))
     if is_automatic:
-        known = _known(table, transform)
+        known = _known(table, transform) | {"random_effects": options.random_effects}
         chosen, reasons = chosen_model(table.X, table.y, methods, **known, **options.columns)
     else:
         chosen = BNN() if options.path is None else read_model(options.path)
         chosen = replace(chosen, likelihood=_likelihood(chosen, table, options))
+        chosen = replace(chosen, random_effects=options.random_effects or chosen.random_effects)
     if widths is not None:
         assert isinstance(chosen.network, MLP)
         chosen = replace(chosen, network=replace(chosen.network, hidden=widths))
@@ -157,6 +162,8 @@ def _explain(chosen: BNN, table: TrainingTable, options: ModelOptions, why: str 
     note(f"{task} of {listing(targets.columns)}, with the {kind} likelihood.")
     if why:
         note(why)
+    if chosen.random_effects:
+        note(f"Each level of {listing(chosen.random_effects)} gets a random effect.")
     first = targets.iloc[:, 0].dropna()
     could_be_codes = (
         is_plain_number(first) and (first % 1 == 0).all() and 1 < first.nunique() <= _FEW_VALUES

@@ -75,6 +75,7 @@ def fit(
     order: o.Order = None,
     exposure: o.Exposure = None,
     trials: o.Trials = None,
+    random_effect: o.RandomEffect = None,
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
@@ -94,7 +95,7 @@ def fit(
         data,
         target,
         reading,
-        text,
+        [*(text or ()), *(random_effect or ())],
         ignore,
         sample_weight=sample_weight,
         y_std=y_std,
@@ -103,12 +104,13 @@ def fit(
     from pbnn._cli import choices
 
     wanted = choices.ModelOptions(
-        model, hidden, bins, likelihood, transform, order, exposure, trials
+        model, hidden, bins, likelihood, transform, order, exposure, trials, random_effect or None
     )
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto", "seed": seed}
     work: Callable[[], pbnn.Posterior | pbnn.Stack]
     if wanted.is_open and inference is draws is chains is None:
         given["effort"] = 1.0 if effort is None else _checks.between("--effort", effort, 0.0, 1e6)
+        given["random_effects"] = wanted.random_effects
         choices.explain_stack(rows, wanted)
         work = partial(pbnn.auto_fit, rows.X, rows.y, **wanted.columns, **given)
     elif effort is not None:
@@ -195,6 +197,7 @@ def compare(
     order: o.Order = None,
     exposure: o.Exposure = None,
     trials: o.Trials = None,
+    random_effect: o.RandomEffect = None,
     sample_weight: o.SampleWeight = None,
     y_std: o.YStd = None,
     censored: o.Censored = None,
@@ -210,13 +213,16 @@ def compare(
     from pbnn._workflow.comparison import compare_by_folds
 
     roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
+    text = [*(text or ()), *(random_effect or ())]
     rows = tables.training_table(
         data, target, reading, text, ignore, group=[group] if group else None, **roles
     )
     groups = rows.given.pop("group", None)
+    if groups is not None and group in (random_effect or ()):
+        rows = rows._replace(X=rows.X.join(groups))
     methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
     wanted = choices.ModelOptions(
-        model, hidden, bins, likelihood, transform, order, exposure, trials
+        model, hidden, bins, likelihood, transform, order, exposure, trials, random_effect or None
     )
     chosen = choices.model(rows, wanted, methods.values())
     given: dict[str, Any] = rows.given | {"weight_kind": weight_kind or "auto"}

@@ -72,6 +72,13 @@ Exposure = Annotated[
 Trials = Annotated[
     str | None, Option(metavar="COL", help="Out of how many the target counts the successes.")
 ]
+RandomEffect = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COL",
+        help="A group, such as the subject: each level gets an intercept. May repeat.",
+    ),
+]
 SampleWeight = Annotated[list[str] | None, _qualifier("How much each row counts.")]
 WeightKind = Annotated[
     str | None,

@@ -224,14 +224,14 @@ def _is_time(column: pd.Series) -> bool:
     return column.dtype.kind in "Mm" or isinstance(column.dtype, pd.PeriodDtype)
 
 
-def _labels(column: pd.Series) -> pd.Series:
+def labels_of(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.astype(object).map(label_text, na_action="ignore")
     return as_text(column).labels()
 
 
 def _categorical(name: str, column: pd.Series, is_declared: bool, standardize: bool) -> Column:
-    counts = _labels(column).value_counts().sort_index()
+    counts = labels_of(column).value_counts().sort_index()
     rows = int(counts.sum())
     is_identifier = len(counts) > max(20, rows / 2) or len(counts) == rows >= 8
     if is_identifier and not is_declared:
@@ -243,6 +243,7 @@ def _categorical(name: str, column: pd.Series, is_declared: bool, standardize: b
     if len(counts) > _limits.LEVELS:
         raise InputError(
             f"Column {name!r} has {len(counts):,} levels, and the limit is {_limits.LEVELS:,}. "
-            "Group the rare ones, or leave the column out (--ignore)."
+            "Give it a random effect (random_effects, --random-effect), group the rare ones, or "
+            "leave it out (--ignore)."
         )
     return Column(name, "category", tuple(counts.index), centred=standardize)

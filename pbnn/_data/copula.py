@@ -85,14 +85,14 @@ class Copula:
                 factor[own, own], (z - expected).T, lower=True
             ).T
             values[column], start = levels, own.stop
-        values |= drawn(numbers, start)
+        values |= drawn(numbers, start) | dict.fromkeys(inputs.groups, np.full(count, np.nan))
         return np.hstack([column.features(values[column]) for column in inputs.used])
 
 
 def _by_kind(inputs: InputEncoder) -> tuple[list[Column], list[Column], list[Column]]:
-    """Dates with seasons, labels, and all other numbers."""
+    """Dates with seasons, labels, and all other numbers. A made-up row is a group of its own."""
     dates = [one for one in inputs.used if one.seasons]
-    labels = [one for one in inputs.used if one.kind == "category"]
+    labels = [one for one in inputs.used if one.kind == "category" and one.means]
     return dates, labels, [one for one in inputs.used if not (one.seasons or one.levels)]
 
 

@@ -22,6 +22,7 @@ from pbnn._data.frames import (
     unit_of,
     zone_of,
 )
+from pbnn._data.groups import GroupColumn
 from pbnn._data.inputs import InputEncoder
 from pbnn._data.loaders import paired
 from pbnn._data.names import match_names, spelling_key
@@ -177,7 +178,7 @@ def _respelt(column: Column, labels: pd.Series, is_verbatim: bool) -> pd.Series:
             spellings.append(
                 None if np.isnan(at) else unseen.setdefault(spelling_key(label), label)
             )
-    if unseen:
+    if unseen and not isinstance(column, GroupColumn):
         new = listing(unseen.values(), 3)
         warn(f"Column {column.name!r} gains a level that the fit never saw: {new}.")
     return pd.Series(np.array([*spellings, None], object)[codes], dtype=object)

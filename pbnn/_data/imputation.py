@@ -16,12 +16,13 @@ class Imputer:
 
     def __init__(self, inputs: InputEncoder, features: np.ndarray) -> None:
         order = np.random.default_rng(0).permutation(len(features))
-        self._donors = donors = features[order[:DONORS]]
+        self._donors = donors = inputs.reals(features[order[:DONORS]])
         self._centre, spread = donors.mean(0), donors.std(0)
         self._is_number = np.zeros(donors.shape[1], bool)
         for column, span in zip(inputs.used, inputs.spans, strict=True):
             # A date with seasons is taken from its donor as it is, or its waves would not fit it.
-            self._is_number[span.start] = column.kind != "category" and not column.seasons
+            if column.kind != "category" and not column.seasons:
+                self._is_number[span.start] = True
         self._spread = np.where(self._is_number & (spread > 0), spread, 1.0)
         z = (donors - self._centre) / self._spread
         self._precision = np.linalg.inv(z.T @ z + len(spread) * np.eye(len(spread)))
@@ -30,6 +31,7 @@ class Imputer:
 
     def draws(self, row: np.ndarray, unknown: np.ndarray, count: int) -> np.ndarray:
         """(count, unknown features), for one row and a mask over its features."""
+        row, unknown = row[: len(self._spread)], unknown[: len(self._spread)]  # less any groups
         donors, spread = self._donors[:, unknown], self._spread[unknown]
         inverse = np.linalg.inv(self._precision[np.ix_(unknown, unknown)])
         residuals = self._pulls[:, unknown] @ inverse

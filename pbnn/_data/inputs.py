@@ -13,6 +13,7 @@ from pbnn import _limits
 from pbnn._data import roles, summaries
 from pbnn._data.columns import Column, describe
 from pbnn._data.frames import as_array, as_frame, dimensions, is_labelled
+from pbnn._data.groups import GroupColumn, renewed
 from pbnn._data.loaders import inputs_of
 from pbnn._data.names import find_columns
 from pbnn._data.seasons import find_seasons
@@ -38,16 +39,17 @@ class InputEncoder:
         by_name: bool,
         scaling: Scaling,
         weights: np.ndarray | None,
-        with_roles: Mapping[str, Column],
+        named: Mapping[str, Column],
         with_seasons: bool = False,
     ) -> Self:
+        """`named` has the columns that the model names: those with a role, and the groups."""
         if isinstance(inputs, np.ndarray):
             return cls._of_array(inputs, scaling, weights)
         _check_size(len(inputs), inputs.shape[1])
         columns, cells = [], {}
         for name, raw in inputs.items():
-            if name in with_roles:
-                columns.append(with_roles[name])
+            if name in named:
+                columns.append(named[name])
                 continue
             column, typed = describe(raw, bool(scaling))
             if column.kind != "unused":
@@ -61,11 +63,11 @@ class InputEncoder:
             if with_seasons and column.kind == "date":
                 seasons, horizon = find_seasons(cells[column], others)
                 columns[at] = replace(column, seasons=seasons, horizon=horizon)
-        width = sum(column.width for column in columns)
-        if width == 0:
-            others = "".join(f" but the {column.role}" for column in with_roles.values())
-            raise InputError(f"X has no usable column{others}: each one is empty or an identifier.")
-        return cls((width,), tuple(columns), by_name)
+        if not cells:
+            kinds = dict.fromkeys(f"the {one.role or 'groups'}" for one in named.values())
+            but = f" but {' and '.join(kinds)}" if kinds else ""
+            raise InputError(f"X has no usable column{but}: each one is empty or an identifier.")
+        return cls((sum(column.width for column in columns),), tuple(columns), by_name)
 
     @classmethod
     def _of_array(cls, array: np.ndarray, scaling: Scaling, weights: np.ndarray | None) -> Self:
@@ -90,6 +92,10 @@ class InputEncoder:
             return encoder, encoder.encode(values)
         refitted, blocks = {}, []
         for column, span in zip(self.used, self.spans, strict=True):
+            if isinstance(column, GroupColumn):  # a level that none of the rows has is a new one
+                codes = features[:, span]
+                blocks.append(np.where(np.isin(codes, codes[rows]), codes, renewed(codes)))
+                continue
             values = column.values(features[:, span])
             refitted[column.name] = column.averaged(values[rows], weights, scaling == "robust")
             blocks.append(refitted[column.name].features(values))
@@ -98,7 +104,35 @@ class InputEncoder:
 
     @cached_property
     def used(self) -> list[Column]:
-        return [column for column in self.columns if column.width]
+        """The columns that give features, with the groups last."""
+        inputs = (one for one in self.columns if one.width and not isinstance(one, GroupColumn))
+        return [*inputs, *self.groups]
+
+    @cached_property
+    def groups(self) -> list[GroupColumn]:
+        return [column for column in self.columns if isinstance(column, GroupColumn)]
+
+    @property
+    def finest_group(self) -> int | None:
+        """The feature of the group column that has the most levels."""
+        counts = [column.count for column in self.groups]
+        return self.shape[0] - len(counts) + int(np.argmax(counts)) if counts else None
+
+    def without_groups(self, features: Any) -> Any:
+        return features[..., : -len(self.groups)] if self.groups else features
+
+    def encode_training(self, X: Any) -> np.ndarray:
+        features = self.encode(X)
+        for at, column in enumerate(self.groups, -len(self.groups)):
+            features[:, at] = column.numbered(features[:, at])
+        return features
+
+    def with_labels(self, X: pd.DataFrame | None) -> Self:
+        """A stored encoder, with its groups' labels again from the table that it was made of."""
+        if X is None or not self.groups:
+            return self
+        shown = {column.name: column.shown(X[column.name]) for column in self.groups}
+        return replace(self, columns=tuple(shown.get(one.name, one) for one in self.columns))
 
     @cached_property
     def needed(self) -> list[Column]:
@@ -143,7 +177,7 @@ class InputEncoder:
         return 1
 
     def reals(self, features: np.ndarray) -> np.ndarray:
-        return features
+        return np.asarray(self.without_groups(features))
 
     def _read(self, X: Any, averaged: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if not self.columns:
@@ -185,9 +219,10 @@ class InputEncoder:
         if not self.columns:
             return features / self.gain + self.centre
         pairs = zip(self.used, self.spans, strict=True)
-        frame = pd.DataFrame(
-            {one.name: one.decode(features[:, span]) for one, span in pairs}, index
-        )
+        cells = {one.name: one.decode(features[:, span]) for one, span in pairs}
+        frame = pd.DataFrame({name: cells[name] for name in self.names if name in cells}, index)
+        if self.groups:
+            frame.attrs["groups"] = [column.name for column in self.groups]
         frame.attrs["by_name"] = self.by_name
         frame.attrs["units"] = {one.name: one.unit for one in self.needed if one.unit}
         if zones := {one.name: one.zone for one in self.used if one.zone}:
@@ -216,11 +251,15 @@ class InputEncoder:
         return [at for at, column in enumerate(self.columns) if column.width or column.role]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        hidden = {column.name: column.hidden() for column in self.groups}
+        return asdict(replace(self, columns=tuple(hidden.get(c.name, c) for c in self.columns)))
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        columns = tuple(map(Column.from_dict, stored["columns"]))
+        columns = tuple(
+            (GroupColumn if "is_hidden" in one else Column).from_dict(one)
+            for one in stored["columns"]
+        )
         return cls(**{**stored, "shape": tuple(stored["shape"]), "columns": columns})
 
 

@@ -30,7 +30,7 @@ def spelling_key(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
 
 
-def _label_key(label: str) -> str:
+def label_key(label: str) -> str:
     label = _GUARD.sub("", label)
     try:
         return repr(float(label))  # "007" still matches after a reader has made it 7
@@ -54,7 +54,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> list[int]:
 
 
 def match_labels(values: Iterable[Any], levels: Sequence[Any]) -> list[int]:
-    return _positions(map(label_text, values), [label_text(level) for level in levels], _label_key)
+    return _positions(map(label_text, values), [label_text(level) for level in levels], label_key)
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:

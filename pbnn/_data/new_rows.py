@@ -94,7 +94,9 @@ class NewRows:
     def decoded(self) -> pd.DataFrame | np.ndarray:
         """With a gap for whatever is unknown."""
         found = self.outline.inputs.decode(self.features, self.index)
-        found = found.mask(self.unknown) if isinstance(found, pd.DataFrame) else found
+        if isinstance(found, pd.DataFrame):
+            names = [column.name for column in self.outline.inputs.used]
+            found = found.mask(self.unknown[:, pd.Index(names).get_indexer(found.columns)])
         return self.outline.inputs.with_known(found, self.known)
 
     @cached_property

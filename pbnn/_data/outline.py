@@ -75,7 +75,9 @@ class Outline:
     @cached_property
     def averages_gaps(self) -> np.ndarray:
         """For each used column, whether a prediction averages over what a gap could be."""
-        return np.array([one.has_few_gaps or not one.flagged for one in self.inputs.used], bool)
+        found = np.array([one.has_few_gaps or not one.flagged for one in self.inputs.used], bool)
+        found[len(found) - len(self.inputs.groups) :] = False  # such a row is a new group
+        return found
 
     @cached_property
     def binnings(self) -> dict[int, Binning]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,11 @@ from pbnn._data import blurring, roles
 from pbnn._data.bins import Binning
 from pbnn._data.bundles import Bundle, BundleEncoder
 from pbnn._data.cases import Cases, Weighting, require_every_target
+from pbnn._data.clusters import find_clusters
 from pbnn._data.copula import Copula
 from pbnn._data.coverage import Coverage
 from pbnn._data.frames import as_frame, dimensions, is_labelled
+from pbnn._data.groups import group_columns
 from pbnn._data.inputs import InputEncoder, Scaling
 from pbnn._data.outline import Outline, StoredOutline, TargetSizes
 from pbnn._data.qualifiers import NONE, Qualifiers, columns_of
@@ -23,7 +25,14 @@ from pbnn._data.targets import TargetEncoder, TargetSettings
 from pbnn._errors import InputError, counted, warn
 
 _MAX_NAMED_CELLS = 6
-_AS_GIVEN = Weighting()
+
+
+class InputSettings(NamedTuple):
+    """How a model wants its inputs."""
+
+    scaling: Scaling
+    has_seasons: bool
+    groups: tuple[str, ...]  # the columns of its random effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +53,14 @@ class TrainingData(Outline):
         cls,
         X: Any,
         y: Any,
-        scaling: Scaling,
+        wanted: InputSettings,
         settings: TargetSettings,
-        weighting: Weighting = _AS_GIVEN,
-        with_seasons: bool = False,
+        weighting: Weighting,
         **given: Any,
     ) -> Self:
         """`given` holds the arguments of `Qualifiers.read`."""
         length, width = as_frame(y, "y").shape
-        settings = settings.for_columns(width)
+        scaling, settings = wanted.scaling, settings.for_columns(width)
         every = Cases.read(X, y, settings, given)
         cases = every if weighting.kind == "counts" else every.without_copies(weighting.is_forced)
         qualifiers = cases.weighted(weighting).qualifiers
@@ -60,6 +68,9 @@ class TrainingData(Outline):
         flat = dimensions(y, "y") == 1
         with_roles = roles.columns_with(settings.roles, cases.X)
         known = {one.role: roles.read(one, cases.X[name]) for name, one in with_roles.items()}
+        groups = group_columns(wanted.groups, cases.X)
+        for name in groups.keys() & with_roles.keys():
+            raise InputError(f"{name!r} cannot be both a group and the {with_roles[name].role}.")
         if known:
             roles.check_counts(known, cases.y.to_numpy(float), list(cases.y), cases.y.index)
         sizes = roles.sizes(known)
@@ -70,7 +81,7 @@ class TrainingData(Outline):
             BundleEncoder.of(cases.X, scaling, weights)
             if isinstance(cases.X, Bundle)
             else InputEncoder.learn(
-                cases.X, is_labelled(X), scaling, weights, with_roles, with_seasons
+                cases.X, is_labelled(X), scaling, weights, with_roles | groups, wanted.has_seasons
             )
         )
         kept = every if inputs.columns else cases
@@ -84,7 +95,7 @@ class TrainingData(Outline):
             weight_kind=weighting.kind,
             given=columns_of(given),
         )
-        features = inputs.encode(cases.X)
+        features = inputs.encode_training(cases.X)
         data = cls(inputs, targets, features, observed, cases.positions, qualifiers, source, known)
         data._warn_of_wild_cells(getattr(cases.X, "index", cases.y.index), scaling, settings)
         return data
@@ -108,6 +119,10 @@ class TrainingData(Outline):
     @cached_property
     def feature_spreads(self) -> np.ndarray:  # type: ignore[override]
         return self.features.std(0) if self.inputs.columns else np.zeros(0)
+
+    @cached_property
+    def clusters(self) -> np.ndarray | None:
+        return find_clusters(self.inputs, self.features, self.observed)
 
     def binning(self, bins: int) -> Binning:
         if bins not in self.binnings:

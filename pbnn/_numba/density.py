@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbnn._numba import bins, sparse
+from pbnn._numba import bins, effects, sparse
 from pbnn._numba.activations import ACTIVATIONS, activate
 from pbnn._numba.jit import compiled, entry_point, inlined, pasted, reordered
 from pbnn._numba.layers import (
@@ -58,6 +58,7 @@ class Density(NamedTuple):
     exceptions: sparse.Exceptions  # the sparse inputs
     sparse_layers: tuple[sparse.SparseLayer, ...]  # one a reader
     bins: bins.BinLayer
+    effects: effects.Effects
     # The other inputs: (blocks, readers, units × BLOCK). Dropout masks each reader's copy apart.
     x: np.ndarray
     y: np.ndarray  # (blocks, units × BLOCK), as is the next
@@ -77,6 +78,7 @@ def build_density(
     y: np.ndarray,
     sparse_columns: int,
     ramps: Sequence[bins.Ramps],
+    random_effects: effects.Effects,
 ) -> Density:
     """x has its sparse columns first."""
     bin_layer = bins.build_layer(ramps, x, specs[0].outputs)
@@ -98,11 +100,12 @@ def build_density(
         exceptions=exceptions,
         sparse_layers=_sparse_layers(table.layers),
         bins=bin_layer,
+        effects=random_effects,
         x=copies,
         y=blocked(y),
         f=blocked(np.zeros((len(x), table.outputs))),
-        precision=np.ones(table.weights),
-        weights=aligned_zeros(table.weights),
+        precision=np.ones(table.weights + random_effects.size),
+        weights=aligned_zeros(table.weights + random_effects.size),
         units=units,
         masks=aligned_zeros(0, 0),
         sums=aligned_zeros(table.sums),
@@ -170,6 +173,8 @@ def add_likelihood(
     for block in range(start, stop):
         forward(density, block)
         cost += _backward(density, block)
+        errors = density.units[0][density.layers[-1, UNITS_AT] :]
+        effects.add_gradient(density.effects, block, errors, gradient)
         if block % _BLOCKS_PER_FLUSH == _BLOCKS_PER_FLUSH - 1 or block == stop - 1:
             _flush(density, gradient)
     return cost
@@ -269,6 +274,7 @@ def forward(density: Density, block: int) -> None:
             activate(density.activation, target, slopes[at:], outputs, rows)
             if len(density.masks):
                 mask(target, density.masks[block][at:], outputs)
+    effects.add_effects(density.effects, block, density.weights, f)
 
 
 @compiled

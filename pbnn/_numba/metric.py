@@ -60,6 +60,14 @@ def input_moments(x: np.ndarray, layers: np.ndarray) -> Moments:
     return Moments(squares, second_moments, axes, spreads.clip(min=0))
 
 
+class Levels(NamedTuple):
+    """For each weight of the random effects."""
+
+    outputs: np.ndarray  # that it adds to
+    rows: np.ndarray  # its curvature, in rows with that output's typical information
+    added_rows: float  # to the mass alone
+
+
 class Metric(NamedTuple):
     """The inverse mass is R Rᵀ, where R is the axes times diag(root)."""
 
@@ -71,6 +79,7 @@ class Metric(NamedTuple):
     noise_terms: np.ndarray  # each output's weight and known variance, if the noise gives that
     activity: np.ndarray  # per layer, the mean square of its inputs and of their slopes
     work: np.ndarray
+    levels: Levels
 
 
 def _axes_of(layer: list[int], moments: Moments) -> Axes:
@@ -84,7 +93,12 @@ def _axes_of(layer: list[int], moments: Moments) -> Axes:
 
 
 def build_metric(
-    density: Density, moments: Moments, of_bins: BinMoments, noise_terms: np.ndarray, groups: int
+    density: Density,
+    moments: Moments,
+    of_bins: BinMoments,
+    noise_terms: np.ndarray,
+    groups: int,
+    levels: Levels,
 ) -> Metric:
     axes = [build_axes(0, 0, np.zeros((0, 0)), np.zeros(0))] * MAX_READERS
     for layer in readers_of(density.layers):
@@ -102,6 +116,7 @@ def build_metric(
         noise_terms=noise_terms,
         activity=np.ones((len(density.layers), 2)),
         work=np.zeros((2, *moments.second_moments.shape)),
+        levels=levels,
     )
 
 
@@ -162,7 +177,13 @@ def set_weights_mass(
     """
     _estimate_activity(density, metric)
     layers, precision, of_bins = density.layers, density.precision, metric.bin_axes
-    stiffness[:], passed_down = 0.0, 0.0
+    stiffness[:], passed_down, levels = 0.0, 0.0, metric.levels
+    for level in range(len(levels.rows)):
+        weight = len(precision) - len(levels.rows) + level
+        information, rows = metric.information[levels.outputs[level]], levels.rows[level]
+        mass = precision[weight] + information * (rows + levels.added_rows)
+        metric.root[weight] = 1 / math.sqrt(mass)
+        stiffness[members[weight]] += information * rows / precision[weight]
     for index in range(len(layers) - 1, -1, -1):
         at, inputs, total = layers[index, WEIGHTS_AT], layers[index, INPUTS], 0.0
         reader, is_output = layers[index, READER], layers[index, IS_OUTPUT]

@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.util import hash_pandas_object
 
-from pbnn import ConvergenceWarning, InputError, InputWarning, Posterior, Predictive, Stack, plot
+from pbnn import ConvergenceWarning, InputWarning, Posterior, Predictive, Stack, plot
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._workflow.schema import training_qualifiers
 
@@ -104,15 +104,9 @@ def _effects(posterior: Posterior | Stack, columns: Sequence[str], target: Any) 
     """On one scale, so that a small effect looks small."""
     drawn = []
     for column in columns:
-        draw = partial(plot.effect, posterior, column, average=True, target=target)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", InputWarning)
-            try:
-                figure = _figure(draw)
-            except InputError as error:
-                if "is no input" in str(error):  # some member of a stack reads it as an exposure
-                    continue
-                raise
+            figure = _figure(partial(plot.effect, posterior, column, average=True, target=target))
         sentences = [f"Effect of {column} on {target}", figure.axes[0].get_title()]
         if any("poor overlap" in str(one.message) for one in caught):
             sentences.append("Poor overlap: some rows are unlike any that had these values")
@@ -121,6 +115,27 @@ def _effects(posterior: Posterior | Stack, columns: Sequence[str], target: Any) 
     for _, figure in drawn:
         figure.axes[0].set_ylim(min(limits), max(limits))
     return [_encoded(*one) for one in drawn]
+
+
+def _inputs(posterior: Posterior | Stack) -> set[str]:
+    """The columns that every member reads as an input."""
+    members = posterior.members if isinstance(posterior, Stack) else [posterior]
+    each = [X for member in members if isinstance(X := member.training_data[0], pd.DataFrame)]
+    others = (X.attrs.get("groups", []) + list(X.attrs.get("roles", {}).values()) for X in each)
+    return set(each[0]).difference(*others)
+
+
+def _spreads(posterior: Posterior | Stack, X: pd.DataFrame, targets: Sequence[Any]) -> list[Any]:
+    """For each random effect and target: their names, the levels, and the spread and bounds."""
+    if "groups" not in X.attrs:
+        return []
+    table = posterior.group_spread()
+    each = {name: table[name] if table.columns.nlevels > 1 else table for name in targets}
+    return [
+        (column, target, X[column].nunique(), own.loc[column].tolist())
+        for column in table.index
+        for target, own in each.items()
+    ]
 
 
 def _checks(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -168,10 +183,12 @@ def render(posterior: Posterior | Stack, test: tuple[Any, ...] | None, judge: Ju
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the page says so
         diagnostics = posterior.diagnostics()
 
-    importance, effects = [], []
+    importance, effects, spreads = [], [], []
     if isinstance(X, pd.DataFrame):
         importance = [_picture("Importance", partial(plot.importance, posterior, most=_MAX_RANKED))]
-        ranked = [name for name in posterior.importance().index if name in X]
+        inputs = _inputs(posterior)
+        ranked = [name for name in posterior.importance().index if name in inputs]
+        spreads = _spreads(posterior, X, targets)
         most = _MAX_EFFECTS if len(targets) == 1 else _MAX_EFFECTS_OF_SEVERAL
         for target in targets:
             effects += _effects(posterior, ranked[:most], target)
@@ -199,5 +216,6 @@ def render(posterior: Posterior | Stack, test: tuple[Any, ...] | None, judge: Ju
         calibration=_calibration(predictive, y, given, targets),
         importance=importance,
         effects=effects,
+        spreads=spreads,
         traces=traces,
     )

@@ -32,6 +32,8 @@ def probe_rows(model: BoundModel, data: Rows) -> Rows:
     for column, span in zip(model.inputs.used, model.inputs.spans, strict=True):
         for waves in column.season_spans(span).values():  # a blend of two is no date's
             away[:, waves] = partners[:, waves]
+    for effect in network.effects:
+        away[:, effect.column] = partners[:, effect.column]
     if not isinstance(network, MLPNetwork):  # a module may look its whole numbers up in a table
         away = partners.where((near == near.round()).all(0), away)
     return replace(data[chosen.repeat(2)].unobserved(), x=torch.cat([near, away]))

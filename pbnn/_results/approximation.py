@@ -124,6 +124,11 @@ def normal(generator: torch.Generator, *shape: int) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
+def seed_for_levels(model: BoundModel, generator: torch.Generator) -> int:
+    """Of a sample's draws for any new levels."""
+    return int(torch.randint(2**62, (), generator=generator)) if model.network.effects else 0
+
+
 def under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
     """The entries whose names begin with `prefix`, without it."""
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}

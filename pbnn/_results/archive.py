@@ -149,7 +149,7 @@ def _outline(stored: dict[str, Any], arrays: Arrays, rows: Arrays | Absent) -> O
     if not summaries:
         return _from_one_file(_training(inputs, targets, rows))
     source = Source.restore(inputs, under("source/", rows))
-    training = replace(_training(inputs, targets, rows), source=source)
+    training = replace(_training(inputs.with_labels(source.X), targets, rows), source=source)
     training.adopt(summaries)
     return training
 

@@ -81,7 +81,7 @@ def _read_values(column: Column, given: Any) -> tuple[pd.Index, np.ndarray]:
         values = column.read(cells)
     for at in np.flatnonzero(np.isnan(values))[:1]:
         raise InputError(f"{listed[at]!r} is a gap. Give values that {column.name!r} can have.")
-    for at in np.flatnonzero(column.is_unseen(values))[:1]:
+    for at in np.flatnonzero(column.is_unseen(values) | ((values < 0) & bool(column.levels)))[:1]:
         label = label_text(listed[at])
         raise InputError(
             f"the fit never saw {label!r} in {column.name!r}. {suggestion(label, column.levels)}"
@@ -101,7 +101,9 @@ def _warn_of_uncovered(rows: NewRows, column: Column, index: pd.Index, values: n
     blank = rows[np.zeros(len(values), int)]
     blank = replace(blank, values=np.full_like(blank.values, np.nan))
     is_beyond = _with_values(blank, column, values).outside
-    if isinstance(rows.outline, StoredOutline):
+    if column in rows.outline.inputs.groups:  # whose effect is the same at every row
+        shares = np.zeros(len(values))
+    elif isinstance(rows.outline, StoredOutline):
         warn(f"The contrast's overlap is not checked, since that needs {rows.outline.absence}.")
         shares = np.zeros(len(values))
     else:

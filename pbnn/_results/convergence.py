@@ -49,9 +49,12 @@ def diagnose(result: Result, data: Rows, method: Method) -> Diagnostics:
     watched = [
         agreement.f,
         approximation.beta[..., model.likelihood.parameters.learned].log().numpy(),
+        approximation.alpha[..., model.prior.group[model.network.shared_size :].unique()].log(),
         stats["lp"],
     ]
-    quantities = np.concatenate([part.reshape(chains, draws, -1) for part in watched], axis=2)
+    quantities = np.concatenate(
+        [np.asarray(part).reshape(chains, draws, -1) for part in watched], axis=2
+    )
     # A constant output has no R-hat and is left out. A constant log joint means a stuck chain.
     varies = np.append(np.ptp(quantities[..., :-1], axis=(0, 1)) > 0, True)
     mixing = arviz_bridge.mixing(quantities[..., varies])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks, _limits
-from pbnn._results.approximation import EVERY, Approximation, Sample
+from pbnn._results.approximation import EVERY, Approximation, Sample, seed_for_levels
 from pbnn._results.guides import ResamplingGuide
 from pbnn.models.bound import BoundModel
 from pbnn.models.compiled import compiled_outputs, suits_compiling
@@ -55,16 +55,16 @@ class WeightSamples(Approximation):
         network = self.model.network.head
         if x.requires_grad:  # the graph keeps every chunk, so small ones would only add to it
             return network, network.values_per_row, _limits.STORED_VALUES
-        is_large |= draws * len(x) * network.size >= _MIN_COMPILED_WORK
+        is_large |= draws * len(x) * network.shared_size >= _MIN_COMPILED_WORK
         if is_large and suits_compiling(self.model) and x.abs().max() < _LARGEST_COMPILED_INPUT:
             # It keeps no hidden units, so its chunks are sized by the time until Ctrl-C is seen.
-            values_per_row = network.width + network.size // _WEIGHTS_PER_VALUE
+            values_per_row = network.width + network.shared_size // _WEIGHTS_PER_VALUE
             return partial(compiled_outputs, self.model), values_per_row, _limits.CHUNK_VALUES
         budget = _CACHE_VALUES if network.is_batched and not x.is_cuda else _limits.CHUNK_VALUES
         return network, network.values_per_row - network.shared_values, budget
 
     def functions(self, index: Tensor, x: Tensor, is_large: bool = False) -> Tensor:
-        """`is_large` says that this is one of many such calls."""
+        """With nothing for any new level. `is_large` says that this is one of many such calls."""
         network, x = self.model.network.head, self.model.network.features(x)
         evaluate, values_per_row, budget = self._evaluator(len(index), x, is_large)
         f = x.new_empty(len(index), len(x), network.width)
@@ -76,18 +76,29 @@ class WeightSamples(Approximation):
 
     def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
         index = torch.arange(self.count)[draws]
-        return OutputMixture(self.functions(index, x), None, self.precisions_of(index)[1][:, None])
+        f, (alpha, beta) = self.functions(index, x), self.precisions_of(index)
+        if self.model.network.effects and len(index):
+            f += self.model.new_levels(alpha).even(x, index)
+        return OutputMixture(f, None, beta[:, None])
 
     def joint(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
-        found, width = self.outputs(x.flatten(0, 1), draws), x.shape[1] * self.model.network.width
-        return OutputMixture(found.mean.view(len(found.mean), len(x), width), None, found.beta)
+        sample = self._sample_of(torch.arange(self.count), 1)
+        f, width = sample.functions(x.flatten(0, 1), draws), x.shape[1] * self.model.network.width
+        return OutputMixture(f.view(len(f), len(x), width), None, sample.beta[draws, None])
 
-    def _sample_of(self, index: Tensor, chains: int, is_large: bool = False) -> Sample:
+    def _sample_of(
+        self, index: Tensor, chains: int, seed: int = 0, is_large: bool = False
+    ) -> Sample:
+        alpha, beta = self.precisions_of(index)
+
         def functions(x: Tensor, draws: slice = EVERY) -> Tensor:
-            return self.functions(index[draws], x, is_large)
+            f = self.functions(index[draws], x, is_large)
+            if self.model.network.effects:
+                turns = torch.arange(len(index))[draws]
+                f = f + self.model.new_levels(alpha[draws]).drawn(x, turns, seed)
+            return f
 
-        weights = partial(self.weights_of, index)
-        return Sample(chains, *self.precisions_of(index), functions, weights)
+        return Sample(chains, alpha, beta, functions, partial(self.weights_of, index))
 
     def _picked(self, count: int, generator: torch.Generator) -> Tensor:
         """No draw repeats until all have been used."""
@@ -95,10 +106,12 @@ class WeightSamples(Approximation):
         return order[torch.arange(count) % self.count]
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
-        return self._sample_of(self._picked(count, generator), 1)
+        index = self._picked(count, generator)
+        return self._sample_of(index, 1, seed_for_levels(self.model, generator))
 
     def paths(self, count: int, generator: torch.Generator) -> Sample:
-        return self._sample_of(self._picked(count, generator), 1, not self.model.network.is_linear)
+        index, seed = self._picked(count, generator), seed_for_levels(self.model, generator)
+        return self._sample_of(index, 1, seed, is_large=not self.model.network.is_linear)
 
     def kept_draws(self, most: int | None) -> slice:
         return slice(None, None, -(-self.shape[1] // (most or self.shape[1])))

@@ -21,6 +21,7 @@ from pbnn._results.diagnostics import Diagnostics
 from pbnn._results.effects import Gradient
 from pbnn._results.explaining.explainer import Explainer
 from pbnn._results.explaining.explanation import Explanation
+from pbnn._results.group_spread import group_spread
 from pbnn._results.parts import Part
 from pbnn._results.pooled_mean import PooledMean
 from pbnn._results.predictive import Predictive
@@ -184,6 +185,27 @@ class Fitted(Summarised, ABC):
             rows.warn_of_outside()
             means = predictive.probs if self._outline.targets.has_labels else predictive.mean
             return explainer(rows, means.reshape(len(rows), -1), monitor)
+
+    @torch_defaults()
+    @torch.no_grad()
+    def group_spread(self, *, level: float = 0.9) -> pd.DataFrame:
+        """For each of the `random_effects`, the standard deviation of the mean between its levels.
+
+        The frame has its `mean`, `lower` and `upper`, in the units of y, of a probability or of a
+        rate. More than two classes, or several targets, add a level of columns. Laplace and the GP
+        limit pick one value of the spread, so their bounds leave its own uncertainty out.
+
+        Examples:
+            >>> import numpy as np
+            >>> import pbnn
+            >>> rng = np.random.default_rng(0)
+            >>> X = {"dose": rng.random(300), "site": np.arange(300) // 3}
+            >>> y = X["dose"] + rng.normal(0, 2, 100)[X["site"]] + rng.normal(size=300)
+            >>> model = pbnn.BNN(pbnn.MLP(()), random_effects=["site"])
+            >>> pbnn.fit(model, X, y, pbnn.Laplace()).group_spread()["mean"].round().to_dict()
+            {'site': 2.0}
+        """
+        return group_spread(self._parts, self._outline, level)
 
     def check(self) -> pd.DataFrame:
         """Whether the model reproduces its data, with each row predicted as if it were left out.

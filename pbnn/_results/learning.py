@@ -39,6 +39,7 @@ def learn(
         check_units(model, bound, data)
     require_exact_targets(training.targets.names, data)
     warn_of_repeats(model.likelihood, data)
+    data = data.grouped(training)
     age = math.inf if earlier is None else _age(*earlier, bound, training)
 
     def finished(result: Result) -> Result:
@@ -61,6 +62,7 @@ def _age(earlier: Result, before: TrainingData, model: BoundModel, training: Tra
         [
             [(c.name, c.levels, c.flagged, c.gain > 0) for c in one.inputs.used],
             [[(s.name, s.harmonics) for s in c.seasons] for c in one.inputs.used],
+            one.network.size,
             one.targets.classes,
             one.targets.kind,
             (one.network.binning.spans if one.network.binning else {}),

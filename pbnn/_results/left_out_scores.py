@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from pbnn import _limits
+from pbnn._data.clusters import sampled_rows, whole_parts
 from pbnn._data.training import TrainingData
 from pbnn._results import moments
 from pbnn._results.approximation import Approximation
-from pbnn._results.left_out import LeftOut, log_probs
+from pbnn._results.left_out import LeftOut, by_cluster, log_probs
 from pbnn.models.bound import BoundModel
 from pbnn.models.rows import Rows
 
@@ -25,7 +26,7 @@ _LARGEST = 1e50  # an error that overflows counts as this
 
 
 class LeftOutScores(NamedTuple):
-    """At `scored_rows`. The scores are for one unit of each row's weight."""
+    """At the same rows for every fit of a table, and for one unit of each row's weight."""
 
     log_density: np.ndarray  # (rows,), in the user's units
     # The mean less the target, (rows, targets), in the target's standard deviations; or for labels
@@ -37,17 +38,18 @@ class LeftOutScores(NamedTuple):
     weight: np.ndarray  # (rows,)
 
 
-def scored_rows(count: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(count)[:_MAX_ROWS])
-
-
 def left_out_scores(
     approximation: Approximation, training: TrainingData, data: Rows
 ) -> LeftOutScores:
-    chosen, model = scored_rows(len(data)), approximation.model
-    found = []
-    for chunk in _limits.chunks(len(chosen), 2 * _DRAWS * model.network.width):
-        left_out = LeftOut.of(approximation, data[chosen[chunk]], _DRAWS)
+    data, model, found = data.grouped(training), approximation.model, []
+    rng = np.random.default_rng(0)
+    chosen = sampled_rows(training.clusters, len(data), _MAX_ROWS, rng)
+    size = max(1, _limits.CHUNK_VALUES // (2 * _DRAWS * model.network.width))
+    parts = whole_parts(
+        data[chosen].clusters, np.arange(len(chosen)), size, -(-len(chosen) // size)
+    )
+    for part in parts:
+        left_out = LeftOut.of(approximation, data[chosen[part]], _DRAWS)
         fitted = model.likelihood.predictive_log_prob(left_out.fitted, left_out.rows)
         unit = left_out.rows.cell_weights.amax(1)
         found.append(
@@ -55,11 +57,11 @@ def left_out_scores(
                 left_out.log_prob() / unit,
                 fitted / unit,
                 _means(model, left_out),
-                _leverages(left_out),
+                _leverages(model, left_out),
             )
         )
     log_density, fitted_density, means, leverages = (
-        torch.cat(one).numpy() for one in zip(*found, strict=True)
+        torch.cat(one).numpy()[np.concatenate(parts).argsort()] for one in zip(*found, strict=True)
     )
     log_density = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf)
     with np.errstate(invalid="ignore"):
@@ -77,7 +79,7 @@ def left_out_scores(
     return LeftOutScores(log_density, error * np.exp(missed), doubt, weight)
 
 
-def _leverages(left_out: LeftOut) -> torch.Tensor:
+def _leverages(model: BoundModel, left_out: LeftOut) -> torch.Tensor:
     """Two estimates for each row's targets, or zeros unless the draws have importance weights.
 
     One is the mean's variance over the noise's, which a hurdle's zeros dilute. The other is the
@@ -89,13 +91,15 @@ def _leverages(left_out: LeftOut) -> torch.Tensor:
         left_out.fitted.mean,
         left_out.fitted.beta,
     )
-    if left_out.weights is None:
+    # A level that is left out has a fresh effect, which is most of the variance and not flattered.
+    if left_out.weights is None or (model.network.effects and rows.group is not None):
         return f.new_zeros(len(rows), 2)
     means, variances = likelihood.moments(f, beta, rows)
     share = means.var(0, correction=0).sum(-1) / variances.mean(0).sum(-1)
     at_centre = log_probs(likelihood, f.mean(0, True), beta.mean(0, True), rows)
     fall = 2 * (at_centre - log_probs(likelihood, f, beta, rows)).mean(0) / rows.cell_weights.sum(1)
-    return torch.stack([share.clamp(max=1), fall.clamp(-_MAX_FALL, _MAX_FALL)], 1).nan_to_num()
+    share, fall = by_cluster(torch.stack([share, fall]).nan_to_num(), rows)
+    return torch.stack([share.clamp(max=1), fall.clamp(-_MAX_FALL, _MAX_FALL)], 1)
 
 
 def _means(model: BoundModel, left_out: LeftOut) -> torch.Tensor:

@@ -75,6 +75,10 @@ class Method(ABC):
         """Whether a model that is chosen for it must have Gaussian noise of one size."""
         return False
 
+    @property
+    def _takes_random_effects(self) -> bool:
+        return True
+
     def _update(
         self, model: BoundModel, data: Rows, earlier: Result, seed: int, monitor: Monitor
     ) -> Result:

@@ -38,6 +38,7 @@ def shares_without(rows: NewRows, column: Column, values: np.ndarray) -> np.ndar
         rows.features[:: 1 + len(rows) // _MAX_ROWS].clip(seen.min(0), seen.max(0)),
     )
     old[:, span] = 0
+    old, new = training.inputs.reals(old), training.inputs.reals(new)
     # Each half is scored by the other, or a score that fitted noise would part the values itself.
     halves = slice(0, None, 2), slice(1, None, 2)
     scores = [_scores(old[own], had[own], old[other], new) for own, other in (halves, halves[::-1])]

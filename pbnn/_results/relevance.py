@@ -22,7 +22,7 @@ def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
             'This fit learnt no relevance. That takes Prior(groups="ard") with a Learned '
             "weight scale, and any method but Dropout."
         )
-    sizes = alpha[groups].rsqrt().numpy() * outline.feature_spreads
+    sizes = alpha[groups].rsqrt().numpy() * inputs.without_groups(outline.feature_spreads)
     found = np.array([np.linalg.norm(sizes[span]) for span in inputs.spans])
     bins = model.prior.bin_groups  # whose features have a spread of one in all
     found = np.hypot(
@@ -35,13 +35,15 @@ def by_column(approximation: Approximation, outline: Outline) -> pd.Series:
         linear, nonlinear = _effects(approximation, outline.donors)
         found = np.hypot(linear, nonlinear * found / np.linalg.norm(found))
     series = pd.Series(found, [one.name for one in inputs.used], name="relevance")
-    return series.reindex([one.name for one in inputs.columns if not one.role], fill_value=0.0)
+    series = series.reindex([one.name for one in inputs.columns if not one.role], fill_value=0.0)
+    return series.drop([column.name for column in inputs.groups])
 
 
 def _effects(approximation: Approximation, features: np.ndarray) -> tuple[np.ndarray, float]:
     """The spread in the mean output of each column's linear part, and of the remainder."""
     x = features[:: 1 + len(features) // _MAX_ROWS]
     outputs = approximation.outputs(torch.from_numpy(x.copy())).mean.mean(0)
+    x = approximation.model.inputs.reals(x)
     f, x = approximation.model.likelihood.outputs.identified(outputs).numpy(), x - x.mean(0)
     slopes = np.linalg.solve(x.T @ x / len(x) + _RIDGE * np.eye(x.shape[1]), x.T @ f / len(x))
     spans = approximation.model.inputs.spans

@@ -65,13 +65,15 @@ def _may_rescale(model: BoundModel, data: Rows, name: str) -> bool:
         ratio = _size(network(weights, x)[:, : data.y.shape[1]]) / _size(data.y)
         return 1 / _MAX_MISMATCH < ratio < _MAX_MISMATCH
     first = network.input_site
-    return first is None or not _is_far_from_one(_size(x @ first.take(weights).T))
+    return first is None or not _is_far_from_one(
+        _size(network.inputs_of(x) @ first.take(weights).T)
+    )
 
 
 def _warn_of_fixed_noise(model: BoundModel, data: Rows) -> None:
     if not (noises := model.likelihood.fixed_noises()):
         return
-    x, y = data.x.flatten(1).cpu(), data.y.cpu()
+    x, y = model.network.inputs_of(data.x).flatten(1).cpu(), data.y.cpu()
     x = x if x.shape[1] <= min(len(x) // 4, _MAX_COLUMNS) else x[:, :0]
     x = torch.nn.functional.pad(x, (0, 1), value=1.0)
     residuals = y - x @ torch.linalg.lstsq(x, y, driver="gelsd").solution

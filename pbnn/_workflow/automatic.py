@@ -6,7 +6,7 @@ much more work is worth spending, and on which of them.
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -16,7 +16,7 @@ import torch
 
 from pbnn import _checks
 from pbnn._data.training import TrainingData
-from pbnn._errors import InputWarning
+from pbnn._errors import InputWarning, listing
 from pbnn._isolation import torch_defaults
 from pbnn._progress import Monitor, monitored
 from pbnn._results import Posterior, Stack
@@ -51,6 +51,7 @@ def auto_fit(
     censored: Any = None,
     exposure: str | None = None,
     trials: str | None = None,
+    random_effects: Sequence[str] | None = None,
     weight_kind: Literal["auto", "counts", "relative"] = "auto",
     seed: int = 0,
     progress: bool | Literal["auto"] = "auto",
@@ -77,8 +78,9 @@ def auto_fit(
     effort, seed = _checks.between("effort", effort, 0.0, 1e6), _checks.seed(seed)
     given, target = {"sample_weight": sample_weight, "censored": censored}, check_device(device)
     with monitored(progress) as monitor, torch_defaults():
+        columns = {"exposure": exposure, "trials": trials, "random_effects": random_effects}
         chosen, reasons = chosen_model(
-            X, y, [], exposure=exposure, trials=trials, additive_noise=y_std is not None, **given
+            X, y, [], additive_noise=y_std is not None, **columns, **given
         )
 
         def encode(model: BNN) -> TrainingData:
@@ -86,6 +88,8 @@ def auto_fit(
 
         training = encode(chosen)
         monitor.say(f"The target {', and '.join(reasons)}.")
+        if chosen.random_effects:
+            monitor.say(f"Each level of {listing(chosen.random_effects)} gets a random effect.")
         found = _Race(effort, monitor, target).run(chosen, training, encode, seed)
         weights = zip(found._named, found.weights, strict=True)
         monitor.say(f"Weights: {', '.join(f'{name} {weight:.2f}' for name, weight in weights)}.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pbnn._data.clusters import whole_parts
 from pbnn.models.rows import Rows
 
 
@@ -31,7 +32,7 @@ class Planner:
 
     def plan(
         self,
-        rows: int,
+        data: Rows,
         generator: torch.Generator,
         *,
         affordable: int | None = None,
@@ -39,17 +40,21 @@ class Planner:
     ) -> list[Partition]:
         """The folds of a table that it `can_split`: at least one, with no row held out twice.
 
+        The rows of a cluster are held out together.
         `affordable` is the most folds that there is time for. `row_worth` is what a held-out row
         counts towards `enough_rows`.
         """
-        size, folds = min(rows // self.max_folds, self.max_fold_rows), self.max_folds
+        size, folds = min(len(data) // self.max_folds, self.max_fold_rows), self.max_folds
         if self.enough_rows is not None:
             folds = min(folds, math.ceil(self.enough_rows / (size * row_worth)))
         if affordable is not None:
             folds = max(1, min(folds, affordable))
-        order = shuffled(rows, generator)
-        starts = range(0, folds * size, size)
-        return [Partition(order.roll(-at)[size:], order[at : at + size]) for at in starts]
+        order, count = shuffled(len(data), generator).numpy(), -(-len(data) // size)
+        parts = list(map(torch.from_numpy, whole_parts(data.clusters, order, size, count)))
+        return [
+            Partition(torch.cat(parts[at + 1 :] + parts[:at]), held_out)
+            for at, held_out in enumerate(parts[:folds])
+        ]
 
 
 def all_held_out(folds: list[Partition]) -> Tensor:

@@ -28,7 +28,7 @@ class Candidate(NamedTuple):
     scale: float  # of the learnt groups, so far as their hyperprior allows
 
     def alpha(self, model: BoundModel) -> Tensor:
-        return model.prior.precisions.starting_at(self.scale)
+        return model.starting_prior(*[self.scale] * 3)
 
     def weight_decay(self, model: BoundModel) -> Tensor:
         """The penalty on each weight: its prior precision, times 1 − rate if it is masked."""

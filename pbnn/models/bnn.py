@@ -14,7 +14,7 @@ from pbnn._data.inputs import Scaling
 from pbnn._data.loaders import paired
 from pbnn._data.outline import Outline
 from pbnn._data.targets import TargetSettings
-from pbnn._data.training import TrainingData
+from pbnn._data.training import InputSettings, TrainingData
 from pbnn._data.transforms import TRANSFORMS
 from pbnn._errors import InputError
 from pbnn._files import FilePath, reading
@@ -58,6 +58,8 @@ class BNN(Settings):
             "robust" also squashes the input columns that have values far from the rest.
         transform: model the "log" of a positive target, or the Box-Cox "power" of it that looks
             most Gaussian, which also takes zeros. Results stay in the units of y.
+        random_effects: columns of X that say which group a row is in, such as its subject or site.
+            Each level gets an intercept, with a spread that is learnt, and a new one a fresh draw.
 
     Examples:
         >>> import pbnn
@@ -73,6 +75,7 @@ class BNN(Settings):
     _: KW_ONLY
     standardize: bool | Literal["auto", "robust"] = "auto"
     transform: Literal["log", "power"] | None = None
+    random_effects: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, kind, example in [
@@ -85,6 +88,12 @@ class BNN(Settings):
         if self.standardize not in ("auto", "robust"):
             name = 'standardize (if not "auto" or "robust")'
             self._set("standardize", _checks.flag(name, self.standardize))
+        self._check("random_effects", _checks.columns)
+        if self.random_effects and not isinstance(self.network, MLP):
+            raise InputError(
+                "random_effects needs an MLP, since a module takes every column itself. Give it "
+                "an nn.Embedding, or use to_pyro_module and add the effects in a model of your own."
+            )
         if isinstance(self.network, nn.Module):
             with torch_defaults():
                 self._set("network", frozen_copy(self.network))
@@ -105,16 +114,19 @@ class BNN(Settings):
         censored: Any = None,
         exposure: str | None = None,
         trials: str | None = None,
+        random_effects: Sequence[str] | None = None,
     ) -> "BNN":
         """A model that suits these training rows. Its repr shows what was chosen.
 
         The target's type, range, skewness and length decide the likelihood and any transform.
         Numbers never become classes: for that, make them text or a categorical. If the fit will
         have a `sample_weight` or be `censored`, give that here too. For counts, `exposure` or
-        `trials` names the column of X that holds those.
+        `trials` names the column of X that holds those. `random_effects` are by default the text
+        columns that repeat, but have too many levels to be inputs.
         """
+        given = {"sample_weight": sample_weight, "censored": censored}
         chosen = choice.choose(
-            X, y, sample_weight=sample_weight, censored=censored, exposure=exposure, trials=trials
+            X, y, exposure=exposure, trials=trials, random_effects=random_effects, **given
         )
         return cls(**chosen.settings)
 
@@ -124,7 +136,7 @@ class BNN(Settings):
 
         Its latent sites are `prior_precision` and `noise_precision`, where those are learnt,
         any `parameters` of your own likelihood, and the weights: `weight_1`, `bias_1`, ... or
-        `net.` and a module's parameter names.
+        `net.` and a module's parameter names. Random effects are `random_effect_1`, ...
         `f` is the network's output and `y` the target, both in the model's units.
 
         `program()` observes y, and `program(X_new)` draws it at new rows. `program.restore(values)`
@@ -178,10 +190,9 @@ class BNN(Settings):
             is_flexible=not isinstance(self.network, MLP)
             or bool(self.network.hidden or self._bins),
         )
-        with_seasons = isinstance(self.network, MLP)  # a module has one input for a date
-        return TrainingData.encode(
-            X, y, self._scaling, self._target_settings, weighting, with_seasons, **qualifiers
-        )
+        has_seasons = isinstance(self.network, MLP)  # a module has one input for a date
+        inputs = InputSettings(self._scaling, has_seasons, tuple(self.random_effects))
+        return TrainingData.encode(X, y, inputs, self._target_settings, weighting, **qualifiers)
 
     def _bind(self, training: TrainingData, device: torch.device = CPU) -> tuple[BoundModel, Rows]:
         data = Rows.of(training, device)
@@ -201,7 +212,7 @@ class BNN(Settings):
             _bind_network(self.network, outline, x, likelihood.outputs),
             outline.inputs,
         )
-        prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs.priors, device)
+        prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs, device)
         taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
         for name in taken.intersection(self.likelihood.parameters):
             raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")
@@ -245,6 +256,8 @@ class BNN(Settings):
             parts.append(f"standardize={self.standardize!r}")
         if self.transform is not None:
             parts.append(f"transform={self.transform!r}")
+        if self.random_effects:
+            parts.append(f"random_effects={list(self.random_effects)!r}")
         return parts
 
 
@@ -259,7 +272,9 @@ def _bind_network(
     bound: Network
     if isinstance(network, MLP):
         binning = outline.binning(network.bins) if network.bins else None
-        bound = MLPNetwork(network, x.shape[1], len(outputs), outputs.linear, binning)
+        levels = [column.count for column in outline.inputs.groups]
+        bound = MLPNetwork(network, x.shape[1] - len(levels), len(outputs), outputs.linear, binning)
+        bound.add_effects(levels, outputs.locations)
     else:
         bound = bind_module(network, outline.inputs, x, len(outputs))
     if bound.size > _limits.WEIGHTS:

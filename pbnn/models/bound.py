@@ -9,10 +9,12 @@ from torch import Tensor
 from pbnn._data import InputEncoder, TargetEncoder
 from pbnn.models.likelihoods.bound import BoundLikelihood
 from pbnn.models.network import Network
+from pbnn.models.new_levels import NewLevels
 from pbnn.models.rows import Rows
 from pbnn.models.scales import WeightPrior
 
 _STARTING_BINS = 0.3  # the scale of bins at a start: small, since most columns need none
+_STARTING_EFFECTS = 0.5  # and the spread between groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,4 +81,14 @@ class BoundModel:
             scales[self.prior.group[site.span]] = bins
         if self.network.readout:
             scales[self.prior.group[self.network.layers[0].index]] = first_layer
+        scales[self.prior.group[self.network.shared_size :]] = _STARTING_EFFECTS
         return self.prior.precisions.starting_at(scales)
+
+    def new_levels(self, alpha: Tensor) -> NewLevels:
+        """Of a network with random effects, for alpha of shape (draws, groups)."""
+        effects = self.network.effects
+        spreads = alpha.new_zeros(len(alpha), len(effects), self.network.width)
+        for at, effect in enumerate(effects):
+            groups = effect.site.take(self.prior.group)[:, 0].to(alpha.device)
+            spreads[:, at, list(effect.outputs)] = alpha[:, groups].rsqrt()
+        return NewLevels(effects, spreads)

@@ -1,17 +1,23 @@
 """The rules by which `BNN.for_data` chooses a model. docs/choosing.md lists them."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pbnn import _checks
 from pbnn._data import roles
+from pbnn._data.columns import labels_of
 from pbnn._data.frames import as_frame, as_numbers, as_text, dimensions, is_plain_number
+from pbnn._data.groups import group_columns
 from pbnn._data.qualifiers import Qualifiers
 from pbnn._data.repeats import find_copies
+from pbnn._data.source import is_declared
 from pbnn._data.target_values import has_order, typed_targets
 from pbnn._data.transforms import Power
-from pbnn._errors import InputError, counted
+from pbnn._errors import InputError, InputWarning, counted
 from pbnn.models import target_shapes as shapes
 from pbnn.models.likelihoods import (
     Bernoulli,
@@ -35,6 +41,9 @@ MEDIUM_TABLE, LONG_TABLE = 3_000, 10_000
 BINS = 16  # 8 missed thresholds, and 32 gained nothing
 FIRST_LAYER = Prior(scales={"weight_1": Learned(0.1)})  # a low floor, to switch columns off
 MIN_ROWS = 100  # from which to learn the shape of the noise
+# A column's levels are inputs up to the first number, or up to the second if each has under the
+# third's rows. Past that it gets a random effect, unless it repeats by little more than accident.
+_MAX_LEVELS, _MAX_THIN_LEVELS, _THIN, _MIN_ROWS_PER_GROUP = 100, 20, 10, 1.25
 
 
 class Choice(NamedTuple):
@@ -60,6 +69,7 @@ def choose(
     censored: Any = None,
     exposure: str | None = None,
     trials: str | None = None,
+    random_effects: Sequence[str] | None = None,
     **needs: bool,
 ) -> Choice:
     """The last arguments are the fields of `Needs`."""
@@ -83,7 +93,29 @@ def choose(
         choice = _for_numbers(as_frame(X, "X"), cells, given, Needs(**needs))
     has_skip = choice.settings["likelihood"].target_kind != "class"
     settings = _network(int((weights > 0).any(1).sum()), has_skip) | {"standardize": "robust"}
-    return Choice(choice.settings | settings, choice.reasons)
+    inputs = as_frame(X, "X").iloc[weights.any(1) & targets.notna().any(axis=1).to_numpy()]
+    groups = _groups(inputs, {exposure, trials}) if random_effects is None else random_effects
+    group_columns(groups := _checks.columns("random_effects", groups), inputs)
+    return Choice(choice.settings | settings | {"random_effects": groups}, choice.reasons)
+
+
+def _groups(X: pd.DataFrame, others: set[str | None]) -> list[str]:
+    """The text columns that repeat, but have too many levels to be inputs, if any input is left."""
+    inputs = [str(name) for name in X if name not in others]
+    found = [name for name in inputs if _is_group(X[name])]
+    return found if found != inputs else []
+
+
+def _is_group(column: pd.Series) -> bool:
+    if column.dtype.kind != "O" or column.nunique() <= _MAX_THIN_LEVELS:
+        return False
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit will tell
+        if not is_declared(column) and as_text(column).interpret().dtype.kind != "O":
+            return False
+    labels = labels_of(column)
+    levels, rows = labels.nunique(), labels.count()
+    most = _MAX_THIN_LEVELS if rows < _THIN * levels else _MAX_LEVELS
+    return bool(most < levels <= rows / _MIN_ROWS_PER_GROUP)
 
 
 def _network(rows: int, has_skip: bool) -> dict[str, Any]:

@@ -75,9 +75,8 @@ class Layout(NamedTuple):
         from pbnn._numba.sparse import is_sparse
 
         assert isinstance(network, MLPNetwork)
-        sparse = (
-            np.zeros(network.layers[0].weight.fan_in, bool) if x is None else is_sparse(x.numpy())
-        )
+        sparse = np.zeros(inputs := network.layers[0].weight.fan_in, bool)
+        sparse = sparse if x is None else is_sparse(x.numpy()[:, :inputs])
         columns = np.argsort(~sparse, kind="stable")
         specs, places, ramps = [], [], []
         for layer in network.upwards:
@@ -93,7 +92,8 @@ class Layout(NamedTuple):
             elif layer.reads_inputs:
                 place[:, : len(columns)] = place[:, columns]
             places.append(place)
-        order = columns if sparse.any() else slice(None)  # which copies nothing
+        places.append(np.arange(network.shared_size, network.size))
+        order = columns if sparse.any() else slice(inputs)  # which copies nothing
         return cls(specs, np.concatenate(places, axis=None), order, int(sparse.sum()), ramps)
 
     @classmethod
@@ -152,9 +152,15 @@ def _targets(model: BoundModel, planes: list[Tensor]) -> "tuple[LikelihoodKernel
 
 def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor]) -> "Density":
     from pbnn._numba.density import build_density
+    from pbnn._numba.effects import build_effects
 
     network, (likelihood, y) = model.network, _targets(model, planes)
     assert isinstance(network, MLPNetwork)
+    outputs = np.array([at for effect in network.effects for at in effect.outputs], int)
+    places = np.zeros((len(x), 0))
+    if network.effects:
+        found = network.look_ups(x)
+        places = found.places.where(found.slopes.any(1), -1).numpy()
     return build_density(
         layout.layers,
         network.activation,
@@ -163,6 +169,7 @@ def _density(model: BoundModel, layout: Layout, x: Tensor, planes: list[Tensor])
         y,
         layout.sparse_columns,
         layout.ramps,
+        build_effects(network.size - network.shared_size, outputs, places),
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from pbnn._data.groups import NO_GROUP
 from pbnn._errors import InputError
 from pbnn.models.activations import ACTIVATIONS
 from pbnn.models.bound import BoundModel
@@ -33,6 +34,8 @@ class Kernel:
     expectation: Callable[[Tensor, Tensor, Tensor], Tensor]
     priors: list[_LayerPrior]
     output_level: int
+    inputs: int  # the columns of x that layers read. The codes of any groups follow them.
+    spreads: Tensor  # of those groups' effects
 
     @classmethod
     def of(cls, model: BoundModel, alpha: Tensor) -> Self:
@@ -47,7 +50,7 @@ class Kernel:
                 f"GPLimit has no kernel for the activation {network.activation!r}. Use Laplace."
             )
 
-        def variance(position: int | slice) -> Tensor:
+        def variance(position: int | slice | list[int]) -> Tensor:
             return 1 / (alpha[prior.group[position]] * prior.multiplier[position])
 
         def prior_of(layer: MLPLayer) -> _LayerPrior:
@@ -57,7 +60,15 @@ class Kernel:
                 return _LayerPrior(layer, variance(slice(start, start + fan_in)), bias)
             return _LayerPrior(layer, variance(start) * fan_in, bias)
 
-        return cls(expectation, list(map(prior_of, network.upwards)), network.output_level)
+        for site in (effect.site for effect in network.effects):
+            if site.shape[0] < network.width or len(prior.group[site.span].unique()) > 1:
+                raise InputError(
+                    "GPLimit has one kernel for all the outputs, and here each has random effects "
+                    "of its own. Fit one target at a time, or use Laplace or a sampler."
+                )
+        spreads = variance([effect.site.start for effect in network.effects]).sqrt()
+        priors, inputs = list(map(prior_of, network.upwards)), network.layers[0].weight.fan_in
+        return cls(expectation, priors, network.output_level, inputs, spreads)
 
     def _variances(self, x: Tensor) -> dict[int, Tensor]:
         """Of each level's sums, at each row."""
@@ -71,9 +82,17 @@ class Kernel:
         return found
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return self._variances(x)[self.output_level]
+        x, codes = x[..., : self.inputs], x[..., self.inputs :]
+        return self._variances(x)[self.output_level] + (codes != NO_GROUP).to(x) @ self.spreads**2
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
+        found = self._of_layers(left[..., : self.inputs], right[..., : self.inputs])
+        for column, spread in enumerate(self.spreads, self.inputs):
+            own, other = left[..., :, None, column], right[..., None, :, column]
+            found = found + spread**2 * ((own == other) & (own != NO_GROUP))
+        return found
+
+    def _of_layers(self, left: Tensor, right: Tensor) -> Tensor:
         at_left, at_right = self._variances(left), self._variances(right)
         found: dict[int, Tensor] = {}
         for layer, weights, bias in self.priors:

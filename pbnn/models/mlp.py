@@ -1,7 +1,7 @@
 """The multilayer perceptron."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from numbers import Integral
@@ -15,7 +15,7 @@ from pbnn._errors import InputError
 from pbnn._settings import Settings
 from pbnn.models.activations import ACTIVATIONS
 from pbnn.models.layers import Bins, Dense, LinearPath, MLPLayer, add_to_level
-from pbnn.models.network import Layer, Linearisation, Network, Site
+from pbnn.models.network import Layer, Linearisation, Network, RandomEffect, Site
 
 # Starting weights have the standard deviation 1/√fan-in, and biases this one.
 _STARTING_BIAS = 0.5
@@ -100,6 +100,17 @@ class MLPNetwork(Network):
         self.shared_values = 2 * len(binning or ())
         self.values_per_row = 2 * (sum(mlp.hidden) + width) + self.shared_values
 
+    def add_effects(self, levels: Sequence[int], outputs: tuple[int, ...]) -> None:
+        """Random effects on these outputs, for columns with so many levels, after the inputs."""
+        self.effects = [
+            RandomEffect(
+                self._add_site(f"random_effect_{at + 1}", len(outputs), count),
+                self.layers[0].weight.fan_in + at,
+                outputs,
+            )
+            for at, count in enumerate(levels)
+        ]
+
     def _add_site(self, name: str, *shape: int) -> Site:
         self.sites.append(Site(name, shape, self.size if self.sites else 0))
         return self.sites[-1]
@@ -107,9 +118,9 @@ class MLPNetwork(Network):
     @property
     def work(self) -> int:
         if not (self.bin_site and self.binning):
-            return self.size
+            return self.shared_size
         look_ups = len(self.binning.spans) * self.bin_site.shape[0]
-        return self.size - self.bin_site.size + _WEIGHTS_PER_LOOK_UP * look_ups
+        return self.shared_size - self.bin_site.size + _WEIGHTS_PER_LOOK_UP * look_ups
 
     @property
     def upwards(self) -> list[MLPLayer]:
@@ -129,10 +140,16 @@ class MLPNetwork(Network):
         activate, sites = ACTIVATIONS[self.activation].value, self.unflatten(weights)
         sums: dict[int, Tensor] = {}
         for layer in self.upwards:
-            inputs = layer.features(x if layer.reads_inputs else activate(sums.pop(layer.source)))
+            source = self.inputs_of(x) if layer.reads_inputs else activate(sums.pop(layer.source))
+            inputs = layer.features(source)
             inputs = inputs * masks[self.layers.index(layer)] if masks else inputs
             add_to_level(sums, layer.target, layer(sites, inputs))
-        return sums[self.output_level]
+        return self._with_effects(sums[self.output_level], sites, x)
+
+    def _with_effects(self, f: Tensor, sites: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        for effect in self.effects:
+            f = effect.added(f, effect(sites[effect.site.name], x))
+        return f
 
     def initial(self, generator: torch.Generator, run: int = 0) -> Tensor:
         weights = torch.randn(self.size, generator=generator, dtype=torch.float64)
@@ -140,11 +157,12 @@ class MLPNetwork(Network):
             gain = _OUTPUT_GAIN if layer.target == self.output_level else 1.0
             weights[layer.index] *= _STARTING_BIAS * gain
             weights[layer.weight.span] *= 1 / _STARTING_BIAS / math.sqrt(layer.weight.fan_in)
+        weights[self.shared_size :] = 0
         return weights
 
     def linearise(self, weights: Tensor, x: Tensor) -> Linearisation:
         activation, sites = ACTIVATIONS[self.activation], self.unflatten(weights)
-        values, features = {0: x}, {}
+        values, features = {0: self.inputs_of(x)}, {}
         sums: dict[int, Tensor] = {}
         for layer in self.upwards:
             if layer.source not in values:
@@ -161,8 +179,9 @@ class MLPNetwork(Network):
                 add_to_level(slopes, layer.source, passed_down * derivative[:, None, :])
         return Linearisation(
             self,
-            sums[self.output_level],
+            self._with_effects(sums[self.output_level], sites, x),
             [layer.padded(features[layer]) for layer in self.layers],
             [slopes[layer.target][..., : layer.weight.shape[0]] for layer in self.layers],
             x.new_zeros(len(x), self.width, 0),
+            self.look_ups(x) if self.effects else None,
         )

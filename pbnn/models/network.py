@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -60,6 +60,43 @@ class Layer:
         return torch.nn.functional.pad(inputs, (0, 1), value=1.0) if self.bias else inputs
 
 
+@dataclass(frozen=True)
+class RandomEffect:
+    """An intercept for each level of a column, whose codes lie at `column` in x.
+
+    Its site is (outputs, levels). A new level has no weight, so `NewLevels` draws one.
+    """
+
+    site: Site
+    column: int
+    outputs: tuple[int, ...]  # of the network, that it adds to
+
+    def levels(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's level, or the first if it has none that is known; and whether it has."""
+        codes = x[..., self.column].detach()
+        return codes.clamp(min=0).long(), codes >= 0
+
+    def __call__(self, effects: Tensor, x: Tensor) -> Tensor:
+        """(..., rows, its outputs), given the site's value."""
+        levels, is_known = self.levels(x)
+        if x.ndim == 2:
+            return effects.index_select(-1, levels).mT * is_known[:, None]
+        batch = torch.broadcast_shapes(effects.shape[:-2], x.shape[:-2])
+        index = levels[..., None, :].expand(*batch, len(self.outputs), -1)
+        return effects.expand(*batch, -1, -1).gather(-1, index).mT * is_known[..., None]
+
+    def added(self, f: Tensor, terms: Tensor) -> Tensor:
+        """To the outputs that they are for."""
+        return f + terms @ torch.eye(f.shape[-1]).to(terms)[list(self.outputs)]
+
+
+class LookUps(NamedTuple):
+    """The random effects at some rows. A term adds one weight to one output."""
+
+    places: Tensor  # (rows, terms): that weight's, in the flat vector
+    slopes: Tensor  # (rows, width, terms): zero if the row's level is not known
+
+
 def lay_out(shapes: Mapping[str, Sequence[int]]) -> list[Site]:
     sites, start = [], 0
     for name, shape in shapes.items():
@@ -82,6 +119,7 @@ class Network(ABC):
     values_per_row: int  # of one forward pass, to size chunks by
     shared_values = 0  # those of them that many weight vectors at once have in common
     is_linear = False  # known to be, in its weights
+    effects: Sequence[RandomEffect] = ()  # their sites are the last, as are their columns in x
     declared_scales: Mapping[str, Tensor] = {}  # by site, where a module has priors of its own
 
     @property
@@ -89,9 +127,26 @@ class Network(ABC):
         return self.sites[-1].span.stop
 
     @property
+    def shared_size(self) -> int:
+        """Of the weights that all rows share, which are all but the random effects."""
+        return self.effects[0].site.start if self.effects else self.size
+
+    @property
     def work(self) -> int:
         """What a row costs the compiled gradient, in weights of a dense layer."""
         return self.size
+
+    def inputs_of(self, x: Tensor) -> Tensor:
+        """Less the codes of any groups."""
+        return x[..., : -len(self.effects)] if self.effects else x
+
+    def look_ups(self, x: Tensor) -> LookUps:
+        places, slopes = [], []
+        for effect in self.effects:
+            (levels, is_known), site = effect.levels(x), effect.site
+            places.append(levels[:, None] + site.index[:: site.shape[1]].to(x.device))
+            slopes.append(is_known[:, None, None] * torch.eye(self.width).to(x)[:, effect.outputs])
+        return LookUps(torch.cat(places, -1), torch.cat(slopes, -1))
 
     @property
     def readout(self) -> Layer | None:
@@ -105,8 +160,9 @@ class Network(ABC):
 
     @property
     def other_sites(self) -> list[Site]:
-        """The weights outside linear layers."""
+        """The weights outside linear layers and random effects."""
         inside = {site for layer in self.layers for site in (layer.weight, layer.bias)}
+        inside |= {effect.site for effect in self.effects}
         return [site for site in self.sites if site not in inside]
 
     @property
@@ -181,11 +237,13 @@ class Linearisation:
     inputs: list[Tensor]  # per layer, (rows, inputs + 1)
     slopes: list[Tensor]  # per layer, d output / d pre-activation: (rows, width, units)
     others: Tensor  # the Jacobian of the weights outside linear layers: (rows, width, weights)
+    effects: LookUps | None = None
 
     def scaled(self, root: Tensor) -> Self:
         """With the Jacobian J replaced by rootᵀ J, row by row."""
         slopes = [root.mT @ slope for slope in self.slopes]
-        return replace(self, slopes=slopes, others=root.mT @ self.others)
+        effects = self.effects and self.effects._replace(slopes=root.mT @ self.effects.slopes)
+        return replace(self, slopes=slopes, others=root.mT @ self.others, effects=effects)
 
     def jacobian(self) -> Tensor:
         rows, width = self.outputs.shape
@@ -196,6 +254,9 @@ class Linearisation:
             if layer.bias:
                 dense[..., layer.bias.span] = slope
         dense[..., self.network.other_index] = self.others
+        if self.effects:
+            places, slopes = self.effects
+            dense.scatter_(2, places[:, None].expand_as(slopes), slopes)
         return dense
 
     def shifted(self, steps: Tensor) -> Tensor:
@@ -204,4 +265,7 @@ class Linearisation:
         for layer, inputs, slope in zip(self.network.layers, self.inputs, self.slopes, strict=True):
             change = torch.einsum("ni,sui->nsu", inputs, steps[:, layer.index])
             shift = shift + (change @ slope.mT).transpose(0, 1)
+        if self.effects:
+            places, slopes = self.effects
+            shift = shift + torch.einsum("nwt,snt->snw", slopes, steps[:, places])
         return self.outputs + shift

@@ -1,5 +1,6 @@
 """The definition of the model: a Pyro program."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,10 +42,28 @@ class PyroNetwork(PyroModule):
         if not isinstance(x, Tensor):
             raise InputError(f"The network takes net.encode(X), not a {type(x).__name__}.")
         first_site = self._pyro_get_fullname(self.model.network.sites[0].name)
-        weights = self._flat(handlers.drawn_once(self, first_site, self._weights))
+        sites = handlers.drawn_once(self, first_site, self._weights)
+        weights = self._flat(sites)
         x = x.to(weights)
         linear = self._linearised(weights, x)
-        return self.model.network(weights, x) if linear is None else linear
+        f = self.model.network(weights, x) if linear is None else linear
+        return self._at_new_levels(f, x, sites)
+
+    def _at_new_levels(self, f: Tensor, x: Tensor, sites: Mapping[str, Tensor]) -> Tensor:
+        """The new levels of each random effect are one more site, which is named after them."""
+        for effect in self.model.network.effects:
+            codes = x[..., effect.column].detach()
+            if len(levels := codes[codes <= -1].unique()):
+                key = zlib.crc32(levels.cpu().numpy().tobytes())
+                name = self._pyro_get_fullname(f"new_{effect.site.name}_{key:08x}")
+                draw = partial(_new_effects, name, sites[_spread_of(effect.site)], len(levels))
+                drawn = handlers.drawn_once((self, name), name, draw)[name]
+                recoded = x.clone()
+                places = torch.searchsorted(levels, codes.contiguous()).to(x)
+                recoded[..., effect.column] = places.where(codes <= -1, -1.0)
+                drawn = _without_plate(drawn.flatten(-2)).unflatten(-1, drawn.shape[-2:])
+                f = effect.added(f, effect(drawn, recoded))
+        return f
 
     def encode(self, X: Any) -> Tensor:
         """A table as the network's inputs, under the encoder of the training rows."""
@@ -80,7 +99,11 @@ class PyroNetwork(PyroModule):
         return scales
 
     def _weights(self) -> dict[str, Tensor]:
-        return {site.name: getattr(self, site.name) for site in self.model.network.sites}
+        """By site, with the spread of each random effect."""
+        found = {site.name: getattr(self, site.name) for site in self.model.network.sites}
+        for site in (effect.site for effect in self.model.network.effects):
+            found[_spread_of(site)] = self._weight_scales()[site.name][..., :1]
+        return found
 
     def _flat(self, weights: Mapping[str, Tensor]) -> Tensor:
         return _without_plate(self.model.network.flatten(weights))
@@ -95,7 +118,8 @@ class Program(PyroNetwork):
     """The network with its likelihood and its training rows: what `BNN.to_pyro` returns.
 
     `program()` observes the training targets. `program(X)` has the same latent sites, but runs
-    at the rows of X and draws `y`. Either way, the site `f` holds the network's output.
+    at the rows of X and draws `y`, and the effects of any new levels. Either way, the site `f`
+    holds the network's output.
     """
 
     def __init__(self, model: BoundModel, rows: Rows) -> None:
@@ -105,8 +129,8 @@ class Program(PyroNetwork):
     __call__: Callable[..., Tensor]
 
     @pyro_method
-    def _latent(self) -> tuple[Tensor, Tensor]:
-        """Sample every latent site. Returns the weights and beta."""
+    def _latent(self) -> tuple[dict[str, Tensor], Tensor]:
+        """Sample every latent site. Returns the weights, by site, and beta."""
         parameters = self.model.likelihood.parameters
         with handlers.outside_rows():
             self._weight_scales()  # the scales come first among the sites
@@ -114,20 +138,20 @@ class Program(PyroNetwork):
                 name: pyro.sample(self._pyro_get_fullname(name), prior)
                 for name, prior in parameters.priors().items()
             }
-            return self._flat(self._weights()), _without_plate(parameters.from_sites(sites))
+            return self._weights(), _without_plate(parameters.from_sites(sites))
 
     def forward(self, X: Any = None, *, batch_size: int | None = None) -> Tensor:
         model = self.model
         if X is not None and batch_size is not None:
             raise InputError("batch_size subsamples the training rows. Leave it out with new rows.")
         every = self.rows if X is None else Rows.at(self.encode(X), model.inputs.known(X))
-        weights, beta = self._latent()
-        beta = beta[..., None, :]
+        sites, beta = self._latent()
+        weights, beta = self._flat(sites), beta[..., None, :]
         with pyro.plate("rows", len(every), batch_size, dim=-1, device=model.device) as chosen:
             rows = every[chosen]
             linear = self._linearised(weights, rows.x)
             f = model.network(weights, rows.x) if linear is None else linear
-            f = pyro.deterministic("f", f, event_dim=1)
+            f = pyro.deterministic("f", self._at_new_levels(f, rows.x, sites), event_dim=1)
             if X is not None:
                 return pyro.sample("y", model.likelihood.distribution(f, beta, rows))
             if f is linear and not handlers.is_unconditioned():
@@ -171,6 +195,15 @@ class Qualified(dist.TorchDistribution):
 def _weight_prior(site: Site, network: PyroNetwork) -> dist.Distribution:
     scale = network._weight_scales()[site.name]
     return dist.Normal(torch.zeros_like(scale), scale).to_event(len(site.shape))
+
+
+def _spread_of(site: Site) -> str:
+    return f"spread of {site.name}"
+
+
+def _new_effects(name: str, spread: Tensor, count: int) -> dict[str, Tensor]:
+    scale = spread.expand(*spread.shape[:-1], count)
+    return {name: pyro.sample(name, dist.Normal(torch.zeros_like(scale), scale).to_event(2))}
 
 
 def _without_plate(vectors: Tensor) -> Tensor:

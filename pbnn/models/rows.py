@@ -29,7 +29,7 @@ class Rows:
     # Known before the targets are: (rows, 1) each.
     exposure: Tensor | None = None
     trials: Tensor | None = None
-    group: Tensor | None = None
+    group: Tensor | None = None  # rows that share one are left out together, as in `clusters.py`
     # Of the observed targets: (rows, targets) each.
     weight: Tensor | None = None  # zero where a target was not measured
     known_variance: Tensor | None = None
@@ -50,6 +50,16 @@ class Rows:
     def of(cls, training: TrainingData, device: torch.device) -> Self:
         rows = cls.at(training.features, training.known)
         return rows.observed(training.targets, training.observed, training.qualifiers).to(device)
+
+    def grouped(self, training: TrainingData) -> Self:
+        """All the rows of `training`, ready for some to be left out."""
+        if (clusters := training.clusters) is None:
+            return self
+        return replace(self, group=torch.from_numpy(clusters[:, None]).to(self.x))
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        return None if self.group is None else self.group[:, 0].long().cpu().numpy()
 
     def observed(self, targets: TargetEncoder, values: np.ndarray, given: Qualifiers) -> Self:
         """With these targets, which are in the user's units."""

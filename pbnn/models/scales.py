@@ -14,13 +14,16 @@ from torch import Tensor
 from pbnn._data import InputEncoder
 from pbnn._data.seasons import CYCLES
 from pbnn._errors import InputError, suggestion
+from pbnn.models.likelihoods.links import Outputs, SoftmaxLink
 from pbnn.models.network import Network
-from pbnn.models.priors import WEIGHT_DEFAULT, Learned, OutputPrior, Prior, Scale
+from pbnn.models.priors import WEIGHT_DEFAULT, Learned, Prior, Scale
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
 _MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
 # Lower than the other weights' floor, so that a column can all but do without its bins or a season.
 _BINS_DEFAULT = Learned(0.05, shape=WEIGHT_DEFAULT.shape)
+# Nearly flat in the log of the spread between groups, down to a twentieth of the targets' own.
+_EFFECT_DEFAULT = Learned(0.1, shape=0.25)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +121,7 @@ class WeightPrior:
         prior: Prior,
         network: Network,
         inputs: InputEncoder,
-        outputs: Sequence[OutputPrior | None],
+        outputs: Outputs,
         device: torch.device,
     ) -> Self:
         grouping = network.default_groups if prior.groups == "auto" else prior.groups
@@ -138,7 +141,7 @@ class WeightPrior:
         group = torch.zeros(network.size, dtype=torch.long)
         multiplier = torch.ones(network.size, dtype=torch.float64)
         input_groups, bin_groups = [], {}
-        for site in network.sites:
+        for site in network.sites[: len(network.sites) - len(network.effects)]:
             scale = prior.weight if site.fan_in else prior.bias
             if prior.fan_in and site.fan_in:
                 # A column's bins together have the variance of one input.
@@ -155,6 +158,8 @@ class WeightPrior:
                 group[site.span] = list(scales).index("shared")
             elif grouping == "ard" and site is network.input_site:
                 for column, span in zip(inputs.used, inputs.spans, strict=True):
+                    if span.start >= site.fan_in:  # the groups
+                        break
                     name = f"{site.name}[{column.name}]"
                     site.take(group)[:, span] = len(scales)
                     scales[name] = fixed.get(name, fixed.get(site.name, scale))
@@ -178,7 +183,7 @@ class WeightPrior:
                 group[site.span] = len(scales)
                 scales[site.name] = fixed.get(site.name, scale)
             is_split = grouping != "shared" and site in network.output_sites
-            for output, own in zip(range(site.shape[0]), outputs, strict=False) if is_split else ():
+            for output, own in enumerate(outputs.priors[: site.shape[0]]) if is_split else ():
                 if own and (tight := own.weight if site.fan_in else own.bias):
                     name, default = (
                         f"{site.name}({own.name})",
@@ -187,6 +192,14 @@ class WeightPrior:
                     scales[name] = fixed.get(name, default)
                     site.take(group)[output] = list(scales).index(name)
         sites = [] if grouping == "shared" else [site.name for site in network.sites]
+        for effect, column in zip(network.effects, inputs.groups, strict=True):
+            sites.append(stem := f"random_effect[{column.name}]")
+            is_shared = len(effect.outputs) == 1 or outputs.linked_by(SoftmaxLink)
+            for at, output in enumerate(effect.outputs):
+                name = stem if is_shared else f"{stem}({outputs.labels[output]})"
+                inherited = fixed.get(stem, fixed.get(effect.site.name, _EFFECT_DEFAULT))
+                scales[name] = fixed.get(name, inherited)
+                effect.site.take(group)[at] = list(scales).index(name)
         if sites and network.binning is not None:  # on fewer rows, a column may lose its bins
             sites += ["weight_bins", *(f"weight_bins[{one.name}]" for one in inputs.used)]
         if grouping == "ard" and network.input_site:  # and a date its seasons

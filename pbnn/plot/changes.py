@@ -64,11 +64,12 @@ def draw_changes(
     else:
         ax.fill_between(at, lower, upper, linewidth=0, **style)
     if one.has_two_values:
-        ax.set_title(_difference(*changes[1], level), fontsize="medium")
+        ax.set_title(_difference(changes[1], level), fontsize="medium")
 
 
-def _difference(mean: float, lower: float, upper: float, level: float) -> str:
+def _difference(change: np.ndarray, level: float) -> str:
     """With as many digits as tell the ends apart."""
+    mean, lower, upper = change
     digits = 1 - math.floor(math.log10((upper - lower) / 2 or 1.0))
     spec = f"+,.{max(0, digits)}f" if -6 < digits < 6 else "+.2e"
     return f"Difference {mean:{spec}} ({level:.0%}: {lower:{spec}} to {upper:{spec}})"

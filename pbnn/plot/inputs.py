@@ -17,6 +17,7 @@ from pbnn.plot.dates import date_grid, held_phase
 
 _MAX_LEVELS = 12  # of a category; more do not fit along an axis
 _MAX_LETTERS = 40  # of all the levels' names, that fit along an axis without turning
+_NEW_LEVEL = "(a level that no table has)"
 
 
 def training_tables(posterior: Posterior | Stack) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -30,6 +31,11 @@ def size_column(X: pd.DataFrame) -> str | None:
     """That of the exposure or the trials. Counts are drawn for one unit of it."""
     roles: dict[str, str] = X.attrs.get("roles", {})
     return roles.get("exposure", roles.get("trials"))
+
+
+def group_columns(X: pd.DataFrame) -> list[str]:
+    """Those of the random effects. A curve is for a new level of each."""
+    return list(X.attrs.get("groups", ()))
 
 
 def typical_size(X: pd.DataFrame) -> float:
@@ -68,7 +74,7 @@ class Input:
 
     @classmethod
     def all_of(cls, X: pd.DataFrame, count: int, instead: str) -> list[Self]:
-        X = X.drop(columns=[name for name in X if name == size_column(X)])
+        X = X.drop(columns=[name for name in X if name in (size_column(X), *group_columns(X))])
         if X.shape[1] != count:
             raise InputError(
                 f"This plot is for {counted(count, 'input column')}, not {X.shape[1]}. {instead}"
@@ -157,6 +163,7 @@ def typical_rows(X: pd.DataFrame, *varied: pd.Series) -> pd.DataFrame:
         name: Input(column).typical if column.dtype.kind in "OM" else column.median()
         for name, column in X.items()
     }
+    columns |= dict.fromkeys(group_columns(X), _NEW_LEVEL)
     if (size := size_column(X)) is not None:
         columns[size] = typical_size(X)
     return pd.DataFrame(columns | {one.name: one.reset_index(drop=True) for one in varied})

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from pbnn.inference.holdout import Planner, all_held_out
+from pbnn.models.rows import Rows
 
 PLANNER = Planner(min_rows=50, max_folds=5, max_fold_rows=2_000, enough_rows=300)
 
@@ -21,7 +22,7 @@ PLANNER = Planner(min_rows=50, max_folds=5, max_fold_rows=2_000, enough_rows=300
 def test_each_fold_trains_on_all_other_rows_and_none_is_held_out_twice(
     planner, rows, options, folds, size
 ):
-    plan = planner.plan(rows, torch.Generator(), **options)
+    plan = planner.plan(Rows.at(torch.zeros(rows, 1)), torch.Generator(), **options)
     assert [len(fold.held_out) for fold in plan] == [size] * folds
     assert len(all_held_out(plan).unique()) == folds * size
     for fold in plan:

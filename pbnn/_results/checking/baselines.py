@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pbnn._data.clusters import sets_of
 from pbnn._results.checking.replicates import Replicates
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0)  # as shares of an input's variance
@@ -10,7 +11,7 @@ _MAX_LEVERAGE = 1 - 1e-9
 
 def constant_errors(target: Replicates) -> np.ndarray:
     weight = target.weight
-    return _left_out_errors(target, weight @ target.values, weight)
+    return _left_out_errors(target, weight @ target.values, np.ones((len(weight), 1)))
 
 
 def linear_errors(target: Replicates) -> np.ndarray:
@@ -23,7 +24,8 @@ def linear_errors(target: Replicates) -> np.ndarray:
     slopes, each = (x.T * weight) @ (target.values - mean), []
     for penalty in _PENALTIES:
         gain = 1 / (variances.clip(min=0) + penalty)
-        each.append(_left_out_errors(target, mean + x * gain @ slopes, weight * (1 + x**2 @ gain)))
+        root = np.column_stack([np.ones(len(x)), x * np.sqrt(gain)])
+        each.append(_left_out_errors(target, mean + x * gain @ slopes, root))
     return min(each, key=lambda errors: weight @ errors)
 
 
@@ -33,6 +35,11 @@ def squared_errors(target: Replicates, predicted: np.ndarray) -> np.ndarray:
     return np.square(values - predicted.clip(values.min(0), values.max(0))).sum(1)
 
 
-def _left_out_errors(target: Replicates, fitted: np.ndarray, leverage: np.ndarray) -> np.ndarray:
-    kept = 1 - (leverage * target.own_share).clip(max=_MAX_LEVERAGE)
-    return squared_errors(target, target.values - (target.values - fitted) / kept[:, None])
+def _left_out_errors(target: Replicates, fitted: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The fit is root rootᵀ times the weighted targets."""
+    residuals, weight = target.values - fitted, target.weight * target.own_share
+    for sets in sets_of(np.arange(len(root)) if target.clusters is None else target.clusters):
+        leverages = root[sets] @ root[sets].swapaxes(1, 2) * weight[sets][:, None]
+        kept = np.eye(sets.shape[1]) - _MAX_LEVERAGE * leverages
+        residuals[sets] = np.linalg.solve(kept, residuals[sets])
+    return squared_errors(target, target.values - residuals)

@@ -53,6 +53,7 @@ def _other_choice(model: BNN, training: TrainingData) -> str:
         *training.decoded(),
         sample_weight=given.sample_weight,
         censored=given.censored,
+        random_effects=model.random_effects,
         additive_noise=given.y_std is not None,
     ).settings
     likelihood, transform = chosen["likelihood"], chosen.get("transform")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pbnn._data.clusters import numbers_of, sampled_rows
 from pbnn._data.training import TrainingData
 from pbnn._results.approximation import Approximation
 from pbnn._results.checking import tuning
@@ -33,11 +34,25 @@ class Replicates:
     means: np.ndarray  # of those, as predicted
     table_mean: float  # over all the training rows, with any bounds as they were given
     labels: tuple[object, ...] = ()
+    clusters: np.ndarray | None = None  # whose rows were left out together, and may err together
+
+    def error_of_mean(self, deviations: np.ndarray) -> float:
+        """The standard error of a weighted mean, from each row's deviation."""
+        terms = self.weight * deviations
+        if self.clusters is not None:
+            terms = np.bincount(numbers_of(self.clusters), terms)
+        return float(np.linalg.norm(terms))
 
     @cached_property
     def rows(self) -> int:
-        """As many equally weighted ones as would be as precise (Kish 1965)."""
-        return round(1 / (self.weight @ self.weight))
+        """As many independent, equally weighted ones as would be as precise (Kish 1965)."""
+        design_effect = 1.0
+        if self.clusters is not None:
+            places = np.sign(self.observed - self.simulated).mean(0)
+            places -= self.weight @ places
+            alone = np.linalg.norm(self.weight * places) or 1.0
+            design_effect = max(1.0, (self.error_of_mean(places) / alone) ** 2)
+        return round(1 / (self.weight @ self.weight) / design_effect)
 
 
 class Simulations(NamedTuple):
@@ -52,12 +67,16 @@ def replicates(
     approximation: Approximation, training: TrainingData, data: Rows, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Of each target that varies, at a random sample of the rows if they are many."""
-    chosen = chosen_rows([approximation.model.network], len(data), rng)
-    return by_target(simulations(approximation, data[chosen], rng), training, data, chosen)
+    chosen = chosen_rows([approximation.model.network], training, rng)
+    found = simulations(approximation, data.grouped(training)[chosen], rng)
+    return by_target(found, training, data, chosen)
 
 
-def chosen_rows(networks: Iterable[Network], count: int, rng: np.random.Generator) -> np.ndarray:
-    return np.sort(rng.permutation(count)[: min(map(_affordable_rows, networks))])
+def chosen_rows(
+    networks: Iterable[Network], training: TrainingData, rng: np.random.Generator
+) -> np.ndarray:
+    size = min(map(_affordable_rows, networks))
+    return sampled_rows(training.clusters, len(training.rows), size, rng)
 
 
 def simulations(approximation: Approximation, rows: Rows, rng: np.random.Generator) -> Simulations:
@@ -100,10 +119,11 @@ def by_target(
             step=np.diff(distinct).min(),
             weight=weights[kept, at] / weights[kept, at].sum(),
             own_share=1 / weights[kept].max(1).clip(min=1),
-            x=rows.x.numpy().reshape(len(rows), -1)[kept],
+            x=training.inputs.without_groups(rows.x.numpy()).reshape(len(rows), -1)[kept],
             values=values[kept, at, None],
             means=means[kept, at, None],
             table_mean=np.average(table[:, at], weights=all_weights[:, at]),
+            clusters=None if training.clusters is None else training.clusters[chosen][kept],
         )
         if targets.binary_labels:
             yes = probs[:, kept, at]
@@ -113,7 +133,7 @@ def by_target(
 
 def _affordable_rows(network: Network) -> int:
     by_memory = tuning.MAX_VALUES / tuning.REPLICATES / network.width
-    by_work = tuning.MAX_WORK / tuning.REPLICATES / max(network.size, network.values_per_row)
+    by_work = tuning.MAX_WORK / tuning.REPLICATES / max(network.shared_size, network.values_per_row)
     return int(min(tuning.MAX_ROWS, by_memory, max(tuning.MIN_ROWS, by_work)))
 
 

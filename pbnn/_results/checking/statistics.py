@@ -131,7 +131,7 @@ def _total(target: Replicates, z: float) -> Finding:
     y, weight = target.observed, target.weight
     low, expected, high = np.quantile(target.simulated @ weight, special.ndtr([-1, 0, 1]))
     residuals = y - target.simulated.mean(0).clip(y.min(), y.max())  # or a wild mean hides all
-    error = max((high - low) / 2, float(np.linalg.norm(weight * residuals)))
+    error = max((high - low) / 2, target.error_of_mean(residuals))
     mean = weight @ y
     size = min(weight @ np.abs(y), math.sqrt(weight @ (y - mean) ** 2))
     margin = max(z * error, tuning.TOTAL * size)
@@ -191,7 +191,7 @@ def _against(check: str, target: Replicates, theirs: np.ndarray, z: float) -> Fi
     weight, own = target.weight, baselines.squared_errors(target, target.means)
     floor = (tuning.RESOLUTION if target.labels else _resolution(target.values)) ** 2
     base, excess = weight @ theirs + floor + 1e-300, weight @ (own - theirs)
-    error = float(np.linalg.norm(weight * (own - theirs - excess)))
+    error = target.error_of_mean(own - theirs - excess)
     ratio = math.sqrt(max(0.0, 1 + excess / base))
     limit = max(tuning.ERROR_RATIO, math.sqrt(1 + z * error / base))
     fault = f"its errors are {ratio:.2f} times those of {check.removeprefix('against ')}"

@@ -86,7 +86,7 @@ def _features(
         source = Source.restore(inputs, under("source/", rows))
         assert source.X is not None
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # as the fit warned
-            encoded[inputs] = inputs.encode(
+            encoded[inputs] = inputs.encode_training(
                 source.X.iloc[source.rows.searchsorted(rows["data/rows"])]
             )
     return encoded[inputs]

@@ -80,10 +80,10 @@ def check(parts: Sequence[Part], data: Sequence[Rows]) -> Outcome:
     """Each simulation of a row comes from a member that its weight picks."""
     rng, main = np.random.default_rng(0), heaviest(parts)
     training, networks = main.training, [part.approximation.model.network for part in parts]
-    chosen = replicates.chosen_rows(networks, len(training.rows), rng)
+    chosen = replicates.chosen_rows(networks, training, rng)
     pool, total = None, 0.0
     for part, rows in zip(parts, data, strict=True):
-        own = replicates.simulations(part.approximation, rows[chosen], rng)
+        own = replicates.simulations(part.approximation, rows.grouped(training)[chosen], rng)
         if part is not main:
             own = _in_units_of(training.targets, part.training.targets, own, training.observed)
         total += part.weight

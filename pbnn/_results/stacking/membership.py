@@ -78,6 +78,8 @@ def _difference(one: TrainingData, other: TrainingData) -> str | None:
     if one.inputs.names != other.inputs.names:
         return f"one reads {listing(one.inputs.names)} and the other {listing(other.inputs.names)}"
     for own, theirs in zip(one.inputs.needed, other.inputs.needed, strict=True):
+        if type(own) is not type(theirs):
+            return f"only one has a random effect of {own.name!r}, and leaves its levels out whole"
         if (own.kind, own.levels, own.unit) != (theirs.kind, theirs.levels, theirs.unit):
             return f"column {own.name!r} differs in its type, levels or unit"
     first, second = _values(one, one.targets), _values(other, one.targets)

@@ -16,7 +16,12 @@ from pbnn.models.network import Network
 from pbnn.models.program import Program, check_program
 
 
-def check_has_layers(network: Network) -> None:
+def check_suits(network: Network) -> None:
+    if network.effects:
+        raise InputError(
+            "Dropout cannot fit random_effects: it learns no prior scale, so not their spread. "
+            "Use a sampler or Laplace, or give random_effects=[]."
+        )
     if not network.masked:
         raise InputError(
             "Dropout needs a trainable convolution, or an nn.Linear that sees one vector a row, "
@@ -59,7 +64,7 @@ class AutoDropout(PointGuide):
 
     def __init__(self, program: Program, rate: float = 0.05) -> None:
         model = check_program(program, "AutoDropout").model
-        check_has_layers(model.network)
+        check_suits(model.network)
         alpha = model.prior.precisions.starting_at(weight_decay.MIDDLE_SCALE)
         beta = model.likelihood.start(program.rows, weight_decay.STARTING_NOISE)
         super().__init__(program, alpha, beta, trains_prior=False)

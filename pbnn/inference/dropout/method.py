@@ -14,7 +14,7 @@ from pbnn.inference.built_in import BuiltInMethod, downgraded_on_few_rows, runs_
 from pbnn.inference.descent import DescentPlan, diagnose_losses
 from pbnn.inference.dropout import pyro_engine, tuning
 from pbnn.inference.dropout.approximation import DropoutApproximation
-from pbnn.inference.dropout.guide import check_has_layers
+from pbnn.inference.dropout.guide import check_suits
 from pbnn.inference.dropout.selection import choose, plan_folds
 from pbnn.inference.jobs import spawn_seeds
 from pbnn.inference.weight_decay import Candidate, Trained
@@ -52,6 +52,7 @@ class Dropout(BuiltInMethod):
     """
 
     _name = "dropout"
+    _takes_random_effects = False
     rate: float | Literal["auto"] = "auto"
     steps: int = 6_000
     batch_size: int | Literal["auto"] = "auto"
@@ -84,7 +85,7 @@ class Dropout(BuiltInMethod):
         seed: int,
         monitor: Monitor,
     ) -> Result:
-        check_has_layers(model.network)
+        check_suits(model.network)
         units = sum(model.network.mask_widths)
         _checks.storable(f"{self.draws:,} masks", self.draws * units, "Take fewer draws.")
         train: _Train = pyro_engine.train if self.engine == "pyro" else weight_decay.train
@@ -99,7 +100,7 @@ class Dropout(BuiltInMethod):
 
         tried = weight_decay.candidates(model, tuning.RATES if self.rate == "auto" else [self.rate])
         has_choice = len(tried) > 1 and tuning.HOLDOUT.can_split(len(data))
-        folds = plan_folds(model, len(data), generator) if has_choice and earlier is None else []
+        folds = plan_folds(model, data, generator) if has_choice and earlier is None else []
         monitor.begin("Dropout", self.steps * (1 + len(folds)))
 
         def trial(rows: Rows, fold: int) -> list[Trained]:

@@ -16,10 +16,10 @@ from pbnn.models.outputs import OutputMixture
 from pbnn.models.rows import Rows
 
 
-def plan_folds(model: BoundModel, rows: int, generator: torch.Generator) -> list[Partition]:
+def plan_folds(model: BoundModel, data: Rows, generator: torch.Generator) -> list[Partition]:
     """A module or a large network is dear to train under any engine, so it gets one fold."""
     affordable = None if is_small_mlp(model.network) else 1
-    return tuning.HOLDOUT.plan(rows, generator, affordable=affordable)
+    return tuning.HOLDOUT.plan(data, generator, affordable=affordable)
 
 
 def choose(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pbnn import _checks, _limits
-from pbnn._results.approximation import EVERY, Approximation, Sample, normal, under
+from pbnn._results.approximation import EVERY, Approximation, Sample, normal, seed_for_levels, under
 from pbnn.inference.laplace.covariance import Covariance
 from pbnn.inference.laplace.guides import LaplaceGuide
 from pbnn.inference.laplace.mode import Mode
@@ -48,7 +48,7 @@ class LaplaceApproximation(Approximation):
         what = f"{count:,} draws of {network.size:,} weights"
         _checks.storable(what, count * network.size, "Ask for fewer draws.")
         chosen = torch.randint(len(self.modes), (count,), generator=generator)
-        steps = normal(generator, count, network.size)
+        steps, seed = normal(generator, count, network.size), seed_for_levels(self.model, generator)
 
         def batches(modes: Tensor) -> Iterator[tuple[Mode, Tensor]]:
             for index, mode in enumerate(self.modes):
@@ -64,6 +64,9 @@ class LaplaceApproximation(Approximation):
                 per_row = mode.covariance.values_per_row + len(own) * network.values_per_row
                 for rows in _limits.chunks(len(x), per_row):
                     f[own, rows] = mode.linearise(self.model, x[rows]).shifted(steps[draws][own])
+            if network.effects:
+                levels = self.model.new_levels(of_draws("alpha")[draws])
+                f += levels.drawn(x, torch.arange(count)[draws], seed)
             return f
 
         def of_draws(name: str) -> Tensor:

@@ -1,6 +1,6 @@
 """A Gaussian's covariance over the weights, as independent blocks of three structures.
 
-A block covers all the weights, one linear layer's, or those outside linear layers.
+A block covers all the weights, one linear layer's, the random effects, or any others.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ from pbnn.inference.laplace import tuning
 from pbnn.models.network import Linearisation, Network
 
 # A block's `part` is a linear layer's position, or one of these.
-ALL, OTHERS = -1, -2
+ALL, OTHERS, EFFECTS = -1, -2, -3
 
 
 @dataclass(eq=False)
@@ -38,6 +38,8 @@ class Block(ABC):
         """The positions of this part's weights in the flat vector."""
         if part == ALL:
             return torch.arange(network.size, device="cpu")
+        if part == EFFECTS:
+            return torch.arange(network.shared_size, network.size, device="cpu")
         return network.other_index if part == OTHERS else network.layers[part].index
 
     @cached_property
@@ -150,6 +152,10 @@ class DiagonalBlock(Block):
         return self.precision.log().sum()
 
     def output_covariance(self, linear: Linearisation) -> Tensor:
+        if self.part == EFFECTS:
+            assert linear.effects is not None
+            places, slopes = linear.effects
+            return (slopes / self.precision[places - self.network.shared_size][:, None]) @ slopes.mT
         if self.part == OTHERS:
             return (linear.others / self.precision) @ linear.others.mT
         return _layer_covariance(linear.slopes[self.part], linear.inputs[self.part], self.precision)

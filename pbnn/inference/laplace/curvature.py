@@ -9,8 +9,10 @@ from torch import Tensor
 from pbnn import _checks, _limits
 from pbnn._errors import InputError
 from pbnn.inference.laplace import tuning
+from pbnn.inference.laplace.centring import Centring
 from pbnn.inference.laplace.covariance import (
     ALL,
+    EFFECTS,
     OTHERS,
     Block,
     Covariance,
@@ -114,7 +116,7 @@ def _gram_by_layers(linear: Linearisation) -> Tensor:
 
 def _suits_layers(network: Network) -> bool:
     """With several outputs, if a row's pairs of units or of inputs take no more room than J."""
-    if network.width == 1 or network.other_sites:
+    if network.width == 1 or network.other_sites or network.effects:
         return False
     widest = max(side for layer in network.layers for side in layer.index.shape)
     return widest**2 <= network.width * network.size
@@ -135,17 +137,29 @@ def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[T
     if others.shape[1]:
         is_dense = structure == "kron" and others.shape[1] <= tuning.MAX_DENSE_OTHERS
         terms[OTHERS] = [_gram(others) if is_dense else others.square().sum(0)]
+    if linear.effects:
+        (places, slopes), network = linear.effects, linear.network
+        sums = slopes.new_zeros(network.size).index_add_(
+            0, places.flatten(), slopes.square().sum(1).flatten()
+        )
+        terms[EFFECTS] = [sums[network.shared_size :]]
     return terms
 
 
 def gauss_newton(
-    model: BoundModel, data: Rows, weights: Tensor, beta: Tensor, structure: str
+    model: BoundModel,
+    data: Rows,
+    weights: Tensor,
+    beta: Tensor,
+    structure: str,
+    centring: Centring | None = None,
 ) -> Curvature:
     """Σ Jᵀ Λ J over the rows, with Λ the likelihood's Fisher information."""
     network, likelihood = model.network, model.likelihood
     parts: dict[int, list[Tensor]] = {}
     for rows in data.chunks(network.jacobian_values(structure == "full") + network.values_per_row):
         linear = network.linearise(weights, rows.x)
+        linear = centring(linear, rows.x) if centring else linear
         linear = linear.scaled(likelihood.curvature_root(linear.outputs, beta, rows))
         for part, terms in _terms(linear, structure, len(data)).items():
             if part in parts:
@@ -165,7 +179,11 @@ def covariance_at(
     """From all the rows, with any curvature but "auto"."""
     prior = model.prior.per_weight(alpha)
     if curvature != "hessian":
-        return gauss_newton(model, data, weights, beta, curvature).covariance(prior)
+        found = gauss_newton(model, data, weights, beta, curvature)
+        if EFFECTS in found.parts:
+            centring = Centring(model.network, data, weights, found.parts[EFFECTS][0], prior)
+            found = gauss_newton(model, data, weights, beta, curvature, centring)
+        return found.covariance(prior)
     hessian = weights.new_zeros(len(weights), len(weights))
     for part in data.chunks((tuning.HESSIAN_CHUNK + 1) * model.network.values_per_row):
         gradient = torch.func.grad(lambda w, part=part: -model.log_likelihood(part, w, beta))

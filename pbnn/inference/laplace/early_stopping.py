@@ -13,11 +13,12 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from pbnn._data.groups import renewed
 from pbnn._isolation import CPU
 from pbnn.inference.holdout import Partition
 from pbnn.inference.laplace import tuning
 from pbnn.inference.laplace.evidence import Start, Updates
-from pbnn.inference.laplace.mode import Mode, Position
+from pbnn.inference.laplace.mode import Mode, Position, at_new_levels
 from pbnn.inference.laplace.result import STOPPED_EARLY, STOPPED_SHORT, SearchResult
 from pbnn.inference.laplace.search import ModeSearch
 from pbnn.inference.laplace.variance_cap import VarianceCap
@@ -54,7 +55,7 @@ def _best_trial(
     # A handful of a rare class's rows would choose by chance, so more folds are worth their time.
     worth = _row_worth(search.model, search.data)
     affordable = int(tuning.MAX_WORK / search.work / worth)
-    folds = tuning.HOLDOUT.plan(len(search.data), generator, affordable=affordable, row_worth=worth)
+    folds = tuning.HOLDOUT.plan(search.data, generator, affordable=affordable, row_worth=worth)
     # The loose prior runs in full, since it is slow to switch off what it does not need. The
     # plain start is good at once or not at all, and is preferred unless it is clearly behind.
     loose = _Trial(search, folds, starts[1]).advance(tuning.ROUNDS)
@@ -62,6 +63,15 @@ def _best_trial(
     if _is_near(loose.best.log_probs - plain.best.log_probs, tuning.PLAIN_ERRORS):
         return plain.advance(tuning.ROUNDS)
     return loose
+
+
+def _held_out(search: ModeSearch, fold: Partition) -> Rows:
+    """The levels that a fold has not trained on are new to it."""
+    rows = search.data[fold.held_out]
+    for effect in search.model.network.effects:
+        codes, seen = rows.x[:, effect.column], search.data.x[fold.training, effect.column]
+        codes[:] = codes.where(torch.isin(codes, seen), renewed(codes))
+    return rows
 
 
 def _is_near(losses: Tensor, errors: float) -> Tensor:
@@ -83,11 +93,14 @@ class _Prediction(NamedTuple):
     rows: Rows
     outputs: OutputMixture
     cap: VarianceCap
+    alpha: Tensor
 
     def log_probs(self, model: BoundModel, noise_factor: float, temperature: float) -> Tensor:
         likelihood = model.likelihood
         cap = self.cap.recalibrated(likelihood, noise_factor, temperature)
-        outputs = cap.applied(likelihood, self.outputs)
+        outputs = at_new_levels(
+            model, self.alpha, self.rows.x, cap.applied(likelihood, self.outputs)
+        )
         outputs = replace(outputs, beta=likelihood.widened(outputs.beta, noise_factor))
         found = likelihood.predictive_log_prob(outputs, self.rows)
         return found.nan_to_num(-math.inf).clamp(min=_MIN_LOG_PROB)
@@ -115,7 +128,7 @@ class _Trial:
     def __init__(self, whole: ModeSearch, folds: Sequence[Partition], start: Start) -> None:
         self.start, self._model, self._monitor = start, whole.model, whole.monitor
         self._searches = [whole.on(whole.data[fold.training]) for fold in folds]
-        self._held_out = [whole.data[fold.held_out] for fold in folds]
+        self._held_out = [_held_out(whole, fold) for fold in folds]
         self._weight = sum(rows.total_weight for rows in self._held_out)
         self._updates = [Updates(search, start, stops_early=True) for search in self._searches]
         self.best = self.chosen = self._step()
@@ -173,8 +186,8 @@ class _Trial:
         for search, rows, mode in zip(self._searches, self._held_out, modes, strict=True):
             cap = VarianceCap(*(part.cpu() for part in mode.variance_cap(model, search.sample)))
             for part in rows.chunks(mode.values_per_row(model)):
-                outputs = mode.outputs(model, part.x).cpu()
-                predictions.append(_Prediction(part.to(CPU), outputs, cap))
+                outputs = mode.tangent_outputs(model, part.x).cpu()
+                predictions.append(_Prediction(part.to(CPU), outputs, cap, mode.alpha.cpu()))
         return predictions
 
     def _log_probs(

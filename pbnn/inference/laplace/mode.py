@@ -27,6 +27,17 @@ class Position(NamedTuple):
     beta: Tensor  # the likelihood's parameters
 
 
+def at_new_levels(
+    model: BoundModel, alpha: Tensor, x: Tensor, outputs: OutputMixture
+) -> OutputMixture:
+    """With their effects' variance, which no cap should take for the tangent's."""
+    if not model.network.effects:
+        return outputs
+    assert outputs.covariance is not None
+    added = torch.diag_embed(model.new_levels(alpha[None]).variances(x))
+    return replace(outputs, covariance=added + outputs.covariance)
+
+
 @dataclass(frozen=True, eq=False)
 class Mode:
     """A Gaussian over the weights, centred on `weights`, with the scales fixed.
@@ -54,12 +65,17 @@ class Mode:
         linear = replace(linear, outputs=self.cap.applied(model.likelihood, outputs).mean)
         return linear.scaled(self.cap.damping(covariance).mT)
 
-    def outputs(self, model: BoundModel, x: Tensor) -> OutputMixture:
-        """The Gaussian over each row's outputs, as a mixture of one component."""
+    def tangent_outputs(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        """As `outputs`, before the cap, and with nothing for any new level."""
         linear = model.network.linearise(self.weights, x)
         covariance = self.covariance.output_covariance(linear)
-        outputs = OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
-        return outputs if self.cap is None else self.cap.applied(model.likelihood, outputs)
+        return OutputMixture(linear.outputs[None], covariance[None], self.beta[None, None])
+
+    def outputs(self, model: BoundModel, x: Tensor) -> OutputMixture:
+        """The Gaussian over each row's outputs, as a mixture of one component."""
+        outputs = self.tangent_outputs(model, x)
+        outputs = outputs if self.cap is None else self.cap.applied(model.likelihood, outputs)
+        return at_new_levels(model, self.alpha, x, outputs)
 
     def first_variances(self, model: BoundModel, x: Tensor, count: int) -> Tensor:
         """Of the first outputs alone, which is quicker, and with no cap: (rows, count)."""
@@ -78,6 +94,8 @@ class Mode:
         linear = self.linearise(model, x.flatten(0, 1))
         jacobian = linear.jacobian().reshape(len(x), -1, len(self.weights))
         covariance = jacobian @ self.covariance.solve(jacobian).mT
+        if model.network.effects:
+            covariance = covariance + model.new_levels(self.alpha[None]).covariance(x)[0]
         mean = linear.outputs.reshape(1, len(x), -1)
         return OutputMixture(mean, covariance[None], self.beta[None, None])
 

@@ -45,7 +45,9 @@ class ModeSearch:
         self.density = self._fitted = self._density_of(data)
         self.damping, self._last_fall = tuning.INITIAL_DAMPING, math.inf
         cells = max(tuning.SAMPLE_CELLS, tuning.SAMPLE_CELLS_PER_WEIGHT * model.network.size)
-        stride = max(1, len(data) // max(cells // model.network.width, tuning.SAMPLE_ROWS))
+        levels = max((effect.site.shape[1] for effect in model.network.effects), default=0)
+        least = max(tuning.SAMPLE_ROWS, tuning.SAMPLE_ROWS_PER_LEVEL * levels)
+        stride = max(1, len(data) // max(cells // model.network.width, least))
         order = holdout.shuffled(len(data), torch.Generator().manual_seed(0))
         self.sample = data if stride == 1 else data[order[::stride]]  # for the curvature
 
@@ -59,7 +61,7 @@ class ModeSearch:
         size, rows = self.model.network.size, len(self.sample) * self.model.network.width
         if self.structure == "full":
             return size**2 * (rows + 2 * size)
-        return tuning.FACTORED_WORK * size * rows
+        return tuning.FACTORED_WORK * self.model.network.shared_size * rows
 
     def _density_of(self, data: Rows) -> JointDensity:
         kind = PyroDensity if self.engine == "pyro" else TorchDensity

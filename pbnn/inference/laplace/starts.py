@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,9 +25,9 @@ from pbnn.models.scales import WeightPrior
 
 def textbook(search: ModeSearch, weights: Tensor) -> tuple[Start, Start]:
     """These weights under a strong prior, and under a loose one."""
-    prior, likelihood = search.model.prior.precisions, search.model.likelihood
+    alpha, beta = search.model.starting_prior, search.model.likelihood.start
     strong, loose = (
-        Start(Position(weights, prior.starting_at(scale), likelihood.start(search.data, noise)))
+        Start(Position(weights, alpha(scale, scale, scale), beta(search.data, noise)))
         for scale, noise in tuning.STARTS
     )
     return strong, loose
@@ -48,11 +49,20 @@ def guarded(search: ModeSearch, weights: Tensor) -> tuple[Start, Start]:
     return plain, Start(loose.position, bounds)
 
 
-def _linear_fit(search: ModeSearch) -> tuple[Tensor, Tensor, Tensor]:
-    """With no hidden layer: the [slopes | intercepts], the precision of a slope, and beta."""
+class _LinearFit(NamedTuple):
+    """With no hidden layer."""
+
+    coefficients: Tensor  # [slopes | intercepts]
+    effects: Tensor
+    precisions: Tensor  # of each slope, intercept and effect, in that order
+    beta: Tensor
+
+
+def _linear_fit(search: ModeSearch) -> _LinearFit:
     model, data = search.model, search.data
-    network = MLPNetwork(MLP(()), data.x.shape[1], model.network.width)
-    outputs = model.likelihood.outputs.priors
+    network = MLPNetwork(MLP(()), model.network.inputs_of(data.x).shape[1], model.network.width)
+    outputs = model.likelihood.outputs
+    network.add_effects([one.site.shape[1] for one in model.network.effects], outputs.locations)
     prior = WeightPrior.of(Prior(groups="layer"), network, model.inputs, outputs, model.device)
     curvature = chosen_curvature(
         "auto" if search.structure == "full" else search.structure, network
@@ -61,7 +71,8 @@ def _linear_fit(search: ModeSearch) -> tuple[Tensor, Tensor, Tensor]:
     own = ModeSearch(linear, data, curvature, "auto", search.monitor)
     start, _ = textbook(own, data.x.new_zeros(network.size))
     weights, alpha, beta = evidence.maximise(lambda: own, [start], tuning.LINEAR_ROUNDS).position
-    return weights[network.layers[0].index], prior.per_weight(alpha)[0], beta
+    coefficients, effects = weights[network.layers[0].index], weights[network.shared_size :]
+    return _LinearFit(coefficients, effects, prior.per_weight(alpha), beta)
 
 
 def _embedded(search: ModeSearch, weights: Tensor) -> Start | None:
@@ -74,10 +85,11 @@ def _embedded(search: ModeSearch, weights: Tensor) -> Start | None:
     first, layers = network.layers[0], upper_layers(network)
     if first.bias is None or (last_bias := layers[-1].bias) is None:
         return None
-    coefficients, precision, beta = _linear_fit(search)
+    coefficients, effects, precisions, beta = _linear_fit(search)
+    precision = precisions[0]
     slopes, free = coefficients[:, :-1], search.model.likelihood.outputs.linear
     counts = search.data.cell_weights.amax(1)
-    centre = counts @ x / counts.sum()
+    centre = counts @ network.inputs_of(x) / counts.sum()
     at_centre = coefficients[:, -1] + slopes @ centre
     slopes[free:] = 0  # outputs that hardly vary, such as a mixture's shape, start as constants
 
@@ -101,6 +113,7 @@ def _embedded(search: ModeSearch, weights: Tensor) -> Start | None:
     inner = torch.linalg.pinv(passed_on, rtol=tuning.MIN_PASSED_ON) @ slopes
     weights[first.weight.span] = inner.flatten()
     weights[first.bias.span] -= inner @ centre
+    weights[network.shared_size :] = effects
 
     # At a mode, the weights of every layer cost the same under the prior: here, the slopes' cost.
     bounds, cost = NormBounds.at(network, weights), precision * slopes.square().sum()
@@ -108,6 +121,9 @@ def _embedded(search: ModeSearch, weights: Tensor) -> Start | None:
     for site, norm in bounds.least.items():
         scales[prior.group[site.span]] = (norm * prior.multiplier[site.span].mean() / cost).sqrt()
     scales[prior.group[last_bias.span]] = weights[last_bias.span].abs().max().clamp(min=1)
+    scales[prior.group[network.shared_size :]] = precisions[
+        len(precisions) - len(effects) :
+    ].rsqrt()
     return Start(Position(weights, prior.precisions.starting_at(scales), beta), bounds)
 
 

@@ -13,7 +13,7 @@ HESSIAN_CHUNK = 64  # rows of the exact Hessian taken at once, which bounds the 
 GRAM_JITTER, KERNEL_JITTER = 1e-14, 1e-13
 
 # While searching, a sample of a long table gives the curvature well enough. It has at least:
-SAMPLE_ROWS = 2_000
+SAMPLE_ROWS, SAMPLE_ROWS_PER_LEVEL = 2_000, 20
 SAMPLE_CELLS, SAMPLE_CELLS_PER_WEIGHT = 8_000, 6  # rows × outputs
 
 # The Levenberg-Marquardt step that opens a round. Damping is in units of the prior's precision.

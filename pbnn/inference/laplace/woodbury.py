@@ -78,6 +78,9 @@ class RowCurvature:
             kernel.view(by_row).addcmul_(
                 (slopes @ slopes.T).view(by_row), overlaps[:, None, :, None]
             )
+        if linear.effects:
+            effects = self.jacobian[:, network.shared_size :]
+            kernel += (effects * prior[network.shared_size :]) @ effects.T
         kernel.mul_(self.factor).diagonal().mul_(1 + tuning.KERNEL_JITTER).add_(1)
         jacobian = self.jacobian if self.factor == 1 else self.jacobian * self.factor**0.5
         upper = torch.linalg.cholesky(kernel).mT

@@ -13,7 +13,7 @@ from pbnn._numba.density import Density, on_first_blocks
 from pbnn._numba.gibbs import GammaPrecisions, Groups
 from pbnn._numba.hamiltonian import Hamiltonian, runs_of
 from pbnn._numba.jit import announced, for_types_of
-from pbnn._numba.metric import Moments, build_metric, input_moments
+from pbnn._numba.metric import Levels, Moments, build_metric, input_moments
 from pbnn._numba.simd import BLOCK
 from pbnn._numba.trajectories import build_settings, build_workspace
 from pbnn._numba.transition import State, transition
@@ -21,6 +21,7 @@ from pbnn._progress import Monitor
 from pbnn.inference.mcmc import tuning
 from pbnn.inference.mcmc.chain import Chain, ChainState
 from pbnn.inference.mcmc.engine import GibbsEngine, Transition
+from pbnn.inference.mcmc.level_information import LevelInformation
 from pbnn.models.compiled import Layout, compiled_scales, density_of, with_targets
 from pbnn.models.rows import Rows
 from pbnn.models.scales import Precisions
@@ -30,8 +31,11 @@ from pbnn.models.scales import Precisions
 class CompiledEngine(GibbsEngine):
     """Runs an `MLP` with a built-in likelihood in Numba, on the CPU."""
 
-    adapts = ("information", "offsets")
     is_compiled = True
+
+    @property
+    def adapts(self) -> tuple[str, ...]:
+        return "information", "offsets", *["level_information"] * bool(self.model.network.effects)
 
     @cached_property
     def layout(self) -> Layout:
@@ -108,8 +112,10 @@ class CompiledStepper:
         self.order = order = engine.layout.weights
         density, members = on_first_blocks(engine.density, blocks), prior.group.numpy()[order]
         batches = engine.batches(density.rows)
+        self._levels = LevelInformation(engine.model, density, state.adapted)
+        levels = Levels(self._levels.outputs, self._levels.rows, engine.added_rows(density.rows))
         metric = build_metric(
-            density, engine.moments, engine.moments_of_bins, engine.noise_terms, count
+            density, engine.moments, engine.moments_of_bins, engine.noise_terms, count, levels
         )
         metric.information[:] = state.adapted.get("information", 1.0)
         groups = Groups(members, prior.multiplier.numpy()[order], np.bincount(members))
@@ -148,20 +154,23 @@ class CompiledStepper:
         return weights, self.state.prior.value, self.state.noise.value
 
     def adapted(self) -> dict[str, np.ndarray]:
-        return {"information": self.system.metric.information, "offsets": self.state.offsets}
+        found = self.system.metric.information, self.state.offsets, self._levels.relative
+        return dict(zip(self.engine.adapts, found, strict=False))
 
     def adapt(self, rng: np.random.Generator, memory: float) -> None:
         if not len(self.engine.noise_terms):
             tracked = self.system.metric.information
-            found = np.maximum(self._information(), tuning.MIN_INFORMATION)
-            tracked[:] = tracked**memory * found ** (1 - memory)
+            found = self._information(self.engine.tracked_rows).mean(0)
+            tracked[:] = tracked**memory * found.clip(min=tuning.MIN_INFORMATION) ** (1 - memory)
+        if self._levels.is_due():
+            self._levels.follow(self._information(self.engine.shuffled), memory > 0)
 
-    def _information(self) -> np.ndarray:
-        """The likelihood's mean curvature in each output, where no noise precision gives it."""
+    def _information(self, rows: Rows) -> np.ndarray:
+        """The likelihood's curvature in each output, at those of the first rows that it sees."""
         model, density = self.engine.model, self.system.density
         beta, width = torch.from_numpy(self.state.noise.value), model.network.width
-        f = density.f[: tuning.TRACKED_BLOCKS].reshape(-1, width, BLOCK).transpose(0, 2, 1)
-        outputs = torch.from_numpy(f.reshape(-1, width)[: density.rows].astype(float))
-        rows = self.engine.tracked_rows[: len(outputs)]
+        rows = rows[: density.rows]
+        f = density.f[: -(-len(rows) // BLOCK)].reshape(-1, width, BLOCK).transpose(0, 2, 1)
+        outputs = torch.from_numpy(f.reshape(-1, width)[: len(rows)].astype(float))
         information = model.likelihood.fisher(outputs, beta, rows).diagonal()
-        return (information * model.likelihood.by_output(rows.cell_weights)).numpy().mean(0)
+        return (information * model.likelihood.by_output(rows.cell_weights)).numpy()

@@ -33,11 +33,15 @@ class Engine(ABC):
     target_accept: float
     batch_size: int | None = None  # SGHMC's
 
-    adapts: ClassVar[tuple[str, ...]]  # the keys of `ChainState.adapted`
     is_compiled: ClassVar[bool] = False
 
     def __getstate__(self) -> dict[str, Any]:  # a worker rebuilds what is cached
         return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @property
+    @abstractmethod
+    def adapts(self) -> tuple[str, ...]:
+        """The keys of `ChainState.adapted`."""
 
     def prepare(self, monitor: Monitor) -> None:  # noqa: B027
         """Work that the chains share, done in the main thread, where Ctrl-C can reach it."""
@@ -126,8 +130,12 @@ class GibbsEngine(Engine):
         return torch.from_numpy(np.random.default_rng(0).permutation(len(self.data)))
 
     @cached_property
+    def shuffled(self) -> Rows:
+        return self.data[self.order]
+
+    @cached_property
     def doublings(self) -> int:
-        x, min_rows = self.data.x, max(tuning.MIN_ROWS, self.model.network.size)
+        x, min_rows = self.data.x, max(tuning.MIN_ROWS, self.model.network.shared_size)
         if (max_doublings := math.floor(math.log2(len(x) / min_rows))) < 1:
             return 0
         needed = tuning.MIN_VARIANCE * x.var(0, correction=0)
@@ -149,7 +157,12 @@ class GibbsEngine(Engine):
     def allowance(self, rows: int) -> float:
         """A trajectory is accepted with the probability exp(−energy error / allowance)."""
         noisiness = min(1.0, (self.batches(rows) - 1) / tuning.BATCHES_FOR_FULL_ALLOWANCE)
-        return max(1.0, tuning.ENERGY_ERROR_PER_WEIGHT * noisiness * self.model.network.size)
+        weights = self.model.network.shared_size
+        return max(1.0, tuning.ENERGY_ERROR_PER_WEIGHT * noisiness * weights)
+
+    def added_rows(self, rows: int) -> float:
+        """To each level's own, in the mass of its random effect."""
+        return tuning.LEVEL_ROWS_PER_SQUARED_BATCH * (self.batches(rows) - 1) ** 2
 
     def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -24,10 +24,6 @@ class TorchEngine(GibbsEngine):
     """Follows trajectories of a fixed length, with gradients from torch's autograd."""
 
     adapts = ("curvature",)
-
-    @cached_property
-    def shuffled(self) -> Rows:
-        return self.data[self.order]
 
     def stepper(self, state: ChainState, rows: int, monitor: Monitor) -> "TorchStepper":
         if self.trajectory is not Trajectory.FIXED_LENGTH:
@@ -56,6 +52,7 @@ class TorchStepper:
     ) -> None:
         self.model, self.data, self.monitor = engine.model, data, monitor
         self.length, self.allowance = state.length, engine.allowance(len(data))
+        self.added_rows = engine.added_rows(len(data))
         self.tensor = partial(torch.tensor, dtype=torch.float64, device=engine.model.device)
         self.weights, self.alpha, self.beta = (self.tensor(getattr(state, n)) for n in POSITION)
         ends = np.linspace(0, len(data), engine.batches(len(data)) + 1).astype(int).tolist()
@@ -95,9 +92,15 @@ class TorchStepper:
             self._gradient(self.weights, rows, rng)[1] for _ in range(tuning.CURVATURE_PROBES)
         ]
         found = torch.stack(probes).square().mean(0).nan_to_num(posinf=0.0) / len(rows)
-        for site in self.model.network.sites:
+        network = self.model.network
+        effects = {effect.site: effect for effect in network.effects}
+        for site in network.sites:
             squares = site.take(found)
-            squares[...] = squares.mean(0) * max(1.0, tuning.COHERENCE * site.size)
+            if site in effects:
+                counts = effects[site].levels(self.data.x)[0].bincount(minlength=site.shape[1])
+                squares[...] = squares.sum(1, True) * (counts + self.added_rows) / len(self.data)
+            else:
+                squares[...] = squares.mean(0) * max(1.0, tuning.COHERENCE * site.size)
         self.curvature = memory * self.curvature + (1 - memory) * found
 
     @torch.no_grad()

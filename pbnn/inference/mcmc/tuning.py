@@ -33,6 +33,9 @@ STEP_GAIN, STEP_DELAY = 3.0, 4
 STEP_JITTER = (0.6, 1.2)
 MASS_MEMORY = 0.8  # of the running mean by which warm-up follows the likelihood's curvature
 TRACKED_BLOCKS = 16  # of rows, enough to show that curvature's typical size
+# A level's rows may tell more than others, as large counts do. That takes a pass over all the rows,
+# so it is measured only this often. The floor is for an effect that moves to where they tell more.
+LEVELS_EVERY, MIN_LEVEL_INFORMATION = 8, 0.25
 MIN_INFORMATION = 1e-8  # the running mean is geometric, so one zero would stay for ever
 
 # Warm-up
@@ -102,6 +105,9 @@ SGHMC_ACCEPT = 0.8
 # an exact test of the total would force tiny steps on large networks. Fewer batches have less
 # noise, and get their share of this.
 ENERGY_ERROR_PER_WEIGHT, BATCHES_FOR_FULL_ALLOWANCE = 0.02, 30
+# A level is in few batches, each of which kicks its effect as if for all the others too. This much
+# more mass keeps its period longer than a pass over the rows, so that the kicks cannot resonate.
+LEVEL_ROWS_PER_SQUARED_BATCH = 1.0
 
 # The torch engine
 

@@ -37,9 +37,10 @@ class KLTempering(Messenger):
     def calibrate(self, data: Rows, plan: DescentPlan, seed: int, monitor: Monitor) -> None:
         """Find where to start and the error to stay under, by cross-validating a plain network."""
         model, self._check_every = self._model, max(1, plan.steps // tuning.CHECKS)
-        if len(model.network.sites) <= 2 or not tuning.HOLDOUT.can_split(len(data)):
+        sites = len(model.network.sites) - len(model.network.effects)
+        if sites <= 2 or not tuning.HOLDOUT.can_split(len(data)):
             return  # one layer has no hidden units to lose
-        folds = tuning.HOLDOUT.plan(len(data), torch.Generator().manual_seed(seed))
+        folds = tuning.HOLDOUT.plan(data, torch.Generator().manual_seed(seed))
         self._checked_rows = data[holdout.all_held_out(folds)]
         candidates = weight_decay.candidates(model, [0.0])
         short = replace(plan, steps=max(1, plan.steps // len(folds)))

@@ -125,6 +125,12 @@ class Outputs:
         is_tight = [prior is not None and prior.weight is not None for prior in self.priors]
         return [*is_tight, True].index(True)
 
+    @property
+    def locations(self) -> tuple[int, ...]:
+        """The outputs that say where the targets lie, and not how they scatter."""
+        each = enumerate(zip(self.priors, self.scales_noise, strict=True))
+        return tuple(at for at, (prior, is_noise) in each if prior is None and not is_noise)
+
     def linked_by(self, kind: type[Link]) -> list[int]:
         """The positions of the outputs that have such a link."""
         spans = (self.spans[name] for name, link in self.links.items() if isinstance(link, kind))

@@ -11,8 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pbnn
-from pbnn._data.targets import TargetSettings
-from pbnn._data.training import TrainingData
 
 HEADER = ["mass", "price", "site", "day", "ok"]
 ROWS = [
@@ -292,9 +290,7 @@ def test_a_written_and_reread_table_encodes_the_same(tmp_path_factory, table, ma
     path = tmp_path_factory.mktemp("tables") / "table.csv"
     table.to_csv(path, sep=marks[0], decimal=marks[1], encoding=encoding, index=False)
     before, after = (
-        TrainingData.encode(
-            frame.drop(columns="target"), frame["target"], True, TargetSettings("real", True)
-        )
+        pbnn.BNN()._encode(frame.drop(columns="target"), frame["target"])
         for frame in (table, pbnn.read_table(path))
     )
     assert after.inputs == before.inputs
