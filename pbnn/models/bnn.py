@@ -274,7 +274,7 @@ def _bind_network(
         binning = outline.binning(network.bins) if network.bins else None
         levels = [column.count for column in outline.inputs.groups]
         bound = MLPNetwork(network, x.shape[1] - len(levels), len(outputs), outputs.linear, binning)
-        bound.add_effects(levels, outputs.locations)
+        bound.add_effects(levels, outputs.with_effects)
     else:
         bound = bind_module(network, outline.inputs, x, len(outputs))
     if bound.size > _limits.WEIGHTS:

@@ -89,3 +89,15 @@ def test_each_replaces_only_its_own_output(run, table, command):
     for name in ("mine.csv", "predictions.csv", "few.csv", "fit.pbnn", "edited.csv"):
         before = Path(name).read_bytes()
         assert "--force" in run(command, "-o", name).err and Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("options", [QUICK, "--effort 0.02"])
+@pytest.mark.slow
+def test_a_random_effect_is_named_and_predicts_known_and_new_levels(run, options):
+    table = pd.read_csv("data.csv").assign(site=lambda rows: rows.index % 6)
+    table.assign(y=table["y"] + 9 * table["site"]).to_csv("sites.csv", index=False)
+    outcome = run("fit sites.csv --target y --random-effect site", options, "-o fit.pbnn")
+    assert "Each level of 'site' gets a random effect." in outcome.err
+    table.iloc[[0, 0, 0]].assign(site=["0", "5", "north"]).to_csv("new.csv", index=False)
+    low, high, new = cells(run("predict fit.pbnn new.csv")).itertuples()
+    assert high.mean - low.mean == pytest.approx(45, abs=5) and new.std > 2 * low.std

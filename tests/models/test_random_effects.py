@@ -265,3 +265,16 @@ def test_what_cannot_be_fitted_is_refused(changes, method, message):
     X, _ = grouped_table()
     with pytest.raises(pbnn.InputError, match=message), warnings.catch_warnings(action="ignore"):
         pbnn.fit(replace(mixed_model(), **changes), X.assign(same=1), X["site"].to_numpy(), method)
+
+
+@pytest.mark.slow
+def test_a_mixture_finds_the_spread_of_groups_that_differ_in_their_shares():
+    rng, codes = np.random.default_rng(0), np.arange(60).repeat(12)
+    shares = rng.beta(2, 2, 60)
+    y = 4 * (rng.random(len(codes)) < shares[codes]) + 0.3 * rng.normal(size=len(codes))
+    X = pd.DataFrame({"group": codes, "x": rng.normal(size=len(codes))})
+    model = pbnn.BNN(pbnn.MLP(()), pbnn.Mixture(2), random_effects=["group"])
+    spread = quiet_fit(model, X, y, pbnn.HMC(draws=200, chains=2, steps=60)).group_spread(
+        level=0.999
+    )
+    assert spread["lower"]["group"] < 4 * shares.std() < spread["upper"]["group"] < 1.3

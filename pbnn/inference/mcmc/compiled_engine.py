@@ -113,7 +113,8 @@ class CompiledStepper:
         density, members = on_first_blocks(engine.density, blocks), prior.group.numpy()[order]
         batches = engine.batches(density.rows)
         self._levels = LevelInformation(engine.model, density, state.adapted)
-        levels = Levels(self._levels.outputs, self._levels.rows, engine.added_rows(density.rows))
+        added = engine.added_rows(density.rows, state)
+        levels = Levels(self._levels.outputs, self._levels.rows, added)
         metric = build_metric(
             density, engine.moments, engine.moments_of_bins, engine.noise_terms, count, levels
         )

@@ -160,9 +160,10 @@ class GibbsEngine(Engine):
         weights = self.model.network.shared_size
         return max(1.0, tuning.ENERGY_ERROR_PER_WEIGHT * noisiness * weights)
 
-    def added_rows(self, rows: int) -> float:
+    def added_rows(self, rows: int, state: ChainState) -> float:
         """To each level's own, in the mass of its random effect."""
-        return tuning.LEVEL_ROWS_PER_SQUARED_BATCH * (self.batches(rows) - 1) ** 2
+        a_pass = (state.step or tuning.STARTING_STEP) * (self.batches(rows) - 1)
+        return (a_pass / tuning.LEVEL_RADIANS_PER_PASS) ** 2
 
     def start_warmup(self, state: ChainState, iterations: int, monitor: Monitor) -> ChainState:
         held = min(tuning.HELD_ITERATIONS, iterations // 3)

@@ -52,7 +52,7 @@ class TorchStepper:
     ) -> None:
         self.model, self.data, self.monitor = engine.model, data, monitor
         self.length, self.allowance = state.length, engine.allowance(len(data))
-        self.added_rows = engine.added_rows(len(data))
+        self.added_rows = engine.added_rows(len(data), state)
         self.tensor = partial(torch.tensor, dtype=torch.float64, device=engine.model.device)
         self.weights, self.alpha, self.beta = (self.tensor(getattr(state, n)) for n in POSITION)
         ends = np.linspace(0, len(data), engine.batches(len(data)) + 1).astype(int).tolist()

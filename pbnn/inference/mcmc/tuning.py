@@ -105,9 +105,9 @@ SGHMC_ACCEPT = 0.8
 # an exact test of the total would force tiny steps on large networks. Fewer batches have less
 # noise, and get their share of this.
 ENERGY_ERROR_PER_WEIGHT, BATCHES_FOR_FULL_ALLOWANCE = 0.02, 30
-# A level is in few batches, each of which kicks its effect as if for all the others too. This much
-# more mass keeps its period longer than a pass over the rows, so that the kicks cannot resonate.
-LEVEL_ROWS_PER_SQUARED_BATCH = 1.0
+# A level is in few batches, each of which kicks its effect as if for all the others too. So that the
+# kicks cannot resonate, more mass keeps a level of one row to this much of a swing in each pass.
+LEVEL_RADIANS_PER_PASS = 0.5
 
 # The torch engine
 

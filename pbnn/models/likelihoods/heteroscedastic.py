@@ -55,7 +55,7 @@ class _HeteroscedasticForms(AdditiveNoise):
     def _declare(self, sizes: TargetSizes) -> list[Predicted]:
         self._link = SoftplusLink(noise_floors(sizes))
         names = self.targets.names
-        noise = Predicted("noise", self._link, names, scales_noise=True)
+        noise = Predicted("noise", self._link, names, scales_noise=True, varies_by_group=False)
         return [Predicted("mean", IdentityLink(), names), noise]
 
     def _scale(self, s: Tensor, rows: Rows) -> Tensor:

@@ -99,6 +99,7 @@ class Predicted(NamedTuple):
     labels: Sequence[str]
     prior: OutputPrior | None = None
     scales_noise: bool = False  # adding to its outputs multiplies the noise, as a logarithm would
+    varies_by_group: bool = True  # whether random effects add to it
 
 
 class Outputs:
@@ -110,6 +111,8 @@ class Outputs:
         self.spans = {part.name: slice(*ends[at : at + 2]) for at, part in enumerate(parts)}
         self.priors = [part.prior for part in parts for _ in part.labels]
         self.scales_noise = [part.scales_noise for part in parts for _ in part.labels]
+        varies = [part.varies_by_group for part in parts for _ in part.labels]
+        self.with_effects = tuple(at for at, has_effects in enumerate(varies) if has_effects)
         self.labels = [
             f"{part.name}[{label}]" if at else label
             for at, part in enumerate(parts)
@@ -124,12 +127,6 @@ class Outputs:
         """How many a linear path leads to: those before the first whose weights are held tight."""
         is_tight = [prior is not None and prior.weight is not None for prior in self.priors]
         return [*is_tight, True].index(True)
-
-    @property
-    def locations(self) -> tuple[int, ...]:
-        """The outputs that say where the targets lie, and not how they scatter."""
-        each = enumerate(zip(self.priors, self.scales_noise, strict=True))
-        return tuple(at for at, (prior, is_noise) in each if prior is None and not is_noise)
 
     def linked_by(self, kind: type[Link]) -> list[int]:
         """The positions of the outputs that have such a link."""

@@ -111,9 +111,13 @@ class _MixtureForms(AdditiveNoise):
         others = [f"{name}, {k + 1}" for k in range(1, len(steps)) for name in names]
         return [
             Predicted("centre", IdentityLink(), names),
-            Predicted("width", Link(), names, _FIRST),
-            *(Predicted(name, Link(), others, _SHAPE) for name in ("widths", "offsets", "logits")),
-            Predicted("level", Link(), names, _LEVEL, scales_noise=True),
+            Predicted("width", Link(), names, _FIRST, varies_by_group=False),
+            Predicted("widths", Link(), others, _SHAPE, varies_by_group=False),
+            Predicted("offsets", Link(), others, _SHAPE, varies_by_group=False),
+            # A narrow component at a floor or a ceiling pins the centre. Groups then differ in
+            # their shares, and without these effects would seem hardly to differ at all.
+            Predicted("logits", Link(), others, _SHAPE),
+            Predicted("level", Link(), names, _LEVEL, scales_noise=True, varies_by_group=False),
         ]
 
     def _split(self, values: Tensor) -> tuple[Tensor, ...]:

@@ -52,6 +52,7 @@ class OwnLikelihood(BoundLikelihood):
         self.outputs, self._parent = Outputs(Predicted("f", Link(), labels)), parent
         if self._units is not None:
             self.outputs.priors = self._units.outputs.priors
+            self.outputs.with_effects = self._units.outputs.with_effects
         scales = GammaParameters.of_spreads([], device) if parent is None else parent.parameters
         self.parameters = DeclaredParameters(repr(self), likelihood.parameters, scales)
         self._names = list(self.parameters.values(self.parameters.value))
