@@ -49,6 +49,7 @@ nav:
   - Using pbnn:
       - Choosing a model: choosing.md
       - Data: data.md
+      - Groups and time: groups.md
       - Diagnostics: diagnostics.md
       - auto_fit and stacks: stacking.md
       - Decisions: decisions.md
@@ -60,6 +61,7 @@ nav:
       - notebooks/bayesian-workflow.md
       - notebooks/next-experiment.md
       - notebooks/when-the-model-is-wrong.md
+      - notebooks/does-the-treatment-work.md
       - notebooks/swapping-inference.md
       - notebooks/posterior-diagnostics.md
       - notebooks/bring-your-own.md
