@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +19,14 @@ def table(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + abs(X[:, 3]) + 0.3 * rng.normal(size=rows)
 
 
-def long_table(method: pbnn.Method, rows: int = 200_000, model: pbnn.BNN | None = None) -> str:
+def long_table(method: Any, rows: int = 200_000, model: pbnn.BNN | None = None) -> str:
     posterior, (X, y) = pbnn.fit(model or pbnn.BNN(), *table(rows), method), table(2_000, seed=1)
     error = posterior.predict(X).score(y)["rmse"]
     return f"{posterior.diagnostics().verdict}, test RMSE {error:.3f} (the noise is 0.3)"
+
+
+def by_default(rows: int) -> str:
+    return long_table("auto", rows, pbnn.BNN.for_data(*table(rows)))
 
 
 def module() -> str:
@@ -52,6 +57,7 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
     "laplace": ("Laplace, 200,000 rows × 20 columns", lambda: long_table(pbnn.Laplace())),
     "dropout": ("Dropout, 200,000 rows × 20 columns", lambda: long_table(pbnn.Dropout())),
     "sghmc": ("SGHMC, 1,000,000 rows × 20 columns", lambda: long_table(pbnn.SGHMC(), 1_000_000)),
+    "default": ("`for_data` and `fit`, 1,000,000 rows × 20 columns", lambda: by_default(1_000_000)),
     "module": ("SGHMC, a torch module of 507 weights, 1,000 rows", module),
     "classifier": ("Laplace, 784-100-10 classifier, 10,000 rows", wide_classifier),
     "predict": ("Mean and sd of 1,000,000 rows from 1,000 draws", many_predictions),

@@ -22,11 +22,17 @@ from threadpoolctl import threadpool_limits
 import pbnn
 
 RESULTS = Path(__file__).with_suffix(".csv")
+
+
+def one_model(method: pbnn.Method, X: pd.DataFrame, y: pd.Series, seed: int) -> pbnn.Posterior:
+    return pbnn.fit(pbnn.BNN.for_data(X, y), X, y, method, seed=seed)
+
+
 METHODS: dict[str, Callable[..., Any]] = {
     "auto_fit": pbnn.auto_fit,
     "effort=0.3": partial(pbnn.auto_fit, effort=0.3),
-    "nuts": lambda X, y: pbnn.fit(pbnn.BNN.for_data(X, y), X, y, pbnn.NUTS()),
-    "laplace": lambda X, y: pbnn.fit(pbnn.BNN.for_data(X, y), X, y, pbnn.Laplace()),
+    "nuts": partial(one_model, pbnn.NUTS()),
+    "laplace": partial(one_model, pbnn.Laplace()),
 }
 TRANSFORMED = {f"{name}+power": on_transformed_target(peer) for name, peer in PEERS.items()}
 ROWS = [*PEERS, *TRANSFORMED, *METHODS]
@@ -57,11 +63,11 @@ def run_pbnn(fit: Callable[..., Any], split: tuple[Any, ...]) -> dict[str, Any]:
     return scores(predictive.probs, y_test, predictive.classes) | found
 
 
-def run(row: str, split: tuple[Any, ...]) -> dict[str, Any]:
+def run(row: str, split: tuple[Any, ...], seed: int = 0) -> dict[str, Any]:
     """A peer is given the transformed target wherever pbnn has a transform or takes counts."""
     X, y, X_test, y_test = split
     if row in METHODS:
-        return run_pbnn(METHODS[row], split)
+        return run_pbnn(partial(METHODS[row], seed=seed), split)
     model = pbnn.BNN.for_data(X, y)
     if row in TRANSFORMED and not (model.transform or model.likelihood.target_kind == "count"):
         return {}
@@ -129,14 +135,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--seed", type=int, default=0, help="of pbnn's fits")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument(
         "--validation", action="store_true", help="split the training rows, to tune on"
     )
     arguments = parser.parse_args()
     path, keys = arguments.results, ["method", "table"]
-    if arguments.validation and path == RESULTS:
-        parser.error("--validation needs --results of its own")
+    if (arguments.validation or arguments.seed) and path == RESULTS:
+        parser.error("--validation and --seed need --results of their own")
 
     done = set(pd.read_csv(path)[keys].itertuples(index=False, name=None)) if path.exists() else ()
     waiting = [(r, t) for t in arguments.tables for r in arguments.methods if (r, t) not in done]
@@ -151,7 +158,7 @@ def main() -> None:
             run(row, load_split("fgl", validation=True))  # so that no timed fit has to compile
         for row, name in waiting:
             found = {"method": row, "table": name} | run(
-                row, load_split(name, arguments.validation)
+                row, load_split(name, arguments.validation), arguments.seed
             )
             pd.DataFrame([found], columns=columns).to_csv(
                 path, mode="a", header=not path.exists(), index=False, float_format="%.5g"

@@ -33,8 +33,8 @@ METHODS = {
     "dropout": (pbnn.Dropout(), "relu"),
     "svi": (pbnn.SVI(), "tanh"),
 }
-ROWS = [*METHODS, "recipe"]
-MAX_SPLITS = {"hmc": 5, "svi": 1}
+ROWS = [*METHODS, "recipe", "auto_fit"]
+MAX_SPLITS = {"hmc": 5, "svi": 1, "auto_fit": 5}
 LARGE = ("kin8nm", "naval", "power", "protein")  # past the GP's limit on rows, and long for SGHMC
 TABLES = {"log_likelihood": ".2f", "rmse": ".3g", "coverage": ".2f", "cpu_seconds": ".1f"}
 
@@ -48,20 +48,26 @@ def settings(row: str, name: str) -> tuple[pbnn.BNN, Any]:
     return replace(pbnn.read_model(ROOT / "models" / "uci.toml"), network=network), method
 
 
-def run_split(data: Path, row: str, name: str, number: int) -> dict[str, object]:
+def fitted(row: str, name: str, X: Any, y: Any, seed: int) -> pbnn.Posterior | pbnn.Stack:
+    if row == "auto_fit":
+        return pbnn.auto_fit(X, y, seed=seed, progress=False)
     model, method = settings(row, name)
+    return pbnn.fit(model, X, y, method, seed=seed, progress=False)
+
+
+def run_split(data: Path, row: str, name: str, number: int) -> dict[str, object]:
     X, y, X_test, y_test = load_split(data, name, number)
     began = time.process_time()
-    with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
-        posterior = pbnn.fit(model, X, y, method, seed=number, progress=False)
-        seconds = time.process_time() - began
+    with warnings.catch_warnings(action="ignore"):
+        posterior = fitted(row, name, X, y, number)
+        seconds, verdict = time.process_time() - began, posterior.diagnostics().verdict
         scores = posterior.predict(X_test).score(y_test) | {"cpu_seconds": seconds}
     return {
         "method": row,
         "set": name,
         "split": number,
         **{key: float(f"{value:.5g}") for key, value in scores.items()},
-        "verdict": posterior.diagnostics().verdict,
+        "verdict": verdict,
     }
 
 
