@@ -47,6 +47,11 @@ def _run_and_save(
     _save(posterior, output, force)
 
 
+def _groups(named: list[str] | None, model: Path | None) -> list[str]:
+    """The columns of random effects. They are read as text, since 1.10 may not be 1.1."""
+    return named or (list(pbnn.read_model(model).random_effects) if model else [])
+
+
 def _lock(output: Path) -> AbstractContextManager[None]:
     """A lock, held from reading a fit to replacing it, so that no command undoes another's work."""
     return locked(output, lambda: note(f"Waiting for another command that writes {output}."))
@@ -95,7 +100,7 @@ def fit(
         data,
         target,
         reading,
-        [*(text or ()), *(random_effect or ())],
+        [*(text or ()), *_groups(random_effect, model)],
         ignore,
         sample_weight=sample_weight,
         y_std=y_std,
@@ -210,17 +215,19 @@ def compare(
 ) -> None:
     """Compare inference methods on one model, beside a constant and a linear model, by K folds."""
     from pbnn._cli import choices, tables
+    from pbnn._data.names import match_names
     from pbnn._workflow.comparison import compare_by_folds
 
     roles = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
-    text = [*(text or ()), *(random_effect or ())]
+    text = [*(text or ()), *(effects := _groups(random_effect, model))]
     rows = tables.training_table(
         data, target, reading, text, ignore, group=[group] if group else None, **roles
     )
     groups = rows.given.pop("group", None)
-    if groups is not None and group in (random_effect or ()):
+    if groups is not None and max(match_names(effects, list(groups)), default=-1) >= 0:
         rows = rows._replace(X=rows.X.join(groups))
-    methods = choices.methods(inference or ["laplace", "dropout", "nuts"], draws, chains)
+    usual = ["laplace", "nuts"] if effects else ["laplace", "dropout", "nuts"]
+    methods = choices.methods(inference or usual, draws, chains)
     wanted = choices.ModelOptions(
         model, hidden, bins, likelihood, transform, order, exposure, trials, random_effect or None
     )

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from pbnn import _limits
-from pbnn._data.columns import Column, labels_of
+from pbnn._data.columns import Column
 from pbnn._data.frames import as_text, as_written
-from pbnn._data.names import find_columns, label_key
-from pbnn._data.reading.spellings import GAPS
+from pbnn._data.names import find_columns, identifier_key
 from pbnn._errors import InputError, counted, warn
 from pbnn._settings import located
 
@@ -22,12 +21,22 @@ from pbnn._settings import located
 # a new label share a code. Below the first of these, each row with no label has its own.
 _UNLABELLED = -(2**48)
 NO_GROUP = -0.5  # the code of a row that is to have no effect at all
+_MAX_WHOLE = 2**53  # from which floats skip whole numbers
 _DIGEST_BYTES = 10
 _CODE_DIGITS = 11  # of a digest, in a new level's code
 
 
 def _digest(text: str) -> str:
     return hashlib.blake2b(ascii(text).encode(), digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def _labels(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind == "f" and (is_rounded := cells.abs() >= _MAX_WHOLE).any():
+        raise InputError(
+            f"Column {cells.name!r}, row {is_rounded.idxmax()}: a float cannot hold so long an "
+            "identifier, so different groups would merge. Read the column as text."
+        )
+    return as_text(as_written(cells)).labels()
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class GroupColumn(Column):
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
-        labels = labels_of(as_written(cells))
+        labels = _labels(cells)
         # Whole numbers come in their own order, and before any text.
         keyed = ((len(one) if one.isdigit() else np.inf, one) for one in labels.dropna().unique())
         levels = tuple(label for _, label in sorted(keyed))
@@ -64,7 +73,7 @@ class GroupColumn(Column):
         """By digest: of a level's loose spelling, or its exact one if another level shares that."""
         digests: Sequence[str] = self.levels
         if not self.is_hidden:
-            shared = Counter(keys := list(map(label_key, self.levels)))
+            shared = Counter(keys := list(map(identifier_key, self.levels)))
             pairs = zip(self.levels, keys, strict=True)
             digests = [_digest(f"={one}" if shared[key] > 1 else f"~{key}") for one, key in pairs]
         return {digest: at for at, digest in enumerate(digests)}
@@ -74,22 +83,28 @@ class GroupColumn(Column):
 
     def shown(self, cells: pd.Series) -> Self:
         """With its labels again, from the cells that it was made of."""
-        labels = as_text(cells).labels(verbatim=True).dropna().unique()
+        labels = _labels(cells).dropna().unique()
         found = {self._code(label): label for label in labels[::-1]}
         return replace(
             self, levels=tuple(map(found.__getitem__, range(len(self.levels)))), is_hidden=False
         )
 
     def _code(self, label: str) -> float:
-        loose = _digest(f"~{label_key(label)}")
+        loose = _digest(f"~{identifier_key(label)}")
         at = self._positions.get(loose, None)
         if at is not None or (at := self._positions.get(_digest(f"={label}"))) is not None:
             return at
-        return np.nan if label.casefold() in GAPS else -1 - int(loose[:_CODE_DIGITS], 16)
+        return -1 - int(loose[:_CODE_DIGITS], 16)
 
     def read(self, column: pd.Series, outcome: str = "") -> np.ndarray:
-        codes, labels = pd.factorize(as_text(as_written(column)).labels(verbatim=True))
+        codes, labels = pd.factorize(_labels(column))
         return np.array([*map(self._code, labels), np.nan])[codes]
+
+    def respelt(self, cells: pd.Series) -> pd.Series:
+        """As the fit spells its levels. A new level is spelt as it first appears."""
+        labels, codes = _labels(cells), self.read(cells)
+        first = labels.groupby(codes).transform("first")
+        return first.mask(codes >= 0, self.typed(codes).astype(object)).reset_index(drop=True)
 
     def read_with_gaps(self, column: pd.Series, averages: bool | None) -> np.ndarray:
         if gaps := int(np.isnan(values := self.read(column)).sum()):

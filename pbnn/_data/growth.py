@@ -158,7 +158,9 @@ def _joined_column(column: Column, old: pd.Series, new: pd.Series) -> pd.Series:
     if column.kind in ("number", "date"):
         return pd.concat([old, plain_cells(column, new)], ignore_index=True)
     labels = as_text(as_written(new)).labels(verbatim=True)
-    if column.kind == "category":
+    if isinstance(column, GroupColumn):
+        labels = column.respelt(new)
+    elif column.kind == "category":
         labels = _respelt(column, labels, is_verbatim=is_declared(old) and is_declared(new))
     joined = pd.concat([old.astype(object), labels], ignore_index=True)
     return joined.astype("category") if is_declared(old) else joined
@@ -178,7 +180,7 @@ def _respelt(column: Column, labels: pd.Series, is_verbatim: bool) -> pd.Series:
             spellings.append(
                 None if np.isnan(at) else unseen.setdefault(spelling_key(label), label)
             )
-    if unseen and not isinstance(column, GroupColumn):
+    if unseen:
         new = listing(unseen.values(), 3)
         warn(f"Column {column.name!r} gains a level that the fit never saw: {new}.")
     return pd.Series(np.array([*spellings, None], object)[codes], dtype=object)

@@ -66,7 +66,10 @@ class InputEncoder:
         if not cells:
             kinds = dict.fromkeys(f"the {one.role or 'groups'}" for one in named.values())
             but = f" but {' and '.join(kinds)}" if kinds else ""
-            raise InputError(f"X has no usable column{but}: each one is empty or an identifier.")
+            remedy = " For an intercept alone, add a constant column." * bool(named)
+            raise InputError(
+                f"X has no usable column{but}: each one is empty or an identifier.{remedy}"
+            )
         return cls((sum(column.width for column in columns),), tuple(columns), by_name)
 
     @classmethod

@@ -9,6 +9,8 @@ from typing import Any
 from pbnn._errors import InputError, suggestion
 
 _GUARD = re.compile(r"^'(?=\s*[=+@-])")  # which the commands put before what looks like a formula
+_WHOLE = re.compile(r"\+?(-?)0*(\d+)(?:\.0)?")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ t](.+))?")
 
 
 def tidy(text: str) -> str:
@@ -30,7 +32,17 @@ def spelling_key(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
 
 
-def label_key(label: str) -> str:
+def identifier_key(label: str) -> str:
+    """Its spellings agree if they do as text, as whole numbers or as ISO dates, never as floats."""
+    key = spelling_key(_GUARD.sub("", label))
+    if whole := _WHOLE.fullmatch(key):
+        return whole[1] + whole[2]
+    if date := _DATE.fullmatch(key):
+        return f"{date[1]} {date[2] or '00:00:00'}"
+    return key
+
+
+def _label_key(label: str) -> str:
     label = _GUARD.sub("", label)
     try:
         return repr(float(label))  # "007" still matches after a reader has made it 7
@@ -54,7 +66,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> list[int]:
 
 
 def match_labels(values: Iterable[Any], levels: Sequence[Any]) -> list[int]:
-    return _positions(map(label_text, values), [label_text(level) for level in levels], label_key)
+    return _positions(map(label_text, values), [label_text(level) for level in levels], _label_key)
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:

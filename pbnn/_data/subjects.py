@@ -34,7 +34,10 @@ def repeated_subjects(
         return none
     pairs = zip(inputs.used, inputs.values(features).T, strict=True)
     blocks = [_coordinates(values, len(column.levels)) for column, values in pairs]
-    probes, aside = np.random.default_rng(0).permutation(len(features))[:_PROBES], []
+    probes, aside = (
+        np.random.default_rng(0).permutation(len(features))[:_PROBES],
+        list[np.ndarray](),
+    )
     while True:
         near = _Neighbours.of(np.hstack(blocks), probes)
         if (labels := _linked(blocks, probes, near)) is not None:

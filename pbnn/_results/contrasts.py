@@ -11,6 +11,7 @@ import pandas as pd
 
 from pbnn import _checks
 from pbnn._data.columns import Column
+from pbnn._data.groups import GroupColumn
 from pbnn._data.names import find_columns, label_text
 from pbnn._data.new_rows import NewRows
 from pbnn._data.outline import StoredOutline
@@ -83,9 +84,9 @@ def _read_values(column: Column, given: Any) -> tuple[pd.Index, np.ndarray]:
         raise InputError(f"{listed[at]!r} is a gap. Give values that {column.name!r} can have.")
     for at in np.flatnonzero(column.is_unseen(values) | ((values < 0) & bool(column.levels)))[:1]:
         label = label_text(listed[at])
-        raise InputError(
-            f"the fit never saw {label!r} in {column.name!r}. {suggestion(label, column.levels)}"
-        )
+        is_hidden = isinstance(column, GroupColumn) and column.is_hidden
+        hint = "" if is_hidden else suggestion(label, column.levels)
+        raise InputError(f"the fit never saw {label!r} in {column.name!r}. {hint}".rstrip())
     return pd.Index(cells, name=column.name), values
 
 

@@ -193,7 +193,7 @@ class Fitted(Summarised, ABC):
 
         The frame has its `mean`, `lower` and `upper`, in the units of y, of a probability or of a
         rate. More than two classes, or several targets, add a level of columns. Laplace and the GP
-        limit pick one value of the spread, so their bounds leave its own uncertainty out.
+        limit pick one value of the spread, and so have no bounds: those are NaN.
 
         Examples:
             >>> import numpy as np

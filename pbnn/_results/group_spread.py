@@ -8,9 +8,10 @@ from pbnn import _checks, _limits
 from pbnn._data.groups import NO_GROUP
 from pbnn._data.outline import Outline
 from pbnn._errors import InputError
+from pbnn._results.draws import Draws
 from pbnn._results.parts import Part, allotted
 from pbnn._results.pooled_mean import by_output
-from pbnn.models.quadrature import matched_points
+from pbnn.models.quadrature import normal_points
 from pbnn.models.rows import Rows
 
 _DRAWS, _ROWS, _LEVELS = 1_000, 32, 64
@@ -23,7 +24,16 @@ def group_spread(parts: list[Part], outline: Outline, level: float) -> pd.DataFr
         raise InputError("This fit has no random_effects, so no spread between groups.")
     draws = np.concatenate([_draws(part, count, names) for part, count in allotted(parts, _DRAWS)])
     found = np.stack([draws.mean(0), *np.quantile(draws, [tail, 1 - tail], axis=0)], -1)
+    if any(map(_picks_spread, parts)):
+        found[..., 1:] = np.nan
     return by_output(found, pd.Index(names), ["mean", "lower", "upper"], outline.targets)
+
+
+def _picks_spread(part: Part) -> bool:
+    """Whether it chose one value of a learnt spread, and so cannot say how sure that is."""
+    model, prior = part.approximation.model, part.approximation.model.prior
+    is_learnt = prior.precisions.learned[prior.group[model.network.shared_size :]].any()
+    return bool(is_learnt) and not isinstance(part.approximation, Draws)
 
 
 def _draws(part: Part, count: int, names: list[str]) -> np.ndarray:
@@ -34,7 +44,7 @@ def _draws(part: Part, count: int, names: list[str]) -> np.ndarray:
     own, found = [column.name for column in model.inputs.groups], []
     for at in map(own.index, names):
         effect, each = model.network.effects[at], []
-        z = effect.added(f.new_zeros(f.shape[-1]), matched_points(len(effect.outputs), _LEVELS))
+        z = effect.added(f.new_zeros(f.shape[-1]), normal_points(len(effect.outputs), _LEVELS))
         for some in _limits.chunks(count, _LEVELS * f[0].numel(), _limits.CACHED_VALUES):
             shifted = f[some, None] + (spreads[some, None, at] * z)[:, :, None]
             beta = sample.beta[some, None].repeat_interleave(_LEVELS, 0)

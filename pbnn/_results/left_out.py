@@ -41,7 +41,7 @@ class LeftOut:
     """The outputs at some training rows, each as if that row or its cluster had not been fitted."""
 
     likelihood: BoundLikelihood
-    rows: Rows  # a row that counts as several is here as the one of them that is left out
+    rows: Rows  # with the part of their weights that is left out
     fitted: OutputMixture  # with the row still in
     outputs: OutputMixture
     weights: Tensor | None = None  # of the components, (components, rows); None if they are equal
@@ -54,7 +54,7 @@ class LeftOut:
         """At any whole clusters of its training rows, from about this many of any stored draws."""
         likelihood = approximation.model.likelihood
         if rows.weight is not None:
-            rows = replace(rows, weight=rows.weight / rows.weight.amax(1, True).clamp(min=1))
+            rows = replace(rows, weight=rows.weight * own_shares(rows)[:, None])
         some = slice(None, None, max(1, math.prod(approximation.export_shape(None)) // draws))
         own, x = _outputs(approximation, rows.x, some), _as_new(approximation.model, rows)
         outputs = own if x is rows.x else _outputs(approximation, x, some)
@@ -88,6 +88,12 @@ class LeftOut:
         chosen = torch.searchsorted(self.weights[:-1].cumsum(0).T.contiguous(), levels).T
         f = self.outputs.mean[chosen, torch.arange(len(self.rows))]
         return Points(f, self.outputs.beta[chosen, 0])
+
+
+def own_shares(rows: Rows) -> Tensor:
+    """Of each row's weight, the part that is left out: one count of it, or in a cluster all."""
+    shares = 1 / rows.cell_weights.amax(1).clamp(min=1)
+    return shares if rows.group is None else shares.where(rows.group[:, 0] == clusters.ALONE, 1.0)
 
 
 def by_cluster(values: Tensor, rows: Rows) -> Tensor:

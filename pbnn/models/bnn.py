@@ -212,7 +212,7 @@ class BNN(Settings):
             _bind_network(self.network, outline, x, likelihood.outputs),
             outline.inputs,
         )
-        prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs, device)
+        prior = WeightPrior.of(self.prior, network, inputs, likelihood.outputs.priors, device)
         taken = {*_RESERVED_NAMES, *prior.precisions.names, *(site.name for site in network.sites)}
         for name in taken.intersection(self.likelihood.parameters):
             raise InputError(f"The model already has a {name!r}, so rename that of {likelihood!r}.")

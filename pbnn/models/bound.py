@@ -73,7 +73,11 @@ class BoundModel:
         ) + self.likelihood.parameters.log_prob_of_logs(beta)
 
     def starting_prior(
-        self, first_layer: float, others: float, bins: float = _STARTING_BINS
+        self,
+        first_layer: float,
+        others: float,
+        bins: float = _STARTING_BINS,
+        effects: float = _STARTING_EFFECTS,
     ) -> Tensor:
         """Prior precisions for these learnt scales. The first layer's sets how wiggly f is."""
         scales = torch.full_like(self.prior.precisions.value, others)
@@ -81,7 +85,7 @@ class BoundModel:
             scales[self.prior.group[site.span]] = bins
         if self.network.readout:
             scales[self.prior.group[self.network.layers[0].index]] = first_layer
-        scales[self.prior.group[self.network.shared_size :]] = _STARTING_EFFECTS
+        scales[self.prior.group[self.network.shared_size :]] = effects
         return self.prior.precisions.starting_at(scales)
 
     def new_levels(self, alpha: Tensor) -> NewLevels:

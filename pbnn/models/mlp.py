@@ -100,13 +100,14 @@ class MLPNetwork(Network):
         self.shared_values = 2 * len(binning or ())
         self.values_per_row = 2 * (sum(mlp.hidden) + width) + self.shared_values
 
-    def add_effects(self, levels: Sequence[int], outputs: tuple[int, ...]) -> None:
-        """Random effects on these outputs, for columns with so many levels, after the inputs."""
+    def add_effects(self, levels: Sequence[int], outputs: Mapping[int, str]) -> None:
+        """Random effects on these labelled outputs, for columns with so many levels, after the inputs."""
         self.effects = [
             RandomEffect(
                 self._add_site(f"random_effect_{at + 1}", len(outputs), count),
                 self.layers[0].weight.fan_in + at,
-                outputs,
+                tuple(outputs),
+                tuple(outputs.values()),
             )
             for at, count in enumerate(levels)
         ]

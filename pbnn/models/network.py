@@ -70,6 +70,7 @@ class RandomEffect:
     site: Site
     column: int
     outputs: tuple[int, ...]  # of the network, that it adds to
+    labels: tuple[str, ...]  # of each one's spread; empty text if they all share one
 
     def levels(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's level, or the first if it has none that is known; and whether it has."""

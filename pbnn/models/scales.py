@@ -14,9 +14,8 @@ from torch import Tensor
 from pbnn._data import InputEncoder
 from pbnn._data.seasons import CYCLES
 from pbnn._errors import InputError, suggestion
-from pbnn.models.likelihoods.links import Outputs, SoftmaxLink
 from pbnn.models.network import Network
-from pbnn.models.priors import WEIGHT_DEFAULT, Learned, Prior, Scale
+from pbnn.models.priors import WEIGHT_DEFAULT, Learned, OutputPrior, Prior, Scale
 
 _IMPLAUSIBLE = 1e-4  # the probability in each tail of a hyperprior that no method starts from
 _MIN_PRECISION = 1e-30  # of a draw, since a vague Gamma underflows to zero now and then
@@ -121,7 +120,7 @@ class WeightPrior:
         prior: Prior,
         network: Network,
         inputs: InputEncoder,
-        outputs: Outputs,
+        outputs: Sequence[OutputPrior | None],
         device: torch.device,
     ) -> Self:
         grouping = network.default_groups if prior.groups == "auto" else prior.groups
@@ -183,7 +182,7 @@ class WeightPrior:
                 group[site.span] = len(scales)
                 scales[site.name] = fixed.get(site.name, scale)
             is_split = grouping != "shared" and site in network.output_sites
-            for output, own in enumerate(outputs.priors[: site.shape[0]]) if is_split else ():
+            for output, own in enumerate(outputs[: site.shape[0]]) if is_split else ():
                 if own and (tight := own.weight if site.fan_in else own.bias):
                     name, default = (
                         f"{site.name}({own.name})",
@@ -194,9 +193,8 @@ class WeightPrior:
         sites = [] if grouping == "shared" else [site.name for site in network.sites]
         for effect, column in zip(network.effects, inputs.groups, strict=True):
             sites.append(stem := f"random_effect[{column.name}]")
-            is_shared = len(effect.outputs) == 1 or outputs.linked_by(SoftmaxLink)
-            for at, output in enumerate(effect.outputs):
-                name = stem if is_shared else f"{stem}({outputs.labels[output]})"
+            for at, label in enumerate(effect.labels):
+                name = f"{stem}({label})" if label else stem
                 inherited = fixed.get(stem, fixed.get(effect.site.name, _EFFECT_DEFAULT))
                 scales[name] = fixed.get(name, inherited)
                 effect.site.take(group)[at] = list(scales).index(name)

@@ -71,5 +71,5 @@ def _difference(change: np.ndarray, level: float) -> str:
     """With as many digits as tell the ends apart."""
     mean, lower, upper = change
     digits = 1 - math.floor(math.log10((upper - lower) / 2 or 1.0))
-    spec = f"+,.{max(0, digits)}f" if -6 < digits < 6 else "+.2e"
+    spec = f"+z,.{max(0, digits)}f" if -6 < digits < 6 else "+.2e"
     return f"Difference {mean:{spec}} ({level:.0%}: {lower:{spec}} to {upper:{spec}})"

@@ -101,3 +101,14 @@ def test_a_random_effect_is_named_and_predicts_known_and_new_levels(run, options
     table.iloc[[0, 0, 0]].assign(site=["0", "5", "north"]).to_csv("new.csv", index=False)
     low, high, new = cells(run("predict fit.pbnn new.csv")).itertuples()
     assert high.mean - low.mean == pytest.approx(45, abs=5) and new.std > 2 * low.std
+
+
+@pytest.mark.slow
+def test_a_model_files_groups_are_text_and_compare_leaves_dropout_out(run):
+    table = pd.read_csv("data.csv")
+    table.assign(lot=[f"1.{1 + at % 10}" for at in table.index]).to_csv("lots.csv", index=False)
+    Path("lots.toml").write_text('random_effects = ["lot"]\n[network]\nhidden = []')
+    run("fit lots.csv --target y --model lots.toml --inference laplace -o fit.pbnn")
+    assert pbnn.load("fit.pbnn").training_data[0]["lot"].nunique() == 10
+    outcome = run("compare lots.csv --target y --model lots.toml --group LOT --folds 2 --draws 50")
+    assert outcome.code == 0 and "nuts" in outcome.out and "dropout" not in outcome.out

@@ -70,10 +70,11 @@ def test_chains_give_it_to_their_monte_carlo_error(method):
 
 def test_a_factored_curvature_knows_what_the_groups_could_explain():
     X, y = grouped_table(60)
-    X = X.drop(columns="site")
-    posterior = pbnn.fit(mixed_model(["subject"]), X, y, pbnn.Laplace(curvature="kron"))
+    X, counts = X.drop(columns="site"), np.where(np.arange(len(X)) % 4, 1, 9)
+    given = {"sample_weight": counts, "weight_kind": "counts"}
+    posterior = quiet_fit(mixed_model(["subject"]), X, y, pbnn.Laplace(curvature="kron"), **given)
     new = NEW.drop(columns="site")[3:6]
-    truth = exact(X, y, new, ["subject"])
+    truth = exact(X.loc[X.index.repeat(counts)], y.repeat(counts), new, ["subject"])
     np.testing.assert_allclose(posterior.predict(new).mean, truth.mean, atol=1e-3)
     np.testing.assert_allclose(posterior.predict(new).cov, truth.covariance, atol=1e-6)
 
@@ -169,7 +170,7 @@ def test_the_report_gives_the_spread_between_groups():
     posterior = grouped_fit("laplace")
     page = _report.render(posterior, None, beside_baselines)
     spread = posterior.group_spread()["mean"]["subject"]
-    assert f"<th>subject</th><td>y</td><td>24</td><td>{spread:#.3g}</td>" in page
+    assert f"<th>subject</th><td>y</td><td>24</td><td>{spread:#.3g}</td><td>only from" in page
     assert "Effect of dose" in page and "Effect of subject" not in page
 
 
@@ -198,12 +199,34 @@ def test_labels_match_as_those_of_any_text_column_do():
     assert len(set(at("AA", "Aa", "aa").round(9))) == 3 and at("aa") == at("anyone")
 
 
+@pytest.mark.parametrize(
+    ("levels", "same", "other"),
+    [
+        (pd.date_range("2024-01-01", periods=24), "2024-01-02", "2024-01-02 08:00:00"),
+        ([f"1.{at}" for at in range(24)], 1.1, "1.100"),
+        (10**17 + np.arange(24), "100000000000000001", "100000000000000024"),
+    ],
+)
+def test_dates_match_however_they_are_held_and_no_label_goes_through_a_float(levels, same, other):
+    X, y = grouped_table()
+    X["subject"] = pd.Index(levels)[pd.factorize(X["subject"])[0]]
+    posterior = pbnn.fit(mixed_model(), X, y, LAPLACE)
+    rows = X.iloc[[1] * 4].assign(subject=np.array([levels[1], same, other, "new"], object))
+    means = posterior.predict(rows).mean
+    assert means[0] == means[1] != means[2] == means[3]
+    updated = posterior.update(rows[1:3], [0.0, 1.0])
+    assert updated.training_data[0]["subject"].nunique() == 25
+    with pytest.raises(pbnn.InputError, match="row 1: a float cannot hold so long an identifier"):
+        posterior.predict(rows.assign(subject=1e17))
+
+
 def test_a_row_with_no_label_is_a_group_of_its_own():
     X, y = grouped_table()
     is_gap = np.arange(len(X)) % 6 == 0
+    gaps = X["subject"].mask(is_gap, "NA").astype("category")  # as the command line reads it
     named = X.assign(subject=X["subject"].mask(is_gap, X.index.astype(str)))
     with pytest.warns(pbnn.InputWarning, match="each such row is a group of its own"):
-        posterior = pbnn.fit(mixed_model(), X.assign(subject=X["subject"].mask(is_gap)), y, LAPLACE)
+        posterior = pbnn.fit(mixed_model(), X.assign(subject=gaps), y, LAPLACE)
         found = posterior.predict(NEW.replace({"subject": {"Ann": None}}))
     new = NEW.assign(subject=["S0", "S4", "S4", "a", "b", "Bob", "S9"])
     np.testing.assert_allclose(found.cov, exact(named, y, new).covariance, atol=1e-6)

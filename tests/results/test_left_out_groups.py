@@ -106,6 +106,16 @@ def test_a_gaussian_loses_a_whole_level_exactly(method, columns):
     np.testing.assert_allclose(found, without_each_subject(X, y, columns), atol=1e-3)
 
 
+def test_a_level_leaves_with_all_its_weight():
+    (X, y), model = grouped_table(), mixed_model()
+    counts = 1 + np.arange(len(X)) % 3
+    posterior = quiet_fit(model, X, y, pbnn.Laplace(), sample_weight=counts, weight_kind="counts")
+    mean, _ = without_each_subject(X.loc[X.index.repeat(counts)], y.repeat(counts))
+    np.testing.assert_allclose(
+        left_out(posterior).outputs.mean.ravel(), mean[counts.cumsum() - 1], atol=1e-3
+    )
+
+
 @pytest.mark.slow
 def test_chains_lose_it_to_their_monte_carlo_error():
     (X, y), draws = grouped_table(), 8_000

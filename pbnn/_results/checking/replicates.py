@@ -12,7 +12,7 @@ from pbnn._data.clusters import numbers_of, sampled_rows
 from pbnn._data.training import TrainingData
 from pbnn._results.approximation import Approximation
 from pbnn._results.checking import tuning
-from pbnn._results.left_out import LeftOut
+from pbnn._results.left_out import LeftOut, own_shares
 from pbnn.models.network import Network
 from pbnn.models.rows import Rows
 
@@ -99,7 +99,11 @@ def simulations(approximation: Approximation, rows: Rows, rng: np.random.Generat
 def by_target(
     found: Simulations, training: TrainingData, data: Rows, chosen: np.ndarray
 ) -> Iterator[Replicates]:
-    targets, rows, all_weights = training.targets, data[chosen], data.cell_weights.numpy()
+    targets, rows, all_weights = (
+        training.targets,
+        data.grouped(training)[chosen],
+        data.cell_weights.numpy(),
+    )
     table = np.nan_to_num(training.observed).reshape(all_weights.shape)
     weights, recorded = all_weights[chosen], table[chosen]
     values, observed = rows.y.numpy().reshape(weights.shape), recorded
@@ -118,12 +122,12 @@ def by_target(
             simulated=simulated[:, kept, at],
             step=np.diff(distinct).min(),
             weight=weights[kept, at] / weights[kept, at].sum(),
-            own_share=1 / weights[kept].max(1).clip(min=1),
+            own_share=own_shares(rows).numpy()[kept],
             x=training.inputs.without_groups(rows.x.numpy()).reshape(len(rows), -1)[kept],
             values=values[kept, at, None],
             means=means[kept, at, None],
             table_mean=np.average(table[:, at], weights=all_weights[:, at]),
-            clusters=None if training.clusters is None else training.clusters[chosen][kept],
+            clusters=rows[kept].clusters,
         )
         if targets.binary_labels:
             yes = probs[:, kept, at]

@@ -1,6 +1,7 @@
 """The likelihood's curvature in the weights, built in chunks of rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from pbnn import _checks, _limits
 from pbnn._errors import InputError
 from pbnn.inference.laplace import tuning
-from pbnn.inference.laplace.centring import Centring
+from pbnn.inference.laplace.centring import Centring, Scaled
 from pbnn.inference.laplace.covariance import (
     ALL,
     EFFECTS,
@@ -146,26 +147,26 @@ def _terms(linear: Linearisation, structure: str, rows: int) -> dict[int, list[T
     return terms
 
 
-def gauss_newton(
-    model: BoundModel,
-    data: Rows,
-    weights: Tensor,
-    beta: Tensor,
-    structure: str,
-    centring: Centring | None = None,
-) -> Curvature:
-    """Σ Jᵀ Λ J over the rows, with Λ the likelihood's Fisher information."""
-    network, likelihood = model.network, model.likelihood
+def _scaled(model: BoundModel, weights: Tensor, beta: Tensor, rows: Rows) -> Linearisation:
+    linear = model.network.linearise(weights, rows.x)
+    return linear.scaled(model.likelihood.curvature_root(linear.outputs, beta, rows))
+
+
+def _summed(network: Network, scaled: Scaled, data: Rows, structure: str) -> Curvature:
     parts: dict[int, list[Tensor]] = {}
     for rows in data.chunks(network.jacobian_values(structure == "full") + network.values_per_row):
-        linear = network.linearise(weights, rows.x)
-        linear = centring(linear, rows.x) if centring else linear
-        linear = linear.scaled(likelihood.curvature_root(linear.outputs, beta, rows))
-        for part, terms in _terms(linear, structure, len(data)).items():
+        for part, terms in _terms(scaled(rows), structure, len(data)).items():
             if part in parts:
                 terms = [total.add_(term) for total, term in zip(parts[part], terms, strict=True)]
             parts[part] = terms
     return Curvature(network, parts)
+
+
+def gauss_newton(
+    model: BoundModel, data: Rows, weights: Tensor, beta: Tensor, structure: str
+) -> Curvature:
+    """Σ Jᵀ Λ J over the rows, with Λ the likelihood's Fisher information."""
+    return _summed(model.network, partial(_scaled, model, weights, beta), data, structure)
 
 
 def covariance_at(
@@ -179,11 +180,10 @@ def covariance_at(
     """From all the rows, with any curvature but "auto"."""
     prior = model.prior.per_weight(alpha)
     if curvature != "hessian":
-        found = gauss_newton(model, data, weights, beta, curvature)
-        if EFFECTS in found.parts:
-            centring = Centring(model.network, data, weights, found.parts[EFFECTS][0], prior)
-            found = gauss_newton(model, data, weights, beta, curvature, centring)
-        return found.covariance(prior)
+        scaled: Scaled = partial(_scaled, model, weights, beta)
+        if model.network.effects and curvature != "full":
+            scaled = Centring(model.network, scaled, data, prior)
+        return _summed(model.network, scaled, data, curvature).covariance(prior)
     hessian = weights.new_zeros(len(weights), len(weights))
     for part in data.chunks((tuning.HESSIAN_CHUNK + 1) * model.network.values_per_row):
         gradient = torch.func.grad(lambda w, part=part: -model.log_likelihood(part, w, beta))

@@ -63,7 +63,9 @@ def _linear_fit(search: ModeSearch) -> _LinearFit:
     network = MLPNetwork(MLP(()), model.network.inputs_of(data.x).shape[1], model.network.width)
     outputs = model.likelihood.outputs
     network.add_effects([one.site.shape[1] for one in model.network.effects], outputs.with_effects)
-    prior = WeightPrior.of(Prior(groups="layer"), network, model.inputs, outputs, model.device)
+    prior = WeightPrior.of(
+        Prior(groups="layer"), network, model.inputs, outputs.priors, model.device
+    )
     curvature = chosen_curvature(
         "auto" if search.structure == "full" else search.structure, network
     )

@@ -53,7 +53,9 @@ class ChainState:
         network, prior = model.network, model.prior
         weights = network.initial(torch.Generator().manual_seed(seed), index)
         bins = tuning.STARTING_BINS[tuning.SMOOTH_START if is_batched else start]
-        alpha = model.starting_prior(tuning.STARTING_SCALES[start], 1.0, bins)
+        alpha = model.starting_prior(
+            tuning.STARTING_SCALES[start], 1.0, bins, tuning.STARTING_EFFECTS
+        )
         if start == tuning.SMOOTH_START and network.readout:
             output = prior.group[network.readout.weight.start]
             alpha[output] = prior.precisions.starting_at(math.inf, tuning.STARTING_TAIL)[output]

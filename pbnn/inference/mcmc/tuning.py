@@ -9,6 +9,9 @@ STARTING_SCALES, STARTING_TAIL = (4.0, 6.0, 3.0, 0.3), 0.025
 # The bins' scale at each. On minibatches it is always the smooth one: a long table needs no help to
 # show a threshold, and a short run there may never stop taking noise for wiggles.
 STARTING_BINS = (2.0, 2.0, 0.3, 0.3)
+# The spread of random effects. From a wide one, some groups would take a mixture's components for
+# each other, and stay so.
+STARTING_EFFECTS = 0.1
 SMOOTH_START = len(STARTING_SCALES) - 1
 # The order in which chains take them. On a small problem the prior's far modes weigh more.
 STARTS: tuple[int, ...] = (0, 1, 2, 3)
@@ -105,8 +108,8 @@ SGHMC_ACCEPT = 0.8
 # an exact test of the total would force tiny steps on large networks. Fewer batches have less
 # noise, and get their share of this.
 ENERGY_ERROR_PER_WEIGHT, BATCHES_FOR_FULL_ALLOWANCE = 0.02, 30
-# A level is in few batches, each of which kicks its effect as if for all the others too. So that the
-# kicks cannot resonate, more mass keeps a level of one row to this much of a swing in each pass.
+# A level is in few batches, each of which kicks its effect as if for all the others too. So that
+# the kicks cannot resonate, more mass keeps a level of one row to this much of a swing a pass.
 LEVEL_RADIANS_PER_PASS = 0.5
 
 # The torch engine

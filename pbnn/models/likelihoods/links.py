@@ -111,13 +111,17 @@ class Outputs:
         self.spans = {part.name: slice(*ends[at : at + 2]) for at, part in enumerate(parts)}
         self.priors = [part.prior for part in parts for _ in part.labels]
         self.scales_noise = [part.scales_noise for part in parts for _ in part.labels]
-        varies = [part.varies_by_group for part in parts for _ in part.labels]
-        self.with_effects = tuple(at for at, has_effects in enumerate(varies) if has_effects)
         self.labels = [
             f"{part.name}[{label}]" if at else label
             for at, part in enumerate(parts)
             for label in part.labels
         ]
+        # The outputs that random effects add to, each with a label if it has a spread of its own.
+        varies = [part.varies_by_group for part in parts for _ in part.labels]
+        is_shared = sum(varies) == 1 or isinstance(parts[0].link, SoftmaxLink)
+        self.with_effects = {
+            at: "" if is_shared else label for at, label in enumerate(self.labels) if varies[at]
+        }
 
     def __len__(self) -> int:
         return len(self.labels)
