@@ -152,6 +152,8 @@ def model(table: TrainingTable, options: ModelOptions, methods: Iterable[object]
         chosen = replace(chosen, transform=None if transform == "none" else transform)
     why = f"The target {', and '.join(reasons)}. The model is {chosen!r}." if is_automatic else ""
     _explain(chosen, table, options, why)
+    if chosen.random_effects:
+        note(f"Each level of {listing(chosen.random_effects)} gets a random effect.")
     return chosen
 
 
@@ -162,8 +164,6 @@ def _explain(chosen: BNN, table: TrainingTable, options: ModelOptions, why: str 
     note(f"{task} of {listing(targets.columns)}, with the {kind} likelihood.")
     if why:
         note(why)
-    if chosen.random_effects:
-        note(f"Each level of {listing(chosen.random_effects)} gets a random effect.")
     first = targets.iloc[:, 0].dropna()
     could_be_codes = (
         is_plain_number(first) and (first % 1 == 0).all() and 1 < first.nunique() <= _FEW_VALUES

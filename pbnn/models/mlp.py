@@ -101,7 +101,7 @@ class MLPNetwork(Network):
         self.values_per_row = 2 * (sum(mlp.hidden) + width) + self.shared_values
 
     def add_effects(self, levels: Sequence[int], outputs: Mapping[int, str]) -> None:
-        """Random effects on these labelled outputs, for columns with so many levels, after the inputs."""
+        """On these labelled outputs, for columns after the inputs that have so many levels."""
         self.effects = [
             RandomEffect(
                 self._add_site(f"random_effect_{at + 1}", len(outputs), count),

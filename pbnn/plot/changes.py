@@ -12,8 +12,9 @@ from pbnn import InputWarning, Posterior, Stack
 from pbnn.plot.axes import centre_of, chosen_target
 from pbnn.plot.inputs import Input, size_column, typical_size
 
-# Averaged over, at each value of a curve; and for the height of the first of two values.
-_CURVE_ROWS, _LEVEL_ROWS = 100, 4_000
+# A curve averages over as many rows as make this many predictions, but no fewer than the next.
+_CURVE_PREDICTIONS, _MIN_CURVE_ROWS = 2_000, 25
+_LEVEL_ROWS = 4_000  # for the height of the first of two values
 
 
 def _spread_out(rows: pd.DataFrame, y: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -39,7 +40,8 @@ def draw_changes(
     position, _ = chosen_target(y, target)
     if (size := size_column(X)) is not None:
         rows = rows.assign(**{size: (unit := typical_size(X))})
-    rows = rows if one.has_two_values else _spread_out(rows, y, _CURVE_ROWS)
+    count = max(_MIN_CURVE_ROWS, _CURVE_PREDICTIONS // len(values))
+    rows = rows if one.has_two_values else _spread_out(rows, y, count)
     start = values.iloc[0] if one.has_two_values else one.typical
     values = pd.concat([pd.Series([start], dtype=values.dtype), values[values != start]])
     with warnings.catch_warnings():  # the fit has told of gaps in its rows; poor overlap is news
