@@ -251,7 +251,7 @@ def test_the_baselines_are_those_of_refits():
     X, f, rng = table(30)
     X = (X - X.mean(0)) / X.std(0)
     y, weight = f + rng.normal(size=30), np.full(30, 1 / 30)
-    target = SimpleNamespace(values=y[:, None], x=X, weight=weight, own_share=1.0)
+    target = SimpleNamespace(clusters=None, values=y[:, None], x=X, weight=weight, own_share=1.0)
 
     def errors(penalty):
         rest = [(np.delete(X, row, 0), np.delete(y, row)) for row in range(30)]
