@@ -13,8 +13,8 @@ from scipy import sparse, spatial, stats
 from pbnn._data.inputs import InputEncoder
 
 # A table repeats its subjects if this share of the rows have another within a radius. That is this
-# share of the distance to the neighbour of this rank, or less: were the columns unrelated, only
-# `_CHANCE` of the rows would have one so near.
+# share of the distance to the neighbour of this rank, or less: only `_CHANCE` of the rows would
+# have one so near if the columns were unrelated, or if the rows were evenly spread where they lie.
 _MIN_SHARE, _NEAR, _RANK, _CHANCE = 0.5, 0.2, 25, 0.05
 _LINKED, _LINKS = 0.3, 4  # rows are then joined up to this share, each to so many others
 _PROBES = 200  # rows, from which the radius is found
@@ -61,7 +61,8 @@ class _Neighbours(NamedTuple):
 
     rows: np.ndarray  # the nearest other one
     nearest: np.ndarray  # its distance
-    further: np.ndarray  # and that of the one of `_RANK`
+    further: np.ndarray  # that of the one of `_RANK`
+    furthest: np.ndarray  # and of about twice that rank
 
     @classmethod
     def of(cls, x: np.ndarray, probes: np.ndarray) -> "_Neighbours":
@@ -69,10 +70,15 @@ class _Neighbours(NamedTuple):
         for at in probes:
             distances = squares - 2 * (x @ x[at]) + squares[at]
             distances[at] = np.inf
-            further = np.partition(distances, _RANK - 1)[_RANK - 1]
-            found.append((distances.argmin(), distances.min(), further))
-        rows, nearest, further = np.transpose(found).clip(min=0)
-        return cls(rows.astype(int), np.sqrt(nearest), np.sqrt(further))
+            ranks = [0, _RANK - 1, 2 * _RANK - 2]
+            found.append((distances.argmin(), *np.partition(distances, ranks)[ranks]))
+        rows, *squared = np.transpose(found).clip(min=0)
+        return cls(rows.astype(int), *np.sqrt(squared))
+
+    def by_chance(self) -> float:
+        """Neighbours grow as a power of the distance: a low one, where columns nearly repeat."""
+        further, furthest = np.median(self.further), np.median(self.furthest)
+        return float(further * (_CHANCE / _RANK) ** np.log2(furthest / further))
 
 
 def _linked(blocks: list[np.ndarray], probes: np.ndarray, near: _Neighbours) -> np.ndarray | None:
@@ -80,7 +86,8 @@ def _linked(blocks: list[np.ndarray], probes: np.ndarray, near: _Neighbours) -> 
     if np.mean(near.nearest < _NEAR * scale) < _MIN_SHARE:
         return None
     unrelated = _Neighbours.of(np.hstack([rng.permutation(block) for block in blocks]), probes)
-    radius = min(_LINKED * scale, np.quantile(unrelated.nearest, _CHANCE)) - _ROUNDING
+    by_chance = min(np.quantile(unrelated.nearest, _CHANCE), near.by_chance())
+    radius = min(_LINKED * scale, by_chance) - _ROUNDING
     if np.mean(near.nearest < radius) < _MIN_SHARE:
         return None
     points, places = np.unique(x := np.hstack(blocks), axis=0, return_inverse=True)

@@ -63,6 +63,15 @@ def test_ordinary_and_designed_tables_have_none():
         assert clusters(X) is None
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("rows", [100, 400, 2_000])
+def test_columns_that_nearly_repeat_make_no_subjects(seed, rows):
+    X, y = pbnn.datasets.robot_arm(rows, seed=seed)
+    rng = np.random.default_rng(seed)
+    surface = np.tanh(rng.normal(size=(rows, 2)) @ rng.normal(size=(2, 8)))
+    assert clusters(X, y=y) is None and clusters(surface) is None
+
+
 def test_the_year_of_a_visit_may_differ_unless_it_drives_the_target():
     X, y, who = visits()
     X = np.column_stack([X, year := np.arange(len(X)) % 5])

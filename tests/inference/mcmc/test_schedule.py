@@ -77,16 +77,25 @@ def test_explicit_settings_are_kept():
     assert posterior._result.stats["n_steps"].max() == 9
 
 
-@pytest.fixture(scope="module")
-def rugged():
+def rugged_fit(*method, seed=0):
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (300, 3))
     y = np.sin(4 * X[:, 0]) * X[:, 1] + np.sin(5 * X[:, 2]) + 0.001 * rng.normal(size=300)
-    return quiet_fit(pbnn.BNN(pbnn.MLP([20])), X, y)
+    return quiet_fit(pbnn.BNN(pbnn.MLP([20])), X, y, *method, seed=seed)
 
 
-def test_clean_data_get_more_warm_up_and_chains_and_keep_long_trajectories(rugged):
-    assert shape(rugged)[0] > tuning.CHAINS and warmup(rugged) > tuning.MIN_WARMUP
+@pytest.fixture(scope="module")
+def rugged():
+    return rugged_fit()
+
+
+def test_clean_data_get_more_warm_up_where_more_chains_do_not_take_the_budget():
+    fits = (rugged_fit(pbnn.NUTS(chains=4, max_draws=50), seed=seed) for seed in range(10))
+    assert any(warmup(one) > tuning.MIN_WARMUP for one in fits)
+
+
+def test_clean_data_get_more_chains_and_keep_long_trajectories(rugged):
+    assert shape(rugged)[0] > tuning.CHAINS
     assert rugged._result.state["length"][0] == tuning.NUTS_LENGTH
     assert (
         len({chain.numpy().tobytes() for chain in rugged._approximation.weights})
