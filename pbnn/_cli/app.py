@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import pbnn
-from pbnn._cli import destinations, effects, fitting, using
+from pbnn._cli import destinations, effects, exporting, fitting, using
 from pbnn._cli.options import Force
 from pbnn._cli.output import result
 
@@ -59,5 +59,6 @@ for command in (
     fitting.extend,
     fitting.update,
     using.suggest,
+    exporting.export,
 ):
     app.command()(command)

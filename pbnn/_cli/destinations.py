@@ -52,6 +52,11 @@ def check_next_fit(fit: Path, output: Path | None, inputs: Iterable[object], for
         check_fit(output or fit, inputs, force)
 
 
+def check_export(path: Path, inputs: Iterable[object], force: bool) -> None:
+    # An ONNX file begins with its version, in two bytes, and the name of its maker.
+    _check(path, inputs, force, "an export", lambda: _head(path)[2:8] == b"\x12\x04pbnn")
+
+
 def check_report(path: Path, inputs: Iterable[object], force: bool) -> None:
     mark = re.compile(rb"<!doctype html>\n.{,200}<title>(Posterior|Stack) of ", re.DOTALL)
     _check(path, inputs, force, "a report", lambda: bool(mark.match(_head(path))))

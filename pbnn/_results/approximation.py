@@ -1,7 +1,7 @@
 """What a method has learnt about the network's function, whatever the method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
@@ -26,6 +26,16 @@ class Functions(Protocol):
 
     def __call__(self, x: Tensor, draws: slice = EVERY) -> Tensor:
         """(draws, rows, outputs), jointly over the rows of one call."""
+
+
+class GaussianMode(Protocol):
+    """A Gaussian over the weights that predicts through the network's tangent, as Laplace's do."""
+
+    weights: Tensor
+    alpha: Tensor
+    beta: Tensor
+    covariance: Any
+    cap: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +117,11 @@ class Approximation(ABC):
     def is_linearised(self) -> bool:
         """Whether its weights predict through something other than the network itself."""
         return False
+
+    @property
+    def gaussians(self) -> Sequence[Any]:
+        """Each `GaussianMode`, if it is an equal mixture of such."""
+        return ()
 
     def export_shape(self, most: int | None) -> tuple[int, int]:
         """The chains and draws of `export`."""

@@ -13,6 +13,7 @@ from pbnn._data.outline import Outline
 from pbnn._data.training import TrainingData, with_rows
 from pbnn._display import Summarised
 from pbnn._errors import ConvergenceWarning, InputError, counted, warn
+from pbnn._files import FilePath
 from pbnn._isolation import torch_defaults
 from pbnn._progress import monitored
 from pbnn._results import contrasts, effects
@@ -206,6 +207,27 @@ class Fitted(Summarised, ABC):
             {'site': 2.0}
         """
         return group_spread(self._parts, self._outline, level)
+
+    @torch_defaults()
+    @torch.no_grad()
+    def to_onnx(self, path: FilePath, *, draws: int = 100, level: float = 0.9) -> float:
+        """Write an ONNX file that predicts without Python, and return its error against `predict`.
+
+        It has an input for each column, by name, and gives `to_frame(level)`'s columns and
+        `outside`. 99 rows in 100 are within the error in every column; it is in predictive standard
+        deviations, or for classes in probability. More `draws` shrink it, and slow the file.
+
+        Examples:
+            >>> import pbnn
+            >>> X, y = pbnn.datasets.toy(50)
+            >>> pbnn.fit(pbnn.BNN(), X, y, pbnn.Laplace()).to_onnx("toy.onnx") < 0.15
+            True
+        """
+        try:
+            from pbnn._results.onnx_export.export import export
+        except ImportError as error:
+            raise InputError(f'{error}. To export, pip install "pbnn[onnx]".') from None
+        return export(self._parts, self._outline, self._predictive, path, draws, level)
 
     def check(self) -> pd.DataFrame:
         """Whether the model reproduces its data, with each row predicted as if it were left out.

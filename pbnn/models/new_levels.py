@@ -37,9 +37,13 @@ class NewLevels:
 
     def even(self, x: Tensor, draws: Tensor) -> Tensor:
         """For rows that are taken one by one: the same even spread of draws for every new level."""
+        return self._are_new(x).to(x) @ self.evenly(draws)
+
+    def evenly(self, draws: Tensor) -> Tensor:
+        """What those draws add, in the shape of `spreads`."""
         steps = torch.tensor(_irrationals(self.spreads[0].numel())).view(self.spreads.shape[1:])
         z = torch.special.ndtri((draws[:, None, None] + 1) * steps % 1)
-        return self._are_new(x).to(x) @ (self.spreads * z.to(x))
+        return self.spreads * z.to(self.spreads)
 
     def drawn(self, x: Tensor, draws: Tensor, seed: int, of_all: bool = False) -> Tensor:
         """Each level has its own, the same in every call. `of_all` takes known levels too."""

@@ -37,6 +37,10 @@ class LaplaceApproximation(Approximation):
     def is_linearised(self) -> bool:
         return not self.model.network.is_linear
 
+    @property
+    def gaussians(self) -> list[Mode]:
+        return self.modes
+
     def outputs(self, x: Tensor, draws: slice = EVERY) -> OutputMixture:
         return OutputMixture.pooled([mode.outputs(self.model, x) for mode in self.modes])
 

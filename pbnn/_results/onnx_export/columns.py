@@ -1,0 +1,98 @@
+"""The columns of `Predictive.to_frame`, from the points of all the members."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pbnn._data import TargetEncoder
+from pbnn._data.outline import Outline
+from pbnn._results.onnx_export import gaps, likelihoods
+from pbnn._results.onnx_export.distributions import Distribution
+from pbnn._results.onnx_export.graph import Value, concatenate, stack
+from pbnn._results.onnx_export.networks import ChosenDraws, Tangent
+from pbnn._results.onnx_export.special import entropy
+
+Member = ChosenDraws | Tangent
+
+# A quantile's bracket is cut into so many parts, so many times. A power of two keeps an end exact.
+_PARTS, _ROUNDS = 16, 4
+
+
+def columns(table: Value, outline: Outline, members: Sequence[Member], level: float) -> list[Value]:
+    """Rows are taken one at a time, so memory is flat, and only a row with a gap pays for it."""
+    targets = outline.targets
+
+    def of_row(row: Value) -> Value:
+        completed, each = gaps.completions(row, outline), list[list[Any]]()
+        for one in members:
+            model, f = one.part.approximation.model, one.outputs(completed)
+            if targets.has_labels:
+                probs = likelihoods.probabilities(model.likelihood, f, one.beta)
+                order = one.part.order
+                each.append([p if isinstance(order, slice) else p.take(order) for p in probs])
+            else:
+                sizes = (row.take(at) for at, own in enumerate(model.inputs.needed) if own.role)
+                each.append(
+                    likelihoods.distributions(model.likelihood, f, one.beta, next(sizes, None))
+                )
+        pool = _Pool([one.shares for one in members], level, targets.kind == "count")
+        summarise = pool.classes if targets.has_labels else pool.numbers
+        return concatenate([summarise(own) for own in zip(*each, strict=True)], 0)
+
+    found = table.graph.each_row(of_row, table)
+    if targets.has_labels:
+        return _with_labels(found, targets)
+    return [found.take(at, 1) for at in range(5 * len(targets.names))]
+
+
+class _Pool:
+    """Its methods take one target's part from each member, and give that target's figures."""
+
+    def __init__(self, shares: Sequence[np.ndarray], level: float, are_counts: bool) -> None:
+        self._shares, self._tail, self._are_counts = shares, (1 - level) / 2, are_counts
+
+    def _average(self, each: Sequence[Value]) -> Value:
+        """Over the completions and the points, which are the last two axes."""
+        terms = [one @ shares for one, shares in zip(each, self._shares, strict=True)]
+        return sum(terms[1:], terms[0]).mean(-1)
+
+    def classes(self, each: Sequence[Value]) -> Value:
+        """The probabilities, their entropy and the mutual information."""
+        total = entropy(probs := self._average(each))
+        information = (total - self._average([entropy(one) for one in each])).at_least(0)
+        return concatenate([probs, stack([total, information])], 0)
+
+    def numbers(self, each: Sequence[Distribution]) -> Value:
+        mean = self._average([one.mean for one in each])
+        epistemic = self._average([(one.mean - mean) * (one.mean - mean) for one in each])
+        std = (epistemic + self._average([one.variance for one in each])).sqrt()
+        return concatenate([stack([mean, std, epistemic.sqrt()]), self._ends(each, mean, std)], 0)
+
+    def _ends(self, each: Sequence[Distribution], mean: Value, std: Value) -> Value:
+        """The least values at which the pool reaches each level. Cantelli's bounds bracket them."""
+        reach = std * np.full((2, 1), 1 / math.sqrt(self._tail))
+        lowest, highest = min(one.lowest for one in each), max(one.highest for one in each)
+        high = (mean + reach).at_most(highest)
+        step = high - (mean - reach).at_least(lowest)
+        for _ in range(_ROUNDS):
+            grid = (high - (step := step / _PARTS) * np.arange(1, _PARTS + 1)).reshape(-1, 1, 1)
+            below = self._average([one.cdf(grid) for one in each]).reshape(2, _PARTS)
+            is_past = below >= [[self._tail], [1 - self._tail]]
+            high -= step * is_past.astype(float).sum(1, keepdims=True)
+        return (high.floor() if self._are_counts else high).reshape(2)
+
+
+def _with_labels(found: Value, targets: TargetEncoder) -> list[Value]:
+    """A target of yes or no, among several, shows only its second probability."""
+    shown, start = [], 0
+    for classes in targets.binary_labels or [targets.classes]:
+        labels, own = np.array(classes), start + np.arange(len(classes) + 2)
+        if labels.dtype.kind not in "biuf":
+            labels = np.array([str(one) for one in classes], object)
+        likeliest = found.take(own[:-2], 1).argmax(1)
+        shown.append(found.graph.constant(labels, labels.dtype).take(likeliest))
+        shown += [found.take(at, 1) for at in own[bool(targets.binary_labels) :]]
+        start += len(own)
+    return shown
