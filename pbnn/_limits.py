@@ -1,4 +1,4 @@
-"""Sizes past which pbnn refuses before allocating. docs/limits.md explains each."""
+"""Sizes past which pbnn refuses before allocating. docs/limits.md lists them."""
 
 FILE_BYTES = 500_000_000
 FEATURES = 10_000  # network inputs, after categories are expanded

@@ -88,6 +88,11 @@ class BNNModel(Model):
     X has the fit's columns in their order, which must all be numbers. Inputs and outputs are in
     your units.
 
+    It has up to 256 draws, and one at some rows stays the same when more are appended, as the noisy
+    acquisition functions need. Posterior transforms apply to each draw, without observation noise.
+    For an input transform, set `input_transform`. Whatever calls `fantasize`, as the knowledge
+    gradient does, is refused, since each imagined observation would need a fit of its own.
+
     Examples:
         >>> import torch
         >>> from botorch.acquisition import qSimpleRegret

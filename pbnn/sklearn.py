@@ -133,6 +133,10 @@ class _Estimator(BaseEstimator):
 class BNNRegressor(RegressorMixin, _Estimator):
     """Regression with error bars.
 
+    It passes scikit-learn's estimator checks, except that a weight and a repeated row give a
+    sampler the same posterior but other draws. Frames keep their text and dates, and X may have
+    gaps.
+
     Args:
         model: a `BNN`; "auto" for `BNN.for_data`; or "stack" for `auto_fit`, which predicts best.
             By default it is an `MLP` with Gaussian noise.
@@ -204,7 +208,8 @@ class BNNRegressor(RegressorMixin, _Estimator):
 class BNNClassifier(ClassifierMixin, _Estimator):
     """Classification, by default with `Categorical()`.
 
-    The arguments are `BNNRegressor`'s, but for `exposure` and `trials`.
+    The arguments are `BNNRegressor`'s, but for `exposure` and `trials`. `classes_` is sorted, even
+    for `Ordinal`.
 
     Examples:
         >>> from sklearn.datasets import load_iris

@@ -92,7 +92,11 @@ def fit(
     *,
     reading: o.Reading,
 ) -> None:
-    """Fit a table, and save the fit. Given no model or method, it stacks a few that it chooses."""
+    """Fit a table, and save the fit. Given no model or method, it stacks a few that it chooses.
+
+    With no --model and no --likelihood, one model is chosen for the data, and --hidden, --bins and
+    --transform change just that part. --draws and --chains with no --inference are those of NUTS.
+    """
     destinations.check_fit(output, [data, model, inference], force)
     from pbnn._cli import tables
 
@@ -161,7 +165,7 @@ def update(
     *,
     reading: o.Reading,
 ) -> None:
-    """Add newly measured rows to a fit."""
+    """Add newly measured rows to a fit. If that fails, the earlier fit is untouched."""
     destinations.check_next_fit(fit, output, [data], force)
     from pbnn._cli import tables
     from pbnn._workflow.schema import schema_of
@@ -184,13 +188,18 @@ def compare(
         list[str] | None,
         Option(
             metavar="NAME|FILE.toml",
-            help=f"{_METHODS} May repeat; by default laplace, dropout and nuts.",
+            help=f"{_METHODS} May repeat; by default laplace, nuts and, with no random effect, "
+            "dropout.",
         ),
     ] = None,
     folds: Annotated[int, Option(metavar="K", help="Each method is fitted this many times.")] = 5,
     group: Annotated[
         str | None,
-        Option(metavar="COL", help="Rows that share its value stay in one fold. It is no input."),
+        Option(
+            metavar="COL",
+            help="Rows that share its value stay in one fold. It is no input, but may be a "
+            "--random-effect too.",
+        ),
     ] = None,
     draws: o.Draws = None,
     chains: o.Chains = None,

@@ -18,8 +18,7 @@ from pbnn._results.method import Advice, Method
 from pbnn._results.result import Result
 from pbnn.models.rows import Rows
 
-# docs/diagnostics.md gives the reasons for the thresholds. To be "converged", a fit must meet the
-# usual ones (Vehtari et al. 2021; Betancourt 2016):
+# To be "converged", a fit must meet the usual thresholds (Vehtari et al. 2021; Betancourt 2016):
 MAX_RHAT, MIN_ESS, MIN_EBFMI = 1.01, 400, 0.3
 
 # It has "failed" if it misses one of these:
@@ -27,9 +26,11 @@ MIN_DRAWS = 50  # in each chain
 MAX_DIVERGENT = 0.1  # the share of all transitions
 MIN_MOVING = 0.1  # the share of its transitions in which each chain moves
 MAX_DRIFT = 0.35  # between the halves of the run, in predictive standard deviations
-MAX_DISAGREEMENT, MAX_DISAGREEMENT_AWAY = 0.35, 0.9  # between chains, at the data and off it
+# Between chains: at the data, where an eighth of the predictive variance then lies between them,
+# and away from it, where nearly all the spread is uncertainty about the function.
+MAX_DISAGREEMENT, MAX_DISAGREEMENT_AWAY = 0.35, 0.9
 USUAL_CHAINS = 4  # more may disagree by more, as long as their pool's error is no larger
-MAX_NESTED_RHAT = 1.4  # but not if the disagreement follows the kind of start
+MAX_NESTED_RHAT = 1.4  # but not by their kind of start, which makes the pool's weights arbitrary
 
 _MIN_DRAWS_FOR_RHAT = 8  # it splits each chain, and needs four draws in each half
 _FROZEN_RHAT, _FROZEN_ERROR = 1.1, 1e-3  # unmixed chains agree this closely only if they never left

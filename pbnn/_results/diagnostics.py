@@ -45,6 +45,15 @@ class Diagnostics(Summarised):
 
     The three figures are None where there are no Markov chains.
 
+    Among a sampler's `details`, three are shares of the predictive standard deviation:
+    `disagreement` is the spread between half-chains, `mcse_share` the pooled prediction's Monte
+    Carlo error at new rows, and `drift` how far it moved between the halves of the run. Trees that
+    reach `max_depth` are usual for networks, and cost efficiency but not correctness.
+
+    Laplace's `distance_to_mode` is the length of a Newton step, in posterior standard deviations
+    per weight. Unlike the gradient's norm, it does not grow as the noise shrinks. For dropout and
+    SVI, `late_fall_per_row` is how far the loss was still falling, in nats.
+
     Examples:
         >>> import pbnn
         >>> X, y = pbnn.datasets.toy(50)

@@ -138,7 +138,12 @@ class Posterior(Fitted):
     @cached_property
     @torch_defaults()
     def guide(self) -> Any:
-        """A Pyro guide for `to_pyro()`; None for the samplers and the GP limit."""
+        """A Pyro guide for `to_pyro()`; None for the samplers and the GP limit.
+
+        Laplace's is the Gaussian with its guard's cap and recalibration, or for several modes a
+        mixture. `NeuTraReparam` takes it, at the best mode, and SVI's joint Gaussians and flows.
+        After loading, an SVI guide only picks among the stored draws.
+        """
         return self._result.guide or self._approximation.guide(self.to_pyro())
 
     def _predictive(self, rows: NewRows) -> Predictive:
@@ -163,6 +168,12 @@ class Posterior(Fitted):
         While the rows added are few it starts from this fit, and so takes less time. The new rows
         need each of `sample_weight`, `y_std` and `censored` that the fit had. `weight_kind` is
         by default the fit's own. Rows that it already holds are refused, unless `force` is true.
+
+        It reads the rows as a fresh fit of the whole table would, and warns of a new level or
+        class. It fits afresh if the network's inputs change; or once the table has grown by a
+        quarter, the target's spread has changed by a tenth, or there have been ten updates. All but
+        the samplers also do so under 100 rows, and for a linear model. After loading, a fit whose
+        method or guide was your own code cannot be updated.
         """
         seed, force = _checks.seed(seed), _checks.flag("force", force)
         given = {"sample_weight": sample_weight, "y_std": y_std, "censored": censored}
@@ -264,6 +275,18 @@ class Posterior(Fitted):
         self, X: Any = None, prior: bool = False, *, weights: bool = False, draws: int | None = None
     ) -> Any:
         """The draws as the installed ArviZ's own container.
+
+        The group `posterior` has `f` at the training rows, before the link, and any sampled
+        `prior_scale`, `noise` or other parameter. The others are `sample_stats`, `log_likelihood`,
+        `posterior_predictive`, `observed_data`, `constant_data` and `log_prior`. The coordinate
+        `row` is a row's position in your table, classes are positions too, and independent draws
+        form one chain. With censoring, `y` in `constant_data` is the status that
+        `plot_ppc_censored` reads.
+
+        `log_likelihood` is weighted, and in the units of y. Several targets have a term for each
+        cell, so sum over `target` to leave out rows; with gaps or a joint density it is by rows.
+        For `psense`, name `prior_precision` and `noise_precision` as the prior to scale, since
+        where those are learnt the weights' term is no choice of yours.
 
         Args:
             X: new rows, for the group `predictions`.

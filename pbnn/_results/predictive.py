@@ -108,6 +108,12 @@ class Predictive(Summarised, RowDistributions):
         Numbers get `log_likelihood`, `rmse`, `crps` and `coverage` (of 90% intervals); classes
         get `log_likelihood`, `accuracy`, `brier` and `calibration_error`. A censored row is scored
         by its tail. If there is one, Harrell's `concordance` takes the place of `rmse` and `crps`.
+        A bound then counts as covered by the share of its tail that the interval holds, which
+        flatters a wrong model. After a censored fit, `censored=0` says that these rows are exact.
+
+        With several targets, the log-likelihood is joint and the others are averages. Intervals of
+        counts end on whole numbers, and so cover more than their level. A target that the fit
+        rules out gives a warning, and a log-likelihood of minus infinity.
         """
         found = scoring.row_scores(self, y, sample_weight=sample_weight, censored=censored)
         return scores.summarise(found)

@@ -64,7 +64,9 @@ def auto_fit(
 
     Args:
         effort: scales the work. At 1, a table of 1,000 rows takes up to about twenty seconds of
-            one core, and one of 15,000 about twice that.
+            one core, and one of 15,000 about twice that. It counts work and not time, so a seed
+            repeats a fit. A small budget goes to fewer members, and from about 2 they get more
+            chains.
 
     The other arguments are those of `BNN.for_data` and `fit`.
 

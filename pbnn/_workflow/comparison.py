@@ -47,7 +47,11 @@ def compare(
 
     `log_likelihood` is a mean over rows, `diff` is its distance from the best fit's, and
     `diff_se` is the standard error of that distance, paired row by row. If a sampler's fit is
-    among them, `mean_gap` and `spread_ratio` show how far each prediction lies from its one.
+    among them, `mean_gap` and `spread_ratio` show how far each prediction lies from its one:
+    the distance between the means in its standard deviations, and the median ratio of the spreads.
+    Classes also get `auc`. Under PSIS-LOO, `bad_pareto_k` is the share of rows whose estimate is
+    unreliable, and `note` says when to use folds instead.
+
     `sample_weight` and `censored` are those of the held-out rows, as in `Predictive.score`.
 
     A fit that calls a row impossible has a log-likelihood of minus infinity, and a column

@@ -63,10 +63,13 @@ def fit(
         sample_weight: how much each row counts. Like the next two, it is one value for all, one a
             row, or one for each cell of y.
         y_std: each target's known error, in the units of y. It adds in quadrature to the noise.
+            Under a transform it goes through the tangent at y, which suits errors well under y.
         censored: −1 where the truth is at most y, 0 where y is exact, and 1 where it is at least y.
         weight_kind: "counts" takes each row as seen that many times, and keeps rows that repeat.
             "relative" scales the weights to average one. "auto" takes whole weights as counts,
             and others as relative. Under those two, exact copies of a measured row count once.
+            Under `Heteroscedastic` and `Mixture`, whose noise would shrink onto a heavier row,
+            relative weights are scaled until none is over 1.5.
         seed: the same seed gives the same fit; no global random state is read or changed.
         progress: show a bar always, never, or ("auto") in a terminal or a notebook.
         device: "cpu" or "cuda".

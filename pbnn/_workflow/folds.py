@@ -46,7 +46,8 @@ def cross_validate(
 
     Folds do not depend on the method, so the tables of two methods pair fold by fold.
     `sample_weight`, `y_std`, `censored` and `weight_kind` are as for `fit`, and apply to the scores
-    too.
+    too. Each fold is standardised by its own training rows, and skips the checks of
+    `Posterior.check`. With random effects, it scores rows of known levels unless given `groups`.
 
     Args:
         folds: a number of shuffled folds, which keep the shares of the classes; or a

@@ -51,6 +51,8 @@ class BNN(Settings):
     Args:
         network: an `MLP`, or any `torch.nn.Module`, which is copied and never changed. A
             `PyroModule` keeps its own priors, which must be zero-mean Gaussian `PyroSample`s.
+            Other parameters take the prior's `bias` scale if they have one dimension, and its
+            `weight` scale if more. Further chains and modes start from shaken copies.
         likelihood: how the targets scatter about the network's output: built in, or your own.
         prior: the Gaussian prior on the weights.
         standardize: shift and scale inputs and real targets inside the model, so that every
@@ -60,6 +62,13 @@ class BNN(Settings):
             most Gaussian, which also takes zeros. Results stay in the units of y.
         random_effects: columns of X that say which group a row is in, such as its subject or site.
             Each level gets an intercept, with a spread that is learnt, and a new one a fresh draw.
+            Labels match whatever their case. Each target has effects of its own, as have a
+            hurdle's zeros and a mixture's shares.
+
+    Dropout's masks and Laplace's Kronecker factors apply to each `nn.Linear` of a module that is
+    called once, on one vector a row. With no such layer, dropout takes the input channels of the
+    convolutions. `forward` may call `torch.autograd.grad(..., create_graph=True)`, but Laplace
+    then goes a row at a time, with neither Kronecker factors nor `curvature="hessian"`.
 
     Examples:
         >>> import pbnn
@@ -123,6 +132,9 @@ class BNN(Settings):
         have a `sample_weight` or be `censored`, give that here too. For counts, `exposure` or
         `trials` names the column of X that holds those. `random_effects` are by default the text
         columns that repeat, but have too many levels to be inputs.
+
+        Several targets share one likelihood and one kind of transform, so all must be counts, or
+        never negative, for those to be chosen. The inputs get `standardize="robust"`.
         """
         given = {"sample_weight": sample_weight, "censored": censored}
         chosen = choice.choose(
@@ -136,11 +148,16 @@ class BNN(Settings):
 
         Its latent sites are `prior_precision` and `noise_precision`, where those are learnt,
         any `parameters` of your own likelihood, and the weights: `weight_1`, `bias_1`, ... or
-        `net.` and a module's parameter names. Random effects are `random_effect_1`, ...
-        `f` is the network's output and `y` the target, both in the model's units.
+        `net.` and a module's parameter names. Each precision is 1/scale², and each of your
+        parameters is a vector. Random effects are `random_effect_1`, ..., as (outputs, levels),
+        with whole numbers in their order and then text sorted. New levels are one more site, which
+        no guide needs. `f` is the network's output and `y` the target, in the plate `rows`. Both
+        are in the model's units.
 
-        `program()` observes y, and `program(X_new)` draws it at new rows. `program.restore(values)`
-        brings targets to your units.
+        `program()` observes y, on a subsample if given `batch_size`, and `program(X_new)` draws it
+        at new rows. `program.restore(values)` brings targets to your units, or in a dictionary of
+        draws `y` and `f`. The program keeps copied rows, and gives a missing input its training
+        average.
         """
         return Program(*self._bind_afresh(self._encode(X, y)))
 
@@ -150,6 +167,12 @@ class BNN(Settings):
 
         The data give only shapes and units. `f = net(net.encode(X))` is (rows, outputs), in the
         model's units, and `net.restore(f)` is in those of y.
+
+        Under a trace, all the calls in one run of a model share the weights, so a handler such as
+        `poutine.do` must stand round all of them or none. With no trace, each call draws afresh,
+        except within one call of a `PyroModule` that holds the network. A `poutine.scale` reaches
+        the prior only if it wraps the model or the inference, or if the guide has it too, as in KL
+        annealing.
         """
         return PyroNetwork(self._bind(self._encode(X, y))[0])
 

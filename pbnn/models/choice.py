@@ -1,4 +1,4 @@
-"""The rules by which `BNN.for_data` chooses a model. docs/choosing.md lists them."""
+"""The rules by which `BNN.for_data` chooses a model. docs/choosing.md outlines them."""
 
 import warnings
 from collections.abc import Sequence

@@ -83,6 +83,8 @@ class Prior(Settings):
         fan_in: divide a weight's scale by the square root of its layer's input width.
         scales: those of single groups, fixed or `Learned`, named as in `Posterior.hyperparameters`.
 
+    With a module, "ard" needs the table to go straight into a linear layer.
+
     Examples:
         >>> import pbnn
         >>> X, y = pbnn.datasets.toy()

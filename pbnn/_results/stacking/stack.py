@@ -39,6 +39,10 @@ def stack(posteriors: Iterable[Fitted] | Mapping[str, Fitted]) -> "Stack":
     Their models and methods may differ, but their likelihoods must be of one kind: for classes,
     for counts or for real numbers. A verdict of "misfit" or "failed" gives a `ConvergenceWarning`.
 
+    The rows must be in the same order, with the same qualifiers and random effects. Where a target
+    is exactly zero, `Hurdle` gives a probability and `Gaussian` a density, so those two are refused
+    on such a table. So is `Proportion` beside a density, if a target is 0 or 1.
+
     Args:
         posteriors: a list of fits, or fits by name. A stack among them gives its members.
 
@@ -72,6 +76,11 @@ class Stack(Fitted):
 
     It is used as a `Posterior` is. What belongs to one model, such as `to_arviz` or
     `hyperparameters`, is for each of its `members`.
+
+    The members' disagreement is part of `epistemic_std`, and a joint draw takes one member. `check`
+    is of the pooled predictions, so a stack of misfits may pass. The verdict is "failed" if members
+    with over a tenth of the weight failed, but chains that only settled apart do not count if the
+    pool averages their error down far enough.
 
     Examples:
         >>> import pbnn
@@ -200,6 +209,8 @@ class Stack(Fitted):
         progress: bool | Literal["auto"] = "auto",
     ) -> "Stack":
         """A new stack: every member updated as by `Posterior.update`, and then weighed afresh.
+
+        Each keeps its length of run, so one that `auto_fit` cut short stays short.
 
         After Ctrl-C, the `KeyboardInterrupt`'s `kept` is a stack of those that had finished.
         """

@@ -24,7 +24,8 @@ class GPLimit(BuiltInMethod):
     """The model's infinite-width limit, with learnt scales chosen by the evidence.
 
     It is exact for `Gaussian` noise, and a Laplace approximation for classes, counts and
-    censored targets.
+    censored targets. It needs an `MLP`, and refuses `StudentT`, `Heteroscedastic`, `Mixture`,
+    `Hurdle`, `Proportion`, `Binomial` and likelihoods of your own.
 
     Examples:
         >>> import pbnn

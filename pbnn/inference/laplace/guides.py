@@ -29,6 +29,11 @@ class AutoNetworkLaplace(PointGuide, AutoLaplaceApproximation):
     `laplace_approximation` then gives the Gaussian, with the Gauss-Newton curvature: the exact
     Hessian, which Pyro's own guide inverts, is seldom positive definite for a network.
 
+    Its parameters live in Pyro's parameter store, so a guide made afresh on a restored store is the
+    trained one. Under the Gaussian, `f` and the draws of `y` are linearised, but the density of
+    observed targets is the full network's. If `poutine.do` or `poutine.condition` sets a site of
+    weights, the network is exact in that site, and a fit's variance cap does not apply.
+
     Args:
         program: from `BNN.to_pyro`.
         curvature: as for `Laplace`.

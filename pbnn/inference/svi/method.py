@@ -48,6 +48,11 @@ class SVI(BuiltInMethod):
 
     Args:
         guide: an autoguide class, or any function from a Pyro model to a guide.
+            It must sample every latent site. A class gets `init_scale=0.01`; in a function, as a
+            flow or an `AutoGuideList` needs, pass a small one yourself. TOML files can name
+            `AutoNormal`, `AutoDiagonalNormal`, `AutoLowRankMultivariateNormal`,
+            `AutoMultivariateNormal` and `AutoDelta`. While any other is trained or called, torch's
+            default type is float64 in every thread.
         steps: of Adam on the ELBO.
         batch_size: rows a step; "auto" grows with the table, from 64 to 512.
         lr: Adam's learning rate, which falls to zero over the last 40% of the steps.

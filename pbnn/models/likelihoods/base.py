@@ -18,6 +18,15 @@ class Likelihood(ABC):
 
     A subclass gives `outputs` and `distribution`. Its targets stay in the user's units.
     It may also set `target_kind` and `parameters`, and give `information`.
+    What varies from row to row is an output: `pyro.sample` and `pyro.param` are refused.
+
+    Quantiles come from the distribution's `cdf`, or more slowly from draws. If its moments are
+    infinite, the median and the spread of the middle half stand in, with a warning.
+
+    A subclass of a built-in likelihood keeps that one's outputs, standardised units and parameters,
+    and may declare more. Its `distribution` may call `super().distribution(f)`, or take a parameter
+    by name, such as `noise`, of shape (..., rows, targets). With a distribution of its own it no
+    longer runs compiled, and takes no exposure or trials.
 
     Attributes:
         outputs: the number of the network's outputs.
@@ -25,6 +34,9 @@ class Likelihood(ABC):
             their positions 0, 1, ... in sorted order.
         parameters: what is the same for every row, by name: each a Pyro distribution, which is the
             prior of a value to learn, or a fixed number.
+            A prior must be continuous, over one number or a vector. The samplers and SVI give the
+            value's posterior; Laplace and dropout choose one value, and leave its doubt out. To
+            load a fit of a model that `BNN.fix` made, pass that model's `likelihood`.
 
     Examples:
         >>> import pyro.distributions as dist
