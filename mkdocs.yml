@@ -46,15 +46,14 @@ nav:
   - Start:
       - Installing: installing.md
       - Tutorial: tutorial.md
+      - Tasks: tasks.md
   - Using pbnn:
-      - Choosing a model: choosing.md
       - Data: data.md
-      - Groups and time: groups.md
+      - Choosing a model: choosing.md
       - Diagnostics: diagnostics.md
-      - auto_fit and stacks: stacking.md
       - Decisions: decisions.md
-      - Effects and explanations: effects.md
       - Command line: command-line.md
+      - Deploying: deploying.md
       - Extending: extending.md
       - With Pyro: pyro.md
   - Notebooks:

@@ -7,10 +7,12 @@ import shlex
 
 import nbformat
 import pytest
+import typer
 from nbclient import NotebookClient
 
 import pbnn
 from pbnn._cli import main
+from pbnn._cli.app import app
 from tests.cases import ROOT, SELDOM_COLLECT, run_python
 from tests.interface import public_names
 
@@ -52,6 +54,14 @@ def test_tutorial_runs_in_python_and_at_the_command_line(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_examples_in_the_manual_run(page, tmp_path):
     assert run_python("\n".join(blocks(page, "python")), cwd=tmp_path).strip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_in_the_manual_have_real_options(page):
+    commands = typer.main.get_command(app).commands
+    for line in re.findall(r"^pbnn .*", "".join(blocks(page, "sh")), re.MULTILINE):
+        _, name, *arguments = shlex.split(line, comments=True)
+        commands[name].make_context(name, arguments)
 
 
 def test_toml_examples_load(tmp_path):
