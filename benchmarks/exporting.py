@@ -31,8 +31,9 @@ print(json.dumps([[one.tolist() for one in session.run(None, rows)], numpy.media
 NODE = """
 const ort = require("onnxruntime-web"), folder = process.argv[1];
 const rows = require(folder + "/rows.json"), times = [];
-const feed = (start, end) => Object.fromEntries(Object.entries(rows).map(([name, cells]) =>
-  [name, new ort.Tensor(typeof cells[0] == "string" ? "string" : "float64", cells.slice(start, end))]));
+const tensor = cells => new ort.Tensor(typeof cells[0] == "string" ? "string" : "float64", cells);
+const feed = (start, end) => Object.fromEntries(
+  Object.entries(rows).map(([name, cells]) => [name, tensor(cells.slice(start, end))]));
 ort.env.wasm.numThreads = 1;
 ort.InferenceSession.create(folder + "/model.onnx").then(async session => {
   const found = await session.run(feed(0));

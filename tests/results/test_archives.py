@@ -37,7 +37,8 @@ print(json.dumps({name: fits[name].predict(X).to_frame().to_dict("list") for nam
     )
     found = json.loads(output)
     first = {f"v1-{method}" for method in METHODS if method != "sghmc"}
-    assert first | {"v2-laplace", "v2-nuts"} <= set(found)
+    third = {f"v3-{kind}" for kind in ("nuts", "laplace", "gp", "stack", "no-rows")}
+    assert first | {"v2-laplace", "v2-nuts"} | third <= set(found)
     for name, columns in found.items():
         pd.testing.assert_frame_equal(
             pd.DataFrame(columns),
@@ -45,6 +46,17 @@ print(json.dumps({name: fits[name].predict(X).to_frame().to_dict("list") for nam
             rtol=1e-7,
             check_dtype=False,
         )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pbnn.InputWarning", "ignore::pbnn.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["nuts", "laplace", "stack"])
+def test_archives_of_version_3_keep_their_rows_and_labels_and_take_more(kind):
+    posterior = pbnn.load(ARCHIVES / f"v3-{kind}.pbnn")
+    X, y = posterior.training_data
+    assert len(X) == 60 and set(X["id"]) == {f"p{number}" for number in range(1, 12)}
+    more = X[:2].assign(dose=[0.123, 0.456], id="p12")
+    assert len(posterior.update(more, y[:2]).training_data[0]) == 62
 
 
 @pytest.mark.slow

@@ -338,7 +338,7 @@ def test_the_observed_survival_curve_is_kaplan_and_meiers(kind):
 
 @pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests" / "archives").glob("*.pbnn")), ids=lambda path: path.stem
+    "path", sorted((ROOT / "tests" / "archives").glob("v[12]-*.pbnn")), ids=lambda path: path.stem
 )
 def test_old_archives_export(path):
     posterior = pbnn.load(path)
