@@ -33,6 +33,6 @@ def export(
     from pbnn._workflow.schema import schema_of
 
     has_classes = "category" in schema_of(posterior).targets.values()
-    unit = "in probability" if has_classes else "predictive standard deviations"
+    unit = "" if has_classes else " standard deviations"
     note(f"Saved {output}.")
-    result(f"Error: 99 rows in 100 are within {error:.2g} {unit} of predict.")
+    result(f"99 rows in 100 are within {error:.2g}{unit} of predict.")

@@ -5,7 +5,7 @@ import numpy as np
 from pbnn._data.inputs import InputEncoder
 
 DONORS = 2_000
-_DECIMALS = 12  # so that rounding errors do not choose among donors that are equally near
+DECIMALS = 12  # so that rounding errors do not choose among donors that are equally near
 
 
 class Imputer:
@@ -40,7 +40,7 @@ class Imputer:
         z = (row - self.centre) / self.spread
         own = row[unknown] - spread * (inverse @ (self.precision[unknown] @ z))
         gaps = own - (donors - spread * residuals)
-        distances = np.square(gaps / spread).sum(1).round(_DECIMALS)
+        distances = np.square(gaps / spread).sum(1).round(DECIMALS)
         nearest = np.resize(distances.argsort(kind="stable")[:count], count)
         moved = donors[nearest] + gaps[nearest] * self._is_number[unknown]
         return moved.clip(donors.min(0), donors.max(0))

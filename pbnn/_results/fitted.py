@@ -215,7 +215,7 @@ class Fitted(Summarised, ABC):
 
         It has an input for each column, by name, and gives `to_frame(level)`'s columns and
         `outside`. 99 rows in 100 are within the error in every column; it is in predictive standard
-        deviations, or for classes in probability. More `draws` shrink it, and slow the file.
+        deviations, or for classes as it stands. More `draws` shrink it, and slow the file.
 
         Examples:
             >>> import pbnn

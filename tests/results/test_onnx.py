@@ -15,7 +15,7 @@ import pbnn
 from pbnn._cli import main
 from pbnn._results.onnx_export import special as in_onnx
 from pbnn._results.onnx_export.graph import Graph
-from tests.cases import BRIEF, LIKELIHOODS, SIZED, data, fitted, quiet_fit, sized_data
+from tests.cases import BRIEF, LIKELIHOODS, ROOT, SIZED, data, fitted, quiet_fit, sized_data
 
 pytestmark = [
     pytest.mark.slow,
@@ -72,6 +72,7 @@ def assert_matches(posterior, path, X, most=0.01, level=0.9):
     assert posterior.to_onnx(path, draws=ALL, level=level) < most
     onnx.checker.check_model(path, full_check=True)
     errors = differences(posterior, path, X, level)
+    assert run(path, X[:0]).shape == (0, run(path, X[:1]).shape[1])
     assert errors.notna().all(axis=None)
     if posterior._outline.targets.kind == "count":
         found, expected = run(path, X), posterior.predict(X).to_frame(level)
@@ -273,6 +274,51 @@ def test_it_holds_no_training_row_and_only_standard_operators(of_messy, path):
     assert {one.domain for one in model.opset_import} == {"", "ai.onnx.ml"} and not model.functions
 
 
+@pytest.mark.parametrize("name", ["v1-laplace", "v2-nuts"])
+def test_an_old_archive_fills_gaps_from_its_rows_but_its_export_does_not(name, path):
+    posterior = pbnn.load(ROOT / "tests" / "archives" / f"{name}.pbnn")
+    X = posterior.training_data[0].dropna()
+    assert_matches(posterior, path, X, most=0.05)
+    content, training = path.read_bytes(), posterior._training
+    for column in (*training.features.T[:1], *training.inputs.values(training.features).T[:1]):
+        assert not any(one.tobytes() in content for one in column if abs(one) > 1e-9 and one % 0.25)
+
+
+@pytest.mark.parametrize("column", ["site", "size"])
+def test_a_row_of_nothing_but_gaps(column, path):
+    X, y = messy()
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(())), X[[column]], y, pbnn.Laplace())
+    assert_matches(posterior, path, X[[column]][:2].mask([[True], [False]]), most=0.02)
+
+
+@pytest.mark.parametrize(("level", "most"), [(0.9, 0.1), (0.99, 0.2)])
+def test_few_draws_keep_the_shape_of_a_new_group(level, most, path):
+    """At 0.99, the 400 draws of `predict` themselves lie 0.15 standard deviations apart."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.random(120), "g": np.arange(120) // 6})
+    y = X["x"] + rng.normal(0, 3, 20)[X["g"]] + rng.normal(0, 0.3, 120)
+    bnn = pbnn.BNN(pbnn.MLP(()), random_effects=["g"])
+    posterior = quiet_fit(bnn, X, y, pbnn.HMC(draws=200, warmup=100, chains=2, steps=30))
+    posterior.to_onnx(path, level=level)
+    assert differences(posterior, path, X[:5].assign(g="new"), level).max(axis=None) < most
+
+
+def test_the_low_end_of_a_very_skewed_amount_is_right_as_a_ratio(path):
+    X, y = data()[0], np.random.default_rng(0).lognormal(0, 3, 48)
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), transform="log"), X, y, QUICK)
+    assert_matches(posterior, path, X)
+    np.testing.assert_allclose(run(path, X)["lower"], posterior.predict(X).interval()[0], 1e-3)
+
+
+def test_a_large_error_is_warned_of_and_a_saved_fit_is_not_replaced(path):
+    with pytest.warns(pbnn.ConvergenceWarning, match="Give more draws than 2"):
+        fitted("nuts").to_onnx(path, draws=2)
+    fitted("nuts").save(saved := path.with_name("fit.pbnn"))
+    for one in (saved, f"{saved}.rows"):
+        with pytest.raises(pbnn.InputError, match="holds a saved fit"):
+            fitted("nuts").to_onnx(one)
+
+
 def test_a_fit_without_its_rows_exports_unless_they_have_its_labels(of_messy, tmp_path, path):
     for posterior, name in (fitted("nuts"), "plain.pbnn"), (of_messy, "grouped.pbnn"):
         posterior.save(tmp_path / name)
@@ -332,7 +378,7 @@ def test_the_command_replaces_only_an_export(tmp_path, path, capsys):
     assert "something other than an export" in command()[1] and path.read_text() == "my notes"
     assert command("--force")[0] == 0
     code, said = command("--level", "0.5")
-    assert code == 0 and "predictive standard deviations of predict" in said
+    assert code == 0 and "standard deviations of predict" in said
     assert differences(fitted("laplace"), path, data()[0], 0.5).max(axis=None) < 0.01
 
 

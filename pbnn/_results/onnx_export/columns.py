@@ -16,16 +16,20 @@ from pbnn._results.onnx_export.special import entropy
 
 Member = ChosenDraws | Tangent
 
-# A quantile's bracket is cut into so many parts, so many times. A power of two keeps an end exact.
-_PARTS, _ROUNDS = 16, 4
+NUMBERS = "mean", "std", "epistemic_std", "lower", "upper"  # of each target that is one
+
+_PARTS, _ROUNDS = 16, 4  # a quantile's bracket is cut into so many parts, so many times
+_LEAST = 1e-12  # of the bracket's top, below which an amount is not told from zero
 
 
-def columns(table: Value, outline: Outline, members: Sequence[Member], level: float) -> list[Value]:
+def columns(
+    table: Value, outline: Outline, donors: np.ndarray, members: Sequence[Member], level: float
+) -> list[Value]:
     """Rows are taken one at a time, so memory is flat, and only a row with a gap pays for it."""
     targets = outline.targets
 
     def of_row(row: Value) -> Value:
-        completed, each = gaps.completions(row, outline), list[list[Any]]()
+        completed, each = gaps.completions(row, outline, donors), list[list[Any]]()
         for one in members:
             model, f = one.part.approximation.model, one.outputs(completed)
             if targets.has_labels:
@@ -41,10 +45,11 @@ def columns(table: Value, outline: Outline, members: Sequence[Member], level: fl
         summarise = pool.classes if targets.has_labels else pool.numbers
         return concatenate([summarise(own) for own in zip(*each, strict=True)], 0)
 
-    found = table.graph.each_row(of_row, table)
     if targets.has_labels:
-        return _with_labels(found, targets)
-    return [found.take(at, 1) for at in range(5 * len(targets.names))]
+        width = sum(len(one) + 2 for one in targets.binary_labels or [targets.classes])
+        return _with_labels(table.graph.each_row(of_row, table, width), targets)
+    found = table.graph.each_row(of_row, table, width := len(NUMBERS) * len(targets.names))
+    return [found.take(at, 1) for at in range(width)]
 
 
 class _Pool:
@@ -74,14 +79,23 @@ class _Pool:
         """The least values at which the pool reaches each level. Cantelli's bounds bracket them."""
         reach = std * np.full((2, 1), 1 / math.sqrt(self._tail))
         lowest, highest = min(one.lowest for one in each), max(one.highest for one in each)
-        high = (mean + reach).at_most(highest)
-        step = high - (mean - reach).at_least(lowest)
-        for _ in range(_ROUNDS):
-            grid = (high - (step := step / _PARTS) * np.arange(1, _PARTS + 1)).reshape(-1, 1, 1)
+        low, high = (mean - reach).at_least(lowest), (mean + reach).at_most(highest)
+
+        def at_depth(depth: Value) -> Value:
+            """From `high` at 0 to `low` at 1. A skewed amount needs steps in its logarithm."""
+            if lowest < 0:
+                return high - (high - low) * depth
+            share = (_LEAST + (1 - _LEAST) * low / high.at_least(1e-300)).log()
+            return (high * (((share * depth).exp() - _LEAST) / (1 - _LEAST))).at_least(0)
+
+        depth = high.like(np.zeros((2, 1)))
+        for step in (1 / _PARTS) ** np.arange(1, _ROUNDS + 1):
+            grid = at_depth(depth + step * np.arange(1, _PARTS + 1)).reshape(-1, 1, 1)
             below = self._average([one.cdf(grid) for one in each]).reshape(2, _PARTS)
             is_past = below >= [[self._tail], [1 - self._tail]]
-            high -= step * is_past.astype(float).sum(1, keepdims=True)
-        return (high.floor() if self._are_counts else high).reshape(2)
+            depth += step * is_past.astype(float).sum(1, keepdims=True)
+        found = at_depth(depth).where(depth > 0, high).reshape(2)
+        return found.floor() if self._are_counts else found
 
 
 def _with_labels(found: Value, targets: TargetEncoder) -> list[Value]:

@@ -10,9 +10,9 @@ from scipy import special, stats
 from pbnn._data.transforms import Power
 from pbnn._results.onnx_export.graph import Value
 from pbnn._results.onnx_export.special import incomplete_beta, log_beta
+from pbnn.models.quadrature import normal_nodes
 
 _TINY = 1e-300
-_NODES = 8  # of Gauss and Hermite, for a Gaussian's moments through a transform
 _WIDTHS, _LOST = 16, 1e-5  # the Gaussians that stand for Student's t, and the mass beyond them
 _POISSON_SHAPE = 1e3  # times the rate, at which a negative binomial is as good as Poisson
 _SUMMED = 256  # successes, past which a beta with the same moments stands for the beta-binomial
@@ -59,7 +59,7 @@ class Units(NamedTuple):
 def _nodes(df: float) -> tuple[np.ndarray, np.ndarray]:
     """Values of the standard noise, and their weights."""
     if df == math.inf:
-        z, weights = special.roots_hermitenorm(_NODES)
+        z, weights = np.transpose(normal_nodes())
     else:
         z = np.sinh(steps := np.arange(-10, 10.1, 0.25))
         weights = stats.t.pdf(z, df) * np.cosh(steps)

@@ -151,9 +151,10 @@ class Graph:
     def _fresh(self, dtype: Any) -> Value:
         return Value(self, next(self._names), np.dtype(dtype))
 
-    def input(self, name: str, dtype: Any) -> Value:
+    def input(self, name: str, dtype: Any, description: str = "") -> Value:
         """With one entry a row."""
         self._inputs.append((found := Value(self, name, np.dtype(dtype))).info(["rows"]))
+        self._inputs[-1].doc_string = description
         return found
 
     def constant(self, values: Any, dtype: Any = np.float64) -> Value:
@@ -188,9 +189,15 @@ class Graph:
         branches = {"then_branch": self._body(compute), "else_branch": self._body(lambda: other)}
         return self.node("If", condition, dtype=other.dtype, **branches)
 
-    def each_row(self, compute: Callable[[Value], Value], table: Value) -> Value:
-        body = self._body(compute, self._fresh(table.dtype))
-        return self.node("Scan", table, body=body, num_scan_inputs=1)
+    def each_row(self, compute: Callable[[Value], Value], table: Value, width: int) -> Value:
+        """`compute` gives so many values. A scan of no rows would fail."""
+
+        def scan() -> Value:
+            body = self._body(compute, self._fresh(table.dtype))
+            return self.node("Scan", table, body=body, num_scan_inputs=1)
+
+        has_rows = self.node("Size", table, dtype=np.int64) > 0
+        return self.either(has_rows, scan, table.take([0] * width, 1))
 
     def model(self, outputs: dict[str, Value]) -> onnx.ModelProto:
         """Each output has one entry a row."""

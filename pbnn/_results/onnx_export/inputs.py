@@ -3,6 +3,7 @@
 The table has a column for each of `InputEncoder.needed`, with the values that `Column.read` gives.
 """
 
+import json
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -31,7 +32,7 @@ def read(graph: Graph, encoders: Sequence[InputEncoder]) -> Value:
     cells = []
     for column in encoders[0].needed:
         is_text = column.kind == "category"
-        given = graph.input(column.name, object if is_text else float)
+        given = graph.input(column.name, object if is_text else float, _described(column))
         cells.append(_positions(given, column) if is_text else given)
     table = stack(cells, 1)
     faults = [(abs(table) > _LARGEST).any(1)]
@@ -45,14 +46,27 @@ def read(graph: Graph, encoders: Sequence[InputEncoder]) -> Value:
     return table + graph.node("Gather", graph.constant([[0]]), index, name=_REFUSAL)  # adds zeros
 
 
+def _described(column: Column) -> str:
+    if column.kind == "date":
+        return (
+            f"Days since 1970-01-01, on the clock of {column.zone or 'the dates that were fitted'}"
+        )
+    if column.kind == "number":
+        return f"A number, in {column.unit}" if column.unit else "A number"
+    if isinstance(column, GroupColumn):
+        return "A group's label"
+    return f"One of {json.dumps(column.levels, ensure_ascii=False)}"
+
+
 def _positions(labels: Value, column: Column) -> Value:
     """NaN for a gap, and −1 for a new level. A new group comes after the known ones."""
-    if isinstance(column, GroupColumn):
-        keys, default = list(column.levels), float(len(column.levels))
-        codes = np.arange(len(keys), dtype=float)
-    else:
+    known = {label: float(at) for at, label in enumerate(column.levels)}
+    # Gaps make whole numbers into floats.
+    known = {f"{label}.0": at for label, at in known.items() if label.isdigit()} | known
+    keys, codes, default = list(known), np.array(list(known.values())), float(len(column.levels))
+    if not isinstance(column, GroupColumn):
         cases = str, str.lower, str.upper, str.title
-        keys = sorted({case(one) for one in [*column.levels, *GAPS, "NaN"] for case in cases})
+        keys = sorted({case(one) for one in [*keys, *GAPS, "NaN"] for case in cases})
         codes, default = level_positions(keys, column.levels)[:-1], -1.0
         codes[column.is_unseen(codes)] = default
     settings = {"keys_strings": keys, "values_floats": codes.tolist(), "default_float": default}
@@ -68,7 +82,7 @@ def cells_of(table: Value, inputs: InputEncoder, columns: Sequence[Column]) -> V
 
 def _scaled(values: Value, columns: Sequence[Column]) -> Value:
     """Each number's or date's own feature."""
-    means, squash = np.array([(one.means[0], one.squash) for one in columns]).T
+    means, squash = np.reshape([(one.means[0], one.squash) for one in columns], (-1, 2)).T
     values = values.where(~values.is_nan(), means) - means * [one.centred for one in columns]
     found = values * [one.gain for one in columns]
     return (special.arcsinh(found) * squash).where(squash > 0, found) if squash.any() else found
@@ -83,43 +97,50 @@ def unscaled(features: Value, columns: Sequence[Column]) -> Value:
 
 def features(table: Value, inputs: InputEncoder) -> Value:
     """As `InputEncoder.encode`, less the groups. Features of one kind are worked out together."""
-    numbers, levels, waves, flags = [], [], [], []
-    for column, span in zip(inputs.used, inputs.spans, strict=True):
-        if column.kind != "category":
-            numbers.append((span.start, column))
-        levels += [(span.start + at, column, at, mean) for at, mean in _shares(column)]
+    places, blocks = list[int](), []
+    for kind in (_numbers, _levels, _waves, _flags):
+        own, block = kind(table, inputs, list(zip(inputs.used, inputs.spans, strict=True)))
+        places += own
+        blocks += [block] if own else []
+    return concatenate(blocks, -1).take(np.argsort(places), -1)
+
+
+# Each of the next four gives its features' places, and their values.
+_Spans = list[tuple[Column, slice]]
+_Block = tuple[list[int], Value]
+
+
+def _numbers(table: Value, inputs: InputEncoder, spans: _Spans) -> _Block:
+    places = {one: span.start for one, span in spans if one.kind != "category"}
+    return list(places.values()), _scaled(cells_of(table, inputs, list(places)), list(places))
+
+
+def _levels(table: Value, inputs: InputEncoder, spans: _Spans) -> _Block:
+    spans = [(one, span) for one, span in spans if one.kind == "category"]
+    each = [(one, span, at) for one, span in spans for at in range(len(one.means))]
+    values = cells_of(table, inputs, [one for one, _, _ in each])
+    shares = np.array([one.means[at] for one, _, at in each])
+    indicators = (abs(values - [at for _, _, at in each]) < 0.5).astype(float)
+    found = indicators.where(values >= 0, shares) - shares * [one.centred for one, _, _ in each]
+    return [span.start + at for _, span, at in each], found
+
+
+def _waves(table: Value, inputs: InputEncoder, spans: _Spans) -> _Block:
+    places, columns, periods, sizes = list[int](), list[Column](), [], []
+    for column, span in spans:
         for season, own in column.season_spans(span).items():
-            sizes = season.waves(np.zeros(1))[0, ::2]
-            for at in range(season.width):
-                wave = season.period / (at // 2 + 1), (1 - at % 2) / 4, sizes[at // 2]
-                waves.append((own.start + at, column, *wave))
-        flags += [(span.stop - 1, column)] * column.flagged
-    blocks = []
-    for entries, encode in (numbers, _scaled), (levels, _levels), (waves, _waves), (flags, _flags):
-        if entries:
-            _, columns, *settings = zip(*entries, strict=True)
-            blocks.append(encode(cells_of(table, inputs, columns), columns, *settings))
-    order = np.argsort([entry[0] for entry in numbers + levels + waves + flags])
-    return concatenate(blocks, -1).take(order, -1)
+            places += range(own.start, own.stop)
+            columns += [column] * season.width
+            periods += [season.period / (1 + at // 2) for at in range(season.width)]
+            sizes += list(season.waves(np.zeros(1))[0, ::2].repeat(2))
+    days, leads = cells_of(table, inputs, columns), np.resize([0.25, 0], len(places))  # cos, sin
+    return places, ((2 * math.pi * (days / periods + leads)).sin() * sizes).where(~days.is_nan(), 0)
 
 
-def _shares(column: Column) -> list[tuple[int, float]]:
-    return list(enumerate(column.means)) if column.kind == "category" else []
-
-
-def _levels(values: Value, columns: Sequence[Column], *settings: Sequence[float]) -> Value:
-    positions, shares = settings
-    indicators = (abs(values - positions) < 0.5).astype(float).where(values >= 0, shares)
-    return indicators - np.multiply(shares, [one.centred for one in columns])
-
-
-def _waves(days: Value, columns: Sequence[Column], *settings: Sequence[float]) -> Value:
-    periods, leads, sizes = settings
-    return ((2 * math.pi * (days / periods + leads)).sin() * sizes).where(~days.is_nan(), 0)
-
-
-def _flags(values: Value, columns: Sequence[Column]) -> Value:
-    return (values.is_nan() | is_unseen(values, columns)).astype(float)
+def _flags(table: Value, inputs: InputEncoder, spans: _Spans) -> _Block:
+    places = {one: span.stop - 1 for one, span in spans if one.flagged}
+    values = cells_of(table, inputs, columns := list(places))
+    return list(places.values()), (values.is_nan() | is_unseen(values, columns)).astype(float)
 
 
 def is_unseen(values: Value, columns: Sequence[Column]) -> Value:
