@@ -1,4 +1,4 @@
-"""Reading and writing whole files, with errors that name the path."""
+"""Reading and writing files, with errors that name the path."""
 
 import os
 import stat
@@ -82,20 +82,29 @@ def locked(path: FilePath, on_wait: Callable[[], None] = lambda: None) -> Iterat
 
 
 def write_atomically(path: FilePath, content: bytes) -> None:
-    """Replace the file in one step, so that a failed write leaves the earlier one whole."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
+    """The file is replaced in one step at the end, so a failure leaves the earlier one whole."""
     if is_stream(path):
-        with writing(path):
-            Path(path).write_bytes(content)
-    else:
-        replace_in_order(path, [Replacement(resolved(path), content)])
+        with writing(path), Path(path).open("wb") as file:
+            yield file
+        return
+    with locked(path), writing(path), _drafts(target := resolved(path)) as (draft, *_):
+        with _drafting(draft, target) as written:
+            yield written
+        os.replace(draft, target)
 
 
 def replace_in_order(path: FilePath, steps: Sequence[Replacement]) -> None:
     """Replace the file and those that go with it. None is touched until all are on the disk."""
     with locked(path), writing(path), _drafts(resolved(path)) as drafts:
         for step, draft in zip(steps, drafts, strict=False):
-            _check_replaceable(step.path)
-            _write_draft(draft, step)
+            with _drafting(draft, step.path, step.is_private) as file:
+                file.write(step.content)
         for step, draft in zip(steps, drafts, strict=False):
             os.replace(draft, step.path)
 
@@ -139,16 +148,18 @@ def _drafts(target: Path) -> Iterator[list[Path]]:
         clear()
 
 
-def _write_draft(draft: Path, step: Replacement) -> None:
+@contextmanager
+def _drafting(draft: Path, target: Path, is_private: bool = False) -> Iterator[BinaryIO]:
     """At no moment can more people read it than can read the file that it replaces."""
-    is_open = not (step.is_private or step.path.exists())
+    _check_replaceable(target)
+    is_open = not (is_private or target.exists())
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     with open(os.open(draft, flags, 0o666 if is_open else 0o600), "wb") as file:
-        file.write(step.content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
-    if not (is_open or step.is_private):
-        _copy_access(step.path.stat(), draft)
+    if not (is_open or is_private):
+        _copy_access(target.stat(), draft)
 
 
 def _copy_access(earlier: os.stat_result, draft: Path) -> None:

@@ -1,6 +1,7 @@
 """The progress bar, and the flag that stops worker threads after Ctrl-C."""
 
 import logging
+import math
 import sys
 import threading
 import time
@@ -38,6 +39,7 @@ class Monitor:
         return Monitor, ()  # a worker in another process has no bar to move
 
     def begin(self, label: str, total: float) -> None:
+        """`total` is infinite where it is not known."""
         with self._lock:
             self._label, self._done, self._total = label, 0.0, total
             if self._bar is not None:
@@ -50,6 +52,12 @@ class Monitor:
             if self._bar is not None:
                 self._bar.update(self._bar.task_ids[0], total=self._total)
 
+    def relabel(self, label: str) -> None:
+        with self._lock:
+            self._label = label
+            if self._bar is not None:
+                self._bar.update(self._bar.task_ids[0], description=label)
+
     def advance(self, amount: float = 1) -> None:
         self.check()
         if self._console is None:
@@ -58,7 +66,8 @@ class Monitor:
             self._done += amount
             if self._bar is None and time.monotonic() - self._began > _QUIET_SECONDS:
                 self._bar = _new_bar(self._console)
-                self._bar.add_task(self._label, total=self._total, completed=int(self._done))
+                total = self._total if self._total < math.inf else None
+                self._bar.add_task(self._label, total=total, completed=int(self._done))
                 self._bar.start()
             if self._bar is not None:
                 self._bar.update(self._bar.task_ids[0], completed=self._done)
@@ -111,13 +120,20 @@ class Part(Monitor):
         return False
 
 
+class _Left(rich_progress.ProgressColumn):
+    """The word after the time, if there is one."""
+
+    def render(self, task: rich_progress.Task) -> str:
+        return "" if task.total is None else "left"
+
+
 def _new_bar(console: Console) -> rich_progress.Progress:
     return rich_progress.Progress(
         rich_progress.TextColumn("{task.description}", markup=False),
         rich_progress.BarColumn(),
         rich_progress.TaskProgressColumn(),
         rich_progress.TimeRemainingColumn(),
-        rich_progress.TextColumn("left"),
+        _Left(),
         console=console,
         transient=console.is_terminal,
         redirect_stdout=False,

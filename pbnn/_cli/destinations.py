@@ -11,6 +11,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pbnn._cli.writers import check_format
 from pbnn._errors import InputError, listing
 from pbnn._files import check_writable, is_stream, reading
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 DEMO_MARK = "pbnn demo"  # in the picture's metadata
 
-_HEAD_BYTES = 1_000_000
+_HEAD_BYTES, _HEAD_ROWS = 1_000_000, 1_000
 _REMEDY = "Choose another name, or give --force to replace it."
 # The names of the predictions' columns, one a line, at the end of a header.
 _PREDICTIONS = re.compile(
@@ -68,11 +69,13 @@ def check_picture(path: Path, force: bool) -> None:
 
 def check_table(path: Path | None, inputs: Iterable[object], force: bool) -> None:
     if path is not None:
+        check_format(path)
         _check(path, inputs, force, "predictions", lambda: _copied_columns(path) is not None)
 
 
 def check_explanations(path: Path | None, inputs: Iterable[object], force: bool) -> None:
     if path is not None:
+        check_format(path)
         _check(
             path,
             inputs,
@@ -90,6 +93,7 @@ def check_contrasts(path: Path | None, inputs: Iterable[object], force: bool) ->
         return is_named and [set(row[1:]) for row in islice(_lines(path), 1, 2)] == [{"0.0"}]
 
     if path is not None:
+        check_format(path)
         _check(path, inputs, force, "contrasts", partial(are_contrasts, path))
 
 
@@ -163,7 +167,21 @@ def _head(path: Path) -> bytes:
 
 
 def _lines(path: Path) -> Iterable[list[str]]:
-    return csv.reader(_head(path).decode(errors="replace").splitlines())
+    """The header and the first rows, of either format that the commands write."""
+    if (head := _head(path)).startswith(b"PAR1"):
+        return _parquet_lines(path)
+    return csv.reader(head.decode(errors="replace").splitlines())
+
+
+def _parquet_lines(path: Path) -> list[list[str]]:
+    from pbnn._data.reading.binary import Parquet
+
+    with suppress(InputError), reading(path) as file:  # a damaged file is something else
+        grid = next(Parquet(file).grids(_HEAD_ROWS))
+        rows = zip(*(column.to_pylist() for column in grid.stored), strict=True)
+        cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+        return [list(map(str, grid.names)), *cells]
+    return []
 
 
 def _copied_columns(path: Path, results: re.Pattern[str] = _PREDICTIONS) -> list[str] | None:

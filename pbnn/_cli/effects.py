@@ -9,7 +9,7 @@ import pbnn
 from pbnn import _checks
 from pbnn._cli import destinations
 from pbnn._cli import options as o
-from pbnn._cli.output import beside, write_csv
+from pbnn._cli.writers import write_table
 
 
 @o.with_reading_flags
@@ -55,7 +55,7 @@ def contrast(
     found = posterior.contrast(rows.X, column, read, level=level)
     if found.columns.nlevels > 1:
         found.columns = [f"{target}_{figure}" for target, figure in found.columns]
-    write_csv(beside(pd.DataFrame({found.index.name: cells}), found), output)
+    write_table(pd.DataFrame({found.index.name: cells}), found, output)
 
 
 @o.with_reading_flags
@@ -89,4 +89,4 @@ def explain(
         columns[f"{prefix}base"] = base
         columns |= {f"{prefix}mean[{name}]": mean[name] for name in inputs if name in mean}
         columns |= {f"{prefix}std[{name}]": std[name] for name in inputs if name in std}
-    write_csv(beside(rows.kept, pd.DataFrame(columns)), output)
+    write_table(rows.kept, pd.DataFrame(columns), output)

@@ -30,7 +30,10 @@ Replaced = Annotated[
     Option("--output", "-o", metavar="FIT.pbnn", help="By default, the fit is replaced."),
 ]
 Csv = Annotated[
-    Path | None, Option("--output", "-o", metavar="OUT.csv", help="By default, standard output.")
+    Path | None,
+    Option(
+        "--output", "-o", metavar="OUT.csv", help="Or OUT.parquet. By default, standard output."
+    ),
 ]
 Force = Annotated[
     bool, Option("--force", help="Replace the output, even if it holds something else.")

@@ -1,7 +1,7 @@
 """A command's file as inputs and targets."""
 
-from collections.abc import Mapping, Sequence
-from itertools import combinations, pairwise
+from collections.abc import Generator, Mapping, Sequence
+from itertools import chain, combinations, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
@@ -9,16 +9,20 @@ import pandas as pd
 from pbnn._cli.options import Reading
 from pbnn._data.names import find_columns, label_text, match_names
 from pbnn._data.qualifiers import FROM_FILE
-from pbnn._data.reading.table import Table
+from pbnn._data.reading.batches import Batch, batches
+from pbnn._data.reading.table import Options, Table
 from pbnn._errors import InputError, listing, warn
+from pbnn._findings import gathered
 from pbnn._settings import located
 
 if TYPE_CHECKING:
     from pbnn._workflow.schema import Schema
 
 
-def _split(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    table.index = pd.RangeIndex(1, len(table) + 1)  # people count rows from one
+def _split(
+    table: pd.DataFrame, targets: Sequence[str], above: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    table.index = pd.RangeIndex(len(table)) + above + 1  # people count rows from one
     positions = list(dict.fromkeys(find_columns(targets, list(table.columns))))
     return table.drop(columns=table.columns[positions]), table.iloc[:, positions]
 
@@ -46,7 +50,7 @@ def training_table(
         if is_exclusive and (both := [name for name in names or () if name in (others or ())]):
             options = f"--{first} and --{second}".replace("_", "-")
             raise InputError(f"{both[0]!r} is given to both {options}.")
-    file = Table(path, **reading._asdict())
+    file = Table.read(path, Options.checked(*reading))
     kinds = dict.fromkeys(file.columns, "") | dict.fromkeys(file.find(text or ()), "category")
     ignored = file.find(ignore or ())
     table = file.typed({name: kind for name, kind in kinds.items() if name not in ignored})
@@ -85,14 +89,39 @@ def table_for(
     keep: Sequence[str] | None = (),
 ) -> FittedTable:
     """The fit's columns are read, each as the type that it had then. `keep` of None is all."""
-    return _read_as(schema, Table(path, **reading._asdict()), with_targets, keep, {})
+    return _read_as(schema, Table.read(path, Options.checked(*reading)), with_targets, keep, {})
+
+
+def batches_for(
+    schema: "Schema", path: str, reading: Reading, keep: Sequence[str], with_types: bool
+) -> Generator[tuple[FittedTable, Batch], None, None]:
+    """As `table_for`, in batches. `with_types` keeps a Parquet file's columns as it has them."""
+    empty_lines, above, kinds = _EmptyLines(), 0, None
+    for batch in batches(path, Options.checked(*reading)):
+        file = batch.table
+        if schema.by_name:
+            kinds = schema.inputs
+            empty_lines.look_at(file)
+        elif kinds is None:
+            kinds = dict.fromkeys(file.columns, "") if batch.is_whole else _first_kinds(file)
+        kept = _stored(file, keep) if with_types and file.grid.stored else _verbatim(file, keep)
+        yield _sorted(schema, file, kinds, {}, kept, bool(keep), {}, above), batch
+        above += len(kept)
+
+
+def _first_kinds(file: Table) -> dict[str, str]:
+    """What the first batch holds, so that no later one is read as something else."""
+    with gathered():  # its cells are counted when it is read again
+        types = file.typed(dict.fromkeys(file.columns, "")).dtypes
+    kinds = {"f": "number", "i": "number", "M": "date", "O": "category"}
+    return {name: kinds.get(dtype.kind, "") for name, dtype in types.items()}
 
 
 def added_table(
     schema: "Schema", path: str, reading: Reading, roles: Mapping[str, Sequence[str] | None]
 ) -> FittedTable:
     """For an update: with the columns that the fit left out, and those that qualified it."""
-    file = Table(path, **reading._asdict())
+    file = Table.read(path, Options.checked(*reading))
     qualifiers = schema.qualifiers | {role: names for role, names in roles.items() if names}
     for role, names in qualifiers.items():
         if min(match_names(names, list(file.columns)), default=0) < 0 and not roles[role]:
@@ -115,7 +144,7 @@ def scored_table(
     roles: Mapping[str, Sequence[str] | None],
 ) -> FittedTable:
     """For scores: with the columns that qualified the fit, unless `roles` names others."""
-    file = Table(path, **reading._asdict())
+    file = Table.read(path, Options.checked(*reading))
     qualifiers = {role: names for role, names in roles.items() if names}
     for role, names in fitted.items():
         if role in qualifiers:
@@ -145,28 +174,63 @@ def _read_as(
     if schema.by_name:  # or else by position
         kinds = {name: "number" for names in qualifiers.values() for name in names}
         kinds |= schema.inputs | targets
-        _warn_of_empty_lines(file)
-    table, kept = file.typed(kinds), _verbatim(file, keep)
+        _EmptyLines().look_at(file)
+    return _sorted(schema, file, kinds, targets, _verbatim(file, keep), bool(keep), qualifiers)
+
+
+def _sorted(
+    schema: "Schema",
+    file: Table,
+    kinds: Mapping[str, str],
+    targets: Mapping[str, str],
+    kept: pd.DataFrame,
+    are_kept_spare: bool,
+    qualifiers: Mapping[str, Sequence[str]],
+    above: int = 0,
+) -> FittedTable:
+    """`above` is the number of the file's rows before these."""
+    table = file.typed(kinds)
     with located(file.place):
-        X, y = _split(table, list(targets))
+        X, y = _split(table, list(targets), above)
         given = _taken(X, qualifiers)
     if not schema.by_name:
-        extras = [*(name for part in given.values() for name in part), *(kept if keep else ())]
+        extras = [name for part in [*given.values(), *[kept] * are_kept_spare] for name in part]
         spare = max(0, X.shape[1] - schema.width)
         X = X.drop(columns=[name for name in extras if name in X][:spare])
-    return FittedTable(X, y, given, kept, list(file.columns))
+    return FittedTable(X, y, given, kept.set_axis(X.index), list(file.columns))
 
 
-def _warn_of_empty_lines(file: Table) -> None:
-    left_out = set(file.grid.left_out)  # which have had a warning of their own
-    for row, (line, following) in enumerate(pairwise(file.grid.rows)):
-        if following > line + 1:
-            end = line + sum(str(cells[row]).count("\n") for cells in file.grid.columns)
-            if empty := set(range(end + 1, following)) - left_out:
-                warn(
-                    f"Empty lines get no prediction, from line {min(empty)} on. Write NA for a row."
-                )
-                return
+class _EmptyLines:
+    """Warns of the first one between two rows, in a file or in its batches."""
+
+    def __init__(self) -> None:
+        self._following: int | None = None  # the line after the last row so far
+        self._left_out: Sequence[int] = ()  # which have a warning of their own
+        self._has_warned = False
+
+    def look_at(self, file: Table) -> None:
+        if self._has_warned or file.grid.stored:  # a Parquet file has no lines
+            return
+        grid, left_out = file.grid, {*self._left_out, *file.grid.left_out}
+
+        def line_after(row: int) -> int:
+            return grid.rows[row] + 1 + sum(str(one[row]).count("\n") for one in grid.columns)
+
+        gaps = chain(
+            [range(self._following or grid.rows[0], grid.rows[0])],
+            (
+                range(line_after(row), following)
+                for row, (line, following) in enumerate(pairwise(grid.rows))
+                if following > line + 1
+            ),
+        )
+        if line := next((line for gap in gaps for line in gap if line not in left_out), None):
+            warn(f"Empty lines get no prediction, from line {line} on. Write NA for a row.")
+        self._following, self._left_out, self._has_warned = (
+            line_after(-1),
+            grid.left_out,
+            bool(line),
+        )
 
 
 def _verbatim(file: Table, wanted: Sequence[str] | None) -> pd.DataFrame:
@@ -174,7 +238,13 @@ def _verbatim(file: Table, wanted: Sequence[str] | None) -> pd.DataFrame:
     cells = dict(zip(file.columns, file.grid.columns, strict=True))
     names = list(cells) if wanted is None else file.find(wanted)
     table = pd.DataFrame({name: list(cells[name]) for name in names}, range(len(file.grid.rows)))
-    return table.map(label_text, na_action="ignore").set_axis(table.index + 1)
+    return table.map(label_text, na_action="ignore")
+
+
+def _stored(file: Table, wanted: Sequence[str]) -> pd.DataFrame:
+    cells = dict(zip(file.columns, file.grid.stored, strict=True))
+    columns = {name: pd.arrays.ArrowExtensionArray(cells[name]) for name in file.find(wanted)}
+    return pd.DataFrame(columns, range(len(file.grid.rows)))
 
 
 def _taken(

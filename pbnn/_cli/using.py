@@ -9,7 +9,8 @@ import pbnn
 from pbnn import _checks
 from pbnn._cli import destinations
 from pbnn._cli import options as o
-from pbnn._cli.output import beside, note, result, verdict, write_csv
+from pbnn._cli.output import note, result, verdict
+from pbnn._cli.writers import write_table
 from pbnn._files import write_atomically
 
 
@@ -27,19 +28,16 @@ def predict(
     *,
     reading: o.Reading,
 ) -> None:
-    """Write one row of predictions for each row of a table, in order."""
+    """Write one row of predictions for each row of a table, in order.
+
+    A CSV or Parquet file may be of any length. After a failure the output file is as it was, but
+    standard output keeps the rows that it has been sent.
+    """
     _checks.between("--level", level, 0.0, 1.0)
     destinations.check_table(output, [fit, data], force)
-    from pbnn._cli import tables
-    from pbnn._workflow.schema import schema_of
+    from pbnn._cli import predicting
 
-    posterior = pbnn.load(fit)
-    rows = tables.table_for(schema_of(posterior), data, reading, keep=keep or ())
-    destinations.check_columns(output, rows.columns, force)
-    posterior.diagnostics()
-    predicted = (predictive := posterior.predict(rows.X)).to_frame(level)
-    predicted = predicted.assign(outside=predictive.outside) if outside else predicted
-    write_csv(beside(rows.kept, predicted), output)
+    predicting.run(pbnn.load(fit), data, reading, keep or (), level, outside, output, force)
 
 
 @o.with_reading_flags
@@ -74,7 +72,7 @@ def suggest(
     posterior.diagnostics()
     wanted: Any = goal.lower()
     chosen = pbnn.suggest(posterior, rows.X, goal=wanted, n=n, target=target, seed=seed)
-    write_csv(beside(rows.kept.loc[chosen.index], chosen.iloc[:, rows.X.shape[1] :]), output)
+    write_table(rows.kept.loc[chosen.index], chosen.iloc[:, rows.X.shape[1] :], output)
 
 
 def diagnose(fit: o.Fit) -> None:

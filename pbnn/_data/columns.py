@@ -24,7 +24,8 @@ from pbnn._data.names import label_text, match_labels
 from pbnn._data.reading import units
 from pbnn._data.reading.spellings import GAPS
 from pbnn._data.seasons import Season
-from pbnn._errors import InputError, counted, listing, warn
+from pbnn._errors import InputError, counted, warn
+from pbnn._findings import Finding, report
 
 _MAX_IQRS = 3.0  # from the median, past which a column is squashed: 4 sd, if it is Gaussian
 _MIN_GAPS = 10  # in a column, for the network to learn what one means
@@ -93,11 +94,24 @@ class Column:
             positions = np.where(positions < 0, as_in_file, positions)
         if unseen := [label for label, at in zip(found, positions, strict=False) if at < 0]:
             positions[positions < 0] = [-1 - zlib.crc32(ascii(one).encode()) for one in unseen]
-            warn(
-                f"Column {self.name!r}: {counted((positions[codes] < 0).sum(), 'row')} with a "
-                f"level that the fit never saw ({listing(unseen, 3)}), {outcome}."
-            )
+            self._report_unseen(unseen, int((positions[codes] < 0).sum()), outcome)
         return positions[codes]
+
+    def _report_unseen(self, labels: list[str], rows: int, outcome: str) -> None:
+        def message(found: Finding) -> str:
+            return (
+                f"Column {self.name!r}: {counted(found.count, 'row')} with a level that the fit "
+                f"never saw ({found.listing(3)}), {outcome}."
+            )
+
+        topic = f"Column {self.name!r} has levels that the fit never saw, {outcome}."
+        report(Finding(topic, rows, message, dict.fromkeys(labels)))
+
+    def _report_gaps(self, gaps: int, outcome: str) -> None:
+        def message(found: Finding) -> str:
+            return f"Column {self.name!r}: {counted(found.count, 'missing value')}, {outcome}."
+
+        report(Finding(f"Column {self.name!r} has missing values, {outcome}.", gaps, message))
 
     def read_with_gaps(self, column: pd.Series, averages: bool | None) -> np.ndarray:
         """`averages` is whether the caller will average over gaps; None if not over new levels."""
@@ -109,7 +123,7 @@ class Column:
                 outcome = "so the prediction averages over the values that could stand there"
             elif self.flagged:
                 outcome = "filled with the training average (flagged to the network)"
-            warn(f"Column {self.name!r}: {counted(gaps, 'missing value')}, {outcome}.")
+            self._report_gaps(gaps, outcome)
         return values
 
     def is_unseen(self, values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from pbnn import _limits
 from pbnn._data.columns import Column
 from pbnn._data.frames import as_text, as_written
 from pbnn._data.names import find_columns, identifier_key
-from pbnn._errors import InputError, counted, warn
+from pbnn._errors import InputError, counted
 from pbnn._settings import located
 
 # A code from zero up is a level's position. One from −1 down is a new level's, so rows that share
@@ -108,10 +108,7 @@ class GroupColumn(Column):
 
     def read_with_gaps(self, column: pd.Series, averages: bool | None) -> np.ndarray:
         if gaps := int(np.isnan(values := self.read(column)).sum()):
-            warn(
-                f"Column {self.name!r}: {counted(gaps, 'missing value')}, so each such row is a "
-                "group of its own."
-            )
+            self._report_gaps(gaps, "so each such row is a group of its own")
         return values
 
     def is_unseen(self, values: np.ndarray) -> np.ndarray:

@@ -13,10 +13,12 @@ from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
 from pbnn._data.loaders import is_loader, paired
 from pbnn._data.outline import Outline
 from pbnn._data.training import TrainingData
-from pbnn._errors import counted, listing, warn
+from pbnn._errors import counted, listing
+from pbnn._findings import Finding, report
 
 COMPLETIONS = 64  # of a row with unknown inputs, over which its prediction is averaged
 _MAX_NAMED = 6
+_OUTSIDE_ADVICE = "Error bars there may be far too narrow. `outside` marks such rows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,22 +166,29 @@ class NewRows:
             return
         columns = [one for one in inputs.used if one.kind != "category"]
         columns = columns or [Column("X", "number")] * 2
-        names = [one.name for one in columns]
-        values, causes = inputs.numeric(self.values, self.features)[0], []
+        values, causes = inputs.numeric(self.values, self.features)[0], dict[Any, str]()
         for at in np.flatnonzero(alone.any(0)):
-            row = alone[:, at].argmax()
+            row, name = alone[:, at].argmax(), columns[at].name
             value = _shown(columns[at], values[row, at : at + 1])
-            causes.append(f"{names[at]!r}, first in row {self.index[row]} ({value})")
-        if len(causes) > _MAX_NAMED:
-            causes[_MAX_NAMED:] = [f"{len(causes) - _MAX_NAMED} more columns"]
+            causes["alone", at] = f"{name!r}, first in row {self.index[row]} ({value})"
         if together.any():
-            named = listing([names[at] for at in np.flatnonzero(together.any(0))], _MAX_NAMED)
-            row = self.index[together.any(1).argmax()]
-            causes.append(f"the combination of {named}, first in row {row}")
-        warn(
-            f"{counted(count, 'row')} outside what the fit saw: {'; '.join(causes)}. Error bars "
-            "there may be far too narrow. `outside` marks such rows."
-        )
+            causes |= {("together", at): columns[at].name for at in np.flatnonzero(together.any(0))}
+            causes["row", 0] = str(self.index[together.any(1).argmax()])
+        topic = f"Some rows are outside what the fit saw. {_OUTSIDE_ADVICE}"
+        report(Finding(topic, count, _outside_message, causes))
+
+
+def _outside_message(found: Finding) -> str:
+    causes, names, rows = (
+        [text for key, text in sorted(found.examples.items()) if key[0] == kind]
+        for kind in ("alone", "together", "row")
+    )
+    if len(causes) > _MAX_NAMED:
+        causes[_MAX_NAMED:] = [f"{len(causes) - _MAX_NAMED} more columns"]
+    if names:
+        causes.append(f"the combination of {listing(names, _MAX_NAMED)}, first in row {rows[0]}")
+    count = counted(found.count, "row")
+    return f"{count} outside what the fit saw: {'; '.join(causes)}. {_OUTSIDE_ADVICE}"
 
 
 def _shown(column: Column, value: np.ndarray) -> str:

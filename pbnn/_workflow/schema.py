@@ -1,5 +1,6 @@
 """The columns that a fit expects of a file, and those that qualified its own rows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ class Schema(NamedTuple):
     width: int  # the number of input columns, for a file that is read by position
     left_out: dict[str, str]  # columns that the fit did not use, but an update might
     qualifiers: dict[str, list[str]]  # the columns that the command line gave for each
+    values_per_row: int  # of a row's features and classes
 
 
 def schema_of(posterior: Fitted, for_update: bool = False) -> Schema:
@@ -34,6 +36,7 @@ def schema_of(posterior: Fitted, for_update: bool = False) -> Schema:
         len(inputs.columns) or inputs.shape[0],
         left_out,
         qualifiers,
+        math.prod(inputs.shape) + len(targets.classes),
     )
 
 

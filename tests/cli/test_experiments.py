@@ -98,7 +98,6 @@ def test_a_level_that_was_guarded_against_spreadsheets_comes_back_as_itself(run)
     outcome = run("update fit.pbnn next.csv --force")
     assert outcome.code == 0 and "never saw" not in outcome.err
     assert pbnn.load("fit.pbnn").training_data[0]["salt"].cat.categories.tolist() == ["+Mg", "-Mg"]
-    assert "is written as CSV" in run("predict fit.pbnn next.csv -o out.xlsx").err
 
 
 @pytest.mark.parametrize(

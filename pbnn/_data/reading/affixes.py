@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pbnn._data.reading import units
-from pbnn._data.reading.spellings import CURRENCY_SIGN, as_duration
+from pbnn._data.reading.spellings import CURRENCY_SIGNS, as_duration
 
 MAX_CODES = 10  # different whole numbers, beyond which a column holds measurements
 _OPENS_AS_VALUE = re.compile(r"\W*\d|[A-Z]")  # a capital may begin a currency or a month
@@ -28,7 +28,8 @@ class Affixes:
                 self.bare_texts[at] = time
             elif measure := units.split(texts[at]):
                 self.bare_texts[at], self._units[at], self.is_marked[at] = measure
-        if CURRENCY_SIGN.search("".join(texts)):
+        joined = "".join(texts)
+        if any(sign in joined for sign in CURRENCY_SIGNS):
             for at in np.flatnonzero(~is_odd).tolist():
                 self._units[at] = units.currency(texts[at])
 

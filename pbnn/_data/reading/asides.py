@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from pbnn._data.reading import units
-from pbnn._data.reading.lines import Line, kind_of
+from pbnn._data.reading.lines import Ends, Line, kind_of
 from pbnn._data.reading.pattern import Pattern
 
 TITLE, UNITS, RULE = "a title", "the columns' units or types", "a rule"
@@ -33,11 +33,13 @@ _NOTE = re.compile(
 )
 
 
-def find(body: Sequence[Line], heading: Sequence[Line], pattern: Pattern) -> dict[int, str]:
+def find(
+    body: Sequence[Line], heading: Sequence[Line], pattern: Pattern, ends: Ends
+) -> dict[int, str]:
     """What each such line of the body is, by position. `heading` is the lines above the body."""
     found: dict[int, str] = {}
     above = {_key(pattern.texts(cells)) for _, cells in heading}
-    for at, (_, cells) in enumerate(body[:-1] if heading else ()):
+    for at, (_, cells) in enumerate(body[:-1] if heading and ends.top else ()):
         texts = pattern.texts(cells)
         if is_rule(texts) and not _are_gaps(texts, pattern):
             found[at] = RULE
@@ -46,8 +48,8 @@ def find(body: Sequence[Line], heading: Sequence[Line], pattern: Pattern) -> dic
             above.add(_key(texts))
         elif not is_comment(texts, pattern):
             break
-    end = _end_of_rows(body, pattern)
-    for at in _suspects(body, heading, pattern):
+    end = _end_of_rows(body, pattern) if ends.foot else len(body)
+    for at in _suspects(body, heading, pattern, ends):
         if at in found:
             continue
         texts = pattern.texts(body[at][1])
@@ -184,7 +186,9 @@ def _end_of_rows(body: Sequence[Line], pattern: Pattern) -> int:
     return 0
 
 
-def _suspects(body: Sequence[Line], heading: Sequence[Line], pattern: Pattern) -> list[int]:
+def _suspects(
+    body: Sequence[Line], heading: Sequence[Line], pattern: Pattern, ends: Ends
+) -> list[int]:
     """A quick pass over every line, which spares those that are plainly rows a closer look."""
 
     def values_in(at: int) -> int:
@@ -198,7 +202,7 @@ def _suspects(body: Sequence[Line], heading: Sequence[Line], pattern: Pattern) -
     else:
         odd = {""}
     odd |= {cells[key] for _, cells in heading if key < len(cells)}
-    edges = {*range(len(body))[:_EDGE_LINES], *range(len(body))[-_EDGE_LINES:]}
+    edges = set(ends.edges(len(body), _EDGE_LINES))
     comments = {
         at for at, (_, cells) in enumerate(body) if type(cells[0]) is str and "#" in cells[0]
     }

@@ -1,12 +1,11 @@
-"""Gzip, workbooks and Parquet. The readers of the last two are optional installs."""
+"""Workbooks and Parquet, whose readers are optional installs."""
 
-import gzip
 import io
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -18,22 +17,23 @@ from pbnn._data.reading.lines import Formula, Line, filled
 from pbnn._errors import InputError, listing, suggestion
 
 _LIKE_TEXT = ("string", "boolean", "decimal", "date", "time", "empty")
+_BUFFER_BYTES = 2**16  # for each column
 
 
 @contextmanager
-def _parsing(kind: str) -> Iterator[None]:
+def parsing(kind: str, extra: str = "") -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
             yield
     except (InputError, MemoryError):
         raise
     except ImportError as error:
-        raise InputError(f"{error}. To read a {kind}, install that with pip.") from None
+        raise InputError(f"{error}. To read a {kind}, pip install 'pbnn[{extra}]'.") from None
     except Exception as error:  # the libraries pass on whatever their own parsers raise
         raise InputError(f"this is not a readable {kind} ({error}).") from None
 
 
-def _check_size(size: int, limit: int = _limits.FILE_BYTES, unit: str = "MB") -> None:
+def check_size(size: int, limit: int = _limits.FILE_BYTES, unit: str = "MB") -> None:
     if size > limit:
         raise InputError(
             f"unpacked, the file is over the limit of {limit // 10**6} {unit}. Use a sample of "
@@ -41,20 +41,12 @@ def _check_size(size: int, limit: int = _limits.FILE_BYTES, unit: str = "MB") ->
         )
 
 
-def unpacked(content: bytes) -> bytes:
-    if content.startswith(b"\x1f\x8b"):
-        with _parsing("gzip file"):
-            content = gzip.open(io.BytesIO(content)).read(_limits.FILE_BYTES + 1)  # noqa: SIM115
-    _check_size(len(content))
-    return content
-
-
 def workbook_lines(content: bytes, sheet: str | None, skip: int) -> list[Line]:
     if not content.startswith(b"PK"):
         raise InputError("this is an old or encrypted Excel file. Save it as plain xlsx or CSV.")
-    with _parsing("xlsx workbook"):
+    with parsing("xlsx workbook", "excel"):
         archive = zipfile.ZipFile(io.BytesIO(content))
-        _check_size(sum(part.file_size for part in archive.infolist()))
+        check_size(sum(part.file_size for part in archive.infolist()))
         # Only openpyxl's slower mode knows of merged cells.
         has_merges = _mentions(archive, b"mergeCell ")
         file = _opened(content, results=False, is_quick=not has_merges)
@@ -117,16 +109,62 @@ def _page(file: pd.ExcelFile, sheet: str | None) -> tuple[str, pd.DataFrame]:
     return title, pages[title]
 
 
-def parquet_grid(content: bytes) -> Grid:
-    with _parsing("Parquet file"):
-        from pyarrow.parquet import ParquetFile
+def is_workbook(content: bytes) -> bool:
+    return content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
-        file = ParquetFile(io.BytesIO(content))
-        _check_size(file.metadata.num_rows * len(file.schema), _limits.CELLS, "million cells")
-        frame = file.read().to_pandas()
-    if len(frame) == 0:
-        raise InputError("the file has no rows.")
-    frame = frame.reset_index([one for one in frame.index.names if one and one not in frame])
-    frame.index = pd.RangeIndex(len(frame))
-    columns = [one.array if infer_dtype(one) in _LIKE_TEXT else one for _, one in frame.items()]
-    return Grid(list(frame.columns), columns, range(1, len(frame) + 1))
+
+def is_parquet(content: bytes) -> bool:
+    return content.startswith(b"PAR1") and b"\0" in content
+
+
+class Parquet:
+    """A Parquet file's rows, whole or in batches."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        with parsing("Parquet file", "parquet"):
+            from pyarrow.parquet import ParquetFile
+
+            # Unbuffered, it would hold a whole row group, which may be the whole file.
+            self._file = ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        metadata = self._file.metadata
+        if not metadata.num_rows:
+            raise InputError("the file has no rows.")
+        self.rows, self.cells = metadata.num_rows, metadata.num_rows * metadata.num_columns
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        self.size = sum(group.total_byte_size for group in groups)
+
+    def grid(self) -> Grid:
+        check_size(self.cells, _limits.CELLS, "million cells")
+        with parsing("Parquet file", "parquet"):
+            return self._grid(self._file.read(), 0)
+
+    def grids(self, rows: int) -> Iterator[Grid]:
+        batches, start = self._file.iter_batches(rows, use_threads=False), 0
+        while True:
+            with parsing("Parquet file", "parquet"):
+                if (batch := next(batches, None)) is None:
+                    return
+                grid = self._grid(batch, start)
+            yield grid
+            start += len(batch)
+
+    def _grid(self, table: Any, start: int) -> Grid:
+        import pyarrow
+
+        frame, stop = table.to_pandas(), start + len(table)
+        # An index that is a range is stored as its ends, which say nothing of a batch.
+        for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(index, dict):
+                labels = range(index["start"], index["stop"], index["step"])
+                if len(labels) == self.rows:
+                    frame.index = pd.RangeIndex.from_range(labels[start:stop], index["name"])
+        frame = frame.reset_index([one for one in frame.index.names if one and one not in frame])
+        frame.index = pd.RangeIndex(len(frame))
+        columns = [one.array if infer_dtype(one) in _LIKE_TEXT else one for _, one in frame.items()]
+        stored = [
+            table[at]
+            if (at := table.schema.get_field_index(str(name))) >= 0
+            else pyarrow.array(one)
+            for name, one in frame.items()
+        ]
+        return Grid(list(frame.columns), columns, range(start + 1, stop + 1), stored=stored)

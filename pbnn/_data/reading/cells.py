@@ -1,6 +1,7 @@
 """Deciding what a column of cells holds: numbers, durations, dates, truth values or labels."""
 
 import copy
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,10 +17,12 @@ from pbnn._data.reading import compact_dates, spellings, units
 from pbnn._data.reading.affixes import MAX_CODES, Affixes
 from pbnn._data.reading.spellings import DURATION, GAPS, NO_VALUE, cell_number, parse_number
 from pbnn._errors import InputError, counted, warn
+from pbnn._findings import Finding, report
 
 _AS_LABELS = "fit with --text (read_table: text=; pandas: a categorical column)"
 _GENOTYPE = re.compile(r"(?:([A-Za-z])(?i:\1))+")  # AA, Aa and aa, where the case is the meaning
-_ZONED_TIME = re.compile(r"[:T][\d.,]+(?: ?[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?\d\d)\b", re.IGNORECASE)
+ZONED_TIME = re.compile(r"[:T][\d.,]+(?: ?[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?\d\d)\b", re.IGNORECASE)
+_POINTS = re.compile(r"\.[^.\n]*+\.")  # two in one cell
 _PAIR = re.compile(r"\d+:\d+")  # hours and minutes, minutes and seconds, or a ratio
 
 
@@ -28,6 +31,8 @@ class TextColumn:
 
     Errors call a row `noun` and its entry in `rows`, and add that entry's sentence in `advice`.
     """
+
+    _ALSO = "The same goes for {}."
 
     def __init__(
         self,
@@ -49,12 +54,13 @@ class TextColumn:
             self._cells[[label_text(cell).casefold() in codes for cell in self._cells]] = ""
         self._texts = _tidied(self._cells.tolist())
         self._counts = np.bincount(self._codes, minlength=len(self._texts))
-        self._present = ~np.fromiter(
-            map(NO_VALUE.__contains__, map(str.casefold, self._texts)), bool
-        )
         self._joined = "\n".join(self._texts)  # to search in one pass
+        is_folded = self._joined == self._joined.casefold()
+        folded = self._texts if is_folded else map(str.casefold, self._texts)
+        self._present = ~np.fromiter(map(NO_VALUE.__contains__, folded), bool, len(self._texts))
         self.has_comma = "," in self._joined
         self._parsed: dict[str, np.ndarray] = {}
+        self._floats: dict[str, np.ndarray | None] = {}
 
     def converted(self, kind: str, decimal: str | None, dayfirst: bool | None) -> pd.Series:
         if kind in ("number", "date"):
@@ -84,13 +90,22 @@ class TextColumn:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The mark under which more cells are numbers, if there is one."""
-        if not self.has_comma and not re.search(r"\.[^.\n]*+\.", self._joined):
-            # With no comma, one cell that cannot be grouped thousands settles it.
-            pairs = zip(self._cells, self._texts, strict=True)
-            values = ([cell_number(*one, mark) for mark in ".,"] for one in pairs if "." in one[1])
-            return "." if any(np.isnan(both).tolist() == [False, True] for both in values) else None
+        mark = "," if self.has_comma else "."
+        # Where the other mark cannot win, one cell that cannot be grouped thousands settles it.
+        if self._plain(mark) is not None or not (self.has_comma or _POINTS.search(self._joined)):
+            return None if self._first_only_under(mark) is None else mark
         point, comma = (self._counts[~np.isnan(self._under(mark))].sum() for mark in ".,")
         return None if point == comma else "." if point > comma else ","
+
+    def _first_only_under(self, mark: str) -> int | None:
+        """The first text that is a number under this mark, and not under the other."""
+        marks = mark, ".,".replace(mark, "")
+        for at, text in enumerate(self._texts if mark in self._joined else ()):
+            if mark in text:
+                own, other = (cell_number(self._cells[at], text, one) for one in marks)
+                if math.isnan(other) and not math.isnan(own):
+                    return at
+        return None
 
     @property
     def unit(self) -> str:
@@ -125,8 +140,7 @@ class TextColumn:
         return pd.Series(values[self._codes], name=self.name)
 
     def dates(self, dayfirst: bool | None = None) -> pd.Series:
-        texts = [compact_dates.spelt_out(text) for text in self._bare._texts]
-        times = spellings.parse_dates(texts, self.name, dayfirst)
+        times = spellings.parse_dates(self._date_texts, self.name, dayfirst)
         self._refuse(times.isna(), f"is not a date. Correct it, or {_AS_LABELS}")
         is_short = np.array([not re.search(r"\d{4}", text) for text in self._texts])
         reason = "has a year of two digits, whose century is unclear. Write all four"
@@ -135,10 +149,14 @@ class TextColumn:
         self._warn_of_marks()
         return pd.Series(times[self._codes], name=self.name)
 
+    @cached_property
+    def _date_texts(self) -> list[str]:
+        return [compact_dates.spelt_out(text) for text in self._bare._texts]
+
     @property
     def zone(self) -> str:
         """That which `dates` are in, if any cell gives its own."""
-        return "UTC" if _ZONED_TIME.search(self._joined) else ""
+        return "UTC" if ZONED_TIME.search(self._joined) else ""
 
     def labels(self, verbatim: bool = False) -> pd.Series:
         """With `verbatim`, only an empty cell is a gap, and NA may be North America."""
@@ -179,7 +197,8 @@ class TextColumn:
         if not (changes := self._affixes.bare_texts):
             return self
         bare = copy.copy(self)
-        bare._cells, bare._texts, bare._parsed = self._cells.copy(), self._texts.copy(), {}
+        bare._cells, bare._texts = self._cells.copy(), self._texts.copy()
+        bare._parsed, bare._floats = {}, {}
         for at, text in changes.items():
             bare._cells[at] = bare._texts[at] = text
         bare._joined = "\n".join(bare._texts)
@@ -200,12 +219,22 @@ class TextColumn:
     def _values(self) -> np.ndarray:
         return self._under(self.decimal_mark or ".")
 
+    def _plain(self, mark: str) -> np.ndarray | None:
+        """The values, if `float` reads every cell under this mark, as it does in most columns."""
+        if mark not in self._floats:
+            self._floats[mark], cells = None, self._cells
+            if "_" in self._joined or (mark == "," and "." in self._joined):
+                return None
+            if mark == ",":
+                cells = np.array(self._joined.replace(",", ".").split("\n"), object)
+            if set(map(type, self._cells.tolist())) <= {str, float, int}:
+                with suppress(ValueError, OverflowError):
+                    self._floats[mark] = np.where(self._present, cells, np.nan).astype(float)
+        return self._floats[mark]
+
     def _under(self, mark: str) -> np.ndarray:
-        if mark == "." and mark not in self._parsed and "_" not in self._joined:
-            with suppress(ValueError, OverflowError):  # most columns are plain numbers throughout
-                cells = np.where(self._present, self._cells, np.nan)
-                if set(map(type, cells)) <= {str, float, int}:
-                    self._parsed[mark] = cells.astype(float)
+        if (plain := self._plain(mark)) is not None:
+            return plain
         if mark not in self._parsed:
             values = map(cell_number, self._cells, self._texts, repeat(mark))
             self._parsed[mark] = np.fromiter(values, float)
@@ -220,11 +249,14 @@ class TextColumn:
 
     def _warn_of_marks(self) -> None:
         if (is_marked := self._affixes.is_marked).any():
-            warn(
-                f"Column {self.name!r}: a footnote's mark, as in "
-                f"{self._texts[is_marked.argmax()]!r}, is left off "
-                f"{counted(self._counts[is_marked].sum(), 'cell')}."
-            )
+            topic = f"Column {self.name!r}: a footnote's mark"
+            start = f"{topic}, as in {self._texts[is_marked.argmax()]!r}, is left off"
+            cells = int(is_marked[self._own_codes].sum())
+            report(Finding(topic, cells, lambda found: f"{start} {counted(found.count, 'cell')}."))
+
+    @property
+    def _own_codes(self) -> np.ndarray:
+        return self._codes
 
     def _refuse(self, wrong: np.ndarray, reason: str) -> None:
         if not len(places := np.flatnonzero((wrong & self._present)[self._codes])):
@@ -232,7 +264,7 @@ class TextColumn:
         row, text = self._rows[places[0]], self._texts[self._codes[places[0]]]
         sentences = [f"Column {self.name!r}, {self._noun} {row}: {text[:60]!r} {reason}."]
         if len(places) > 1:
-            sentences.append(f"The same goes for {counted(len(places) - 1, 'more cell')}.")
+            sentences.append(self._ALSO.format(counted(len(places) - 1, "more cell")))
         if row in self._advice:
             sentences.append(self._advice[row])
         raise InputError(" ".join(sentences))

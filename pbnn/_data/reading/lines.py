@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pbnn._data.names import label_text
 from pbnn._data.reading import units
@@ -21,6 +21,17 @@ _PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 class Formula(str):
     """A workbook's cell whose result was never saved."""
+
+
+class Ends(NamedTuple):
+    """Which ends of the table some lines reach. A batch from the middle of a file has neither."""
+
+    top: bool = True
+    foot: bool = True
+
+    def edges(self, lines: int, size: int) -> list[int]:
+        """The positions within `size` of those ends."""
+        return [*range(lines)[: size * self.top], *range(lines)[::-1][: size * self.foot]]
 
 
 def filled(cells: Iterable[Any]) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from statistics import mode
+from typing import NamedTuple
 
 from pbnn._data.reading import units
 from pbnn._data.reading.lines import (
@@ -26,8 +27,7 @@ def mended(lines: list[Line], source: Sequence[str], first: int, separator: str)
         return lines
     _split_columns(lines)
     sample = [cells for _, cells in lines[:SAMPLE_LINES]]
-    valued = [cells for cells in sample if _has_figures(cells)] or sample
-    width = mode(len(cells) for cells in reversed(valued))
+    width = _usual_width(sample)
     start = next(at for at, cells in enumerate(sample) if len(cells) == width)
     is_row = start > 0 and _has_values(sample[start])
     if start > 0 and len(sample[start - 1]) == width - 1:
@@ -41,6 +41,43 @@ def mended(lines: list[Line], source: Sequence[str], first: int, separator: str)
     return lines
 
 
+class Mender:
+    """Mends the later lines of a long file as `mended` does its first `lines`."""
+
+    def __init__(self, lines: Sequence[Line], separator: str) -> None:
+        top = [(number, cells.copy()) for number, cells in lines[:SAMPLE_LINES]]
+        self._separator, self._partings = separator, _split_columns(top)
+        self._width = _usual_width([cells for _, cells in top])
+
+    def __call__(self, lines: list[Line]) -> list[Line]:
+        for parting in self._partings:
+            parting.apply(lines)
+        for _, cells in lines:
+            if len(cells) < self._width:
+                _split_line(cells, self._width, False, self._separator)
+        return lines
+
+
+class _Parting(NamedTuple):
+    """In lines of this width, the column at this place holds so many."""
+
+    width: int
+    at: int
+    separator: re.Pattern[str]
+    parts: int
+
+    def apply(self, lines: list[Line]) -> None:
+        for _, cells in lines:
+            if len(cells) == self.width:
+                parts = self.separator.split(cells[self.at].strip())
+                cells[self.at : self.at + 1] = parts if any(parts) else [""] * self.parts
+
+
+def _usual_width(sample: list[list[str]]) -> int:
+    valued = [cells for cells in sample if _has_figures(cells)] or sample
+    return mode(len(cells) for cells in reversed(valued))
+
+
 def _has_values(cells: Sequence[str]) -> bool:
     return count_values(tidied(cells[:SAMPLE_COLUMNS])) > 0
 
@@ -49,23 +86,23 @@ def _has_figures(cells: Sequence[str]) -> bool:
     return any(re.match(r"\W*\d", cell) for cell in cells)
 
 
-def _split_columns(lines: list[Line]) -> None:
+def _split_columns(lines: list[Line]) -> list[_Parting]:
     """Part a column whose name and cells all hold several, with another separator between."""
     sample = [cells for _, cells in lines[:SAMPLE_LINES]]
     width = mode(len(cells) for cells in reversed(sample))
     sample = [cells for cells in sample if len(cells) == width][:30]
+    partings = []
     for at in reversed(range(min(width, SAMPLE_COLUMNS))):
         texts = [cells[at].strip() for cells in sample]
         separator = next((one for one in _SEPARATORS if _parts_column(one, texts)), None)
         if separator is None:
             continue
         count = mode(len(separator.split(text)) for text in texts)
-        for _, cells in lines:
-            if len(cells) == width:
-                parts = separator.split(cells[at].strip())
-                cells[at : at + 1] = parts if any(parts) else [""] * count
+        partings.append(_Parting(width, at, separator, count))
+        partings[-1].apply(lines)
         sample = [cells for cells in sample if len(cells) == width + count - 1]
         width += count - 1
+    return partings
 
 
 def _parts_column(separator: re.Pattern[str], texts: list[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -26,7 +26,8 @@ _NUMBERS = {
     mark: re.compile(_NUMBER.replace("G", f"[{grouping}]").replace("M", f"[{mark}]"))
     for mark, grouping in _GROUPING.items()
 }
-CURRENCY_SIGN = re.compile("[$€£¥₹]")
+CURRENCY_SIGNS = "$€£¥₹"
+CURRENCY_SIGN = re.compile(f"[{CURRENCY_SIGNS}]")
 _CURRENCY = re.compile(rf"^([+-]?){CURRENCY_SIGN.pattern} ?| ?{CURRENCY_SIGN.pattern}$")
 DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
@@ -103,20 +104,29 @@ def is_value(text: str) -> bool:
     return looks_like_date(text) or any(not math.isnan(parse_number(text, mark)) for mark in ".,")
 
 
+def date_order(texts: Iterable[str]) -> tuple[bool | None, str]:
+    """Whether the day comes first, if any date shows it, and a date for which that matters."""
+    return _order([match for text in texts if (match := _YEAR_LAST.fullmatch(text))])
+
+
+def _order(year_last: list[re.Match[str]]) -> tuple[bool | None, str]:
+    days, months = (sum(int(match[at]) > 12 for match in year_last) for at in (1, 3))
+    unclear = next((match[0] for match in year_last if int(match[1]) != int(match[3])), "")
+    return days >= months if days + months else None, unclear
+
+
 def parse_dates(texts: Sequence[str], name: str, dayfirst: bool | None) -> pd.DatetimeIndex:
     """Times in UTC without a zone, and NaT for any text that is no date."""
     year_last = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
-    days, months = (sum(int(match[at]) > 12 for match in year_last) for at in (1, 3))
-    unclear = [match[0] for match in year_last if int(match[1]) != int(match[3])]
-    if dayfirst is None and unclear and not days + months:
+    found, unclear = _order(year_last)
+    if (dayfirst := found if dayfirst is None else dayfirst) is None and unclear:
         raise InputError(
-            f"Column {name!r} has dates such as {unclear[0]!r}, where either the day or the month "
+            f"Column {name!r} has dates such as {unclear!r}, where either the day or the month "
             "may come first. Give --dayfirst or --monthfirst (read_table: dayfirst=)."
         )
     spelt = {text: text for text in texts if _UNAMBIGUOUS.fullmatch(text)}
     for match in year_last:  # those in the other order then fail to parse
-        is_day_first = days >= months if dayfirst is None else dayfirst
-        day, month = match.group(1, 3) if is_day_first else match.group(3, 1)
+        day, month = match.group(1, 3) if dayfirst else match.group(3, 1)
         year = match[4] if match[4][2:] else ("19" if match[4] >= "69" else "20") + match[4]
         spelt[match[0]] = f"{year}-{month:0>2}-{day:0>2}{match[5]}" * (int(month) <= 12)
     times = pd.to_datetime([*map(spelt.get, texts)], format="mixed", errors="coerce", utc=True)

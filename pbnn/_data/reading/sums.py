@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,31 +16,95 @@ from pbnn._data.reading.spellings import cell_number
 
 _SAMPLE_ROWS = 20
 _MANY_ROWS = 1_000  # which are summed only for a line that stands out
+# In a group of rows, these stand for those of a long file that came before the batch.
+ALL_ABOVE, SINCE_SUMMARY = -1, -2
 
 
-def _spreads(values: np.ndarray) -> list[float]:
-    """The variance and the standard deviation, each in both forms, and the standard error."""
-    variances = [values.var(), values.var(ddof=min(1, len(values) - 1))]
-    return [*variances, *np.sqrt(variances), np.sqrt(variances[1] / len(values))]
+class Tally(NamedTuple):
+    """As much of some numbers as their statistics need."""
+
+    size: int = 0
+    nonzero: int = 0
+    total: float = 0.0
+    squares: float = 0.0  # about their mean
+    low: float = math.inf
+    high: float = -math.inf
+    median: float | None = None  # which is lost when two tallies are joined
+
+    @classmethod
+    def of(cls, values: np.ndarray, with_median: bool = False) -> "Tally":
+        if not (size := len(values)):
+            return cls()
+        median = float(np.median(values)) if with_median else None
+        nonzero, squares = int(np.count_nonzero(values)), size * values.var()
+        return cls(size, nonzero, values.sum(), squares, values.min(), values.max(), median)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.size
+
+    def joined(self, other: "Tally") -> "Tally":
+        if not (self.size and other.size):
+            return self if self.size else other
+        size = self.size + other.size
+        between = (self.mean - other.mean) ** 2 * (self.size * other.size / size)
+        return Tally(
+            size,
+            self.nonzero + other.nonzero,
+            self.total + other.total,
+            self.squares + other.squares + between,
+            min(self.low, other.low),
+            max(self.high, other.high),
+        )
+
+    def distance(self, statistic: str, stated: float) -> float:
+        variances = [self.squares / self.size, self.squares / max(1, self.size - 1)]
+        if statistic == "median" and self.median is None:  # it lies within one sd of the mean
+            return max(0.0, abs(stated - self.mean) - math.sqrt(variances[0]))
+        found: dict[str, Any] = {
+            "sum": self.total,
+            "mean": self.mean,
+            "median": self.median,
+            "min": self.low,
+            "max": self.high,
+            "count": self.size,
+            # The variance and the standard deviation, each in both forms, and the standard error.
+            "spread": [*variances, *np.sqrt(variances), math.sqrt(variances[1] / self.size)],
+        }
+        return float(np.min(np.abs(np.subtract(found[statistic], stated))))
 
 
-_STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
-    "sum": np.sum,
-    "mean": np.mean,
-    "median": np.median,
-    "min": np.min,
-    "max": np.max,
-    "count": len,
-    "spread": _spreads,
-}
+class Above:
+    """The tallies of a long file's earlier batches, by group and column."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
+        self.tallies = defaultdict[tuple[int, int], Tally](Tally)
+
+    def add(self, column: int, values: np.ndarray, after_summary: int | None) -> None:
+        """`after_summary` is the first row below the last summary among these, if there is one."""
+        whole = since = Tally.of(_counted(values, self._pattern))
+        if after_summary is not None:
+            self.tallies.pop((SINCE_SUMMARY, column), None)
+            since = Tally.of(_counted(values[after_summary:], self._pattern))
+        for group, tally in ((ALL_ABOVE, whole), (SINCE_SUMMARY, since)):
+            self.tallies[group, column] = self.tallies[group, column].joined(tally)
+
+
+def summable(pattern: Pattern) -> list[int]:
+    return [at for at in pattern.measured if pattern.kinds[at] != "date"]
+
+
+def _counted(values: np.ndarray, pattern: Pattern) -> np.ndarray:
+    return np.asarray(values[(np.abs(values) < 1e150) & ~np.isin(values, pattern.codes)])
 
 
 class Numbers:
     """Those of a table's lines, parsed only as they are needed."""
 
-    def __init__(self, body: Sequence[Line], pattern: Pattern) -> None:
-        self._body, self._pattern = body, pattern
-        self._columns = [at for at in pattern.measured if pattern.kinds[at] != "date"]
+    def __init__(self, body: Sequence[Line], pattern: Pattern, above: Above) -> None:
+        self._body, self._pattern, self._above = body, pattern, above
+        self._columns = summable(pattern)
         self._parsed: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = {}
 
     def columns_of(self, at: int) -> list[int]:
@@ -60,6 +125,13 @@ class Numbers:
                 return True
         return False
 
+    def size(self, rows: list[int]) -> int:
+        """Of a group, with any rows above the batch."""
+        if rows[0] >= 0:
+            return len(rows)
+        sizes = (self._above.tallies[rows[0], column].size for column in self._columns)
+        return len(rows) - 1 + max(sizes, default=0)
+
     def terms(
         self, at: int, rows: list[int], column: int, statistic: str, exactly: bool = False
     ) -> int:
@@ -68,22 +140,24 @@ class Numbers:
         The cell may be rounded, but with `exactly` not to a whole number.
         """
         cell = self._body[at][1][column]
-        if statistic == "sum" and len(rows) > _MANY_ROWS and not self.stands_out(at):
+        above = self._above.tallies[rows[0], column] if rows[0] < 0 else Tally()
+        is_many = len(rows) + above.size > _MANY_ROWS
+        if statistic == "sum" and is_many and not self.stands_out(at):
             return 0
         for mark in self._decimal_marks(column, str(cell)):
-            values = self._values(rows, column, mark)
-            values = values[(np.abs(values) < 1e150) & ~np.isin(values, self._pattern.codes)]
+            values = _counted(self._values(rows[rows[0] < 0 :], column, mark), self._pattern)
+            tally = above.joined(Tally.of(values, with_median=statistic == "median"))
             stated, step = _number(cell, mark), _last_place(cell, mark)
-            is_trivial = statistic not in ("sum", "count") and len(set(values[:100])) < 2
-            if not len(values) or not math.isfinite(stated) or is_trivial:
+            is_constant = len(set(values[:100])) < 2 and not above.low < above.high
+            is_trivial = statistic not in ("sum", "count") and is_constant
+            if not tally.size or not math.isfinite(stated) or is_trivial:
                 continue
             if exactly and step == 1:
                 step = 0
             if statistic == "sum" and step < 1:
-                step *= 1 + math.sqrt(len(values))  # each row may have been rounded too
-            error = np.min(np.abs(np.subtract(_STATISTICS[statistic](values), stated)))
-            if error <= step / 2 + 1e-9 * abs(stated):
-                return max(1, int(np.count_nonzero(values)))
+                step *= 1 + math.sqrt(tally.size)  # each row may have been rounded too
+            if tally.distance(statistic, stated) <= step / 2 + 1e-9 * abs(stated):
+                return max(1, tally.nonzero)
         return 0
 
     def _values(self, rows: list[int], column: int, mark: str) -> np.ndarray:

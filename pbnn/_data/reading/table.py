@@ -1,18 +1,19 @@
 """`read_table`: one reader for the API and the command line."""
 
-import sys
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
-from typing import Any
+import io
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from pbnn import _checks, _limits
+from pbnn import _checks
 from pbnn._data.names import find_columns, label_text
 from pbnn._data.reading import binary, delimited, layout
 from pbnn._data.reading.cells import TextColumn, settled
+from pbnn._data.reading.source import opened, place_of
 from pbnn._errors import InputError
-from pbnn._files import FilePath, reading
+from pbnn._files import FilePath
 from pbnn._settings import located
 
 
@@ -54,65 +55,94 @@ def read_table(
         0   1.5  north
         1   NaN  south
     """
-    table = Table(
-        path, decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing
+    options = Options.checked(
+        decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing
     )
+    table = Table.read(path, options)
     labels = table.find([text] if isinstance(text, str) else text)
     return table.typed({name: "category" * (name in labels) for name in table.columns})
 
 
+class Options(NamedTuple):
+    """How to read a file, as `read_table` is told."""
+
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    number_duplicates: bool = False
+    encoding: str | None = None
+    skip: Any = 0
+    missing: Any = ()
+
+    @classmethod
+    def checked(cls, *arguments: Any) -> Self:
+        given = cls(*arguments)
+        if given.decimal is not None:
+            given = given._replace(decimal=_checks.one_of("decimal", given.decimal, [*".,"]))
+        if isinstance(given.missing, Mapping):
+            raise InputError("missing takes a code or a list of them, which hold in every column.")
+        codes = given.missing if pd.api.types.is_list_like(given.missing) else [given.missing]
+        missing = [label_text(code) for code in codes if code is not None]
+        return given._replace(skip=_checks.whole("skip", given.skip or 0, 0), missing=missing)
+
+
+def whole_grid(content: bytes, options: Options) -> layout.Grid:
+    if binary.is_parquet(content):
+        return binary.Parquet(io.BytesIO(content)).grid()
+    if binary.is_workbook(content):
+        lines = binary.workbook_lines(content, options.sheet, options.skip)
+        return layout.arrange(lines, options.header, options.missing)._replace(has_formulas=True)
+    lines, separator = delimited.lines(delimited.decode(content, options.encoding), options.skip)
+    return layout.arrange(lines, options.header, options.missing, separator)
+
+
 class Table:
-    """A file's columns, before text is given a type. The arguments are `read_table`'s."""
+    """A file's columns, or those of a batch of its rows, before text is given a type."""
 
     def __init__(
         self,
-        path: FilePath,
-        decimal: str | None,
-        dayfirst: bool | None,
-        header: bool | None,
-        sheet: str | None,
-        number_duplicates: bool,
-        encoding: str | None,
-        skip: int | None,
-        missing: Any,
+        place: FilePath,
+        grid: layout.Grid,
+        options: Options,
+        text_column: Callable[..., TextColumn] = TextColumn,
     ) -> None:
-        self.place, skip = "standard input" if path == "-" else path, skip or 0
-        self._decimal = decimal if decimal is None else _checks.one_of("decimal", decimal, [*".,"])
-        self._dayfirst = dayfirst
-        if isinstance(missing, Mapping):
-            raise InputError("missing takes a code or a list of them, which hold in every column.")
-        codes = missing if pd.api.types.is_list_like(missing) else [missing]
-        self._missing = [label_text(code) for code in codes if code is not None]
-        skip, separator, noun = _checks.whole("skip", skip, 0), "", "row"
-        with nullcontext(sys.stdin.buffer) if path == "-" else reading(path) as file:
-            content = file.read(_limits.FILE_BYTES + 1)
-        with located(self.place):
-            content = binary.unpacked(content)
-            is_workbook = content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-            if content.startswith(b"PAR1") and b"\0" in content:
-                self.grid = binary.parquet_grid(content)
-            elif is_workbook:
-                lines = binary.workbook_lines(content, sheet, skip)
-                self.grid = layout.arrange(lines, header, self._missing)
-            else:
-                lines, separator = delimited.lines(delimited.decode(content, encoding), skip)
-                self.grid = layout.arrange(lines, header, self._missing, separator.startswith(" "))
-                noun = "line"
-            names = layout.distinct_names(self.grid.names, number_duplicates)
+        self.place, self.grid, self._missing = place, grid, options.missing
+        self._decimal, self._dayfirst = options.decimal, options.dayfirst
+        with located(place):
+            names = layout.distinct_names(grid.names, options.number_duplicates)
         # By column, the first row with a formula that has no result.
         self._unsaved = {
-            name: self.grid.rows[at]
-            for name, cells in zip(names, self.grid.columns, strict=True)
-            if is_workbook and (at := binary.first_formula(cells)) is not None
+            name: grid.rows[at]
+            for name, cells in zip(names, grid.columns, strict=True)
+            if grid.has_formulas and (at := binary.first_formula(cells)) is not None
         }
         # Semicolons go with decimal commas, so there even 1.234 needs evidence.
-        self._usual_mark = None if separator == ";" else "."
+        self._usual_mark = None if grid.separator == ";" else "."
+        noun = "row" if grid.separator is None else "line"
         self.columns = {
             name: cells
             if isinstance(cells, pd.Series)
-            else TextColumn(name, cells, self.grid.rows, noun, self._missing, self.grid.advice)
-            for name, cells in zip(names, self.grid.columns, strict=True)
+            else text_column(name, cells, grid.rows, noun, self._missing, grid.advice)
+            for name, cells in zip(names, grid.columns, strict=True)
         }
+
+    @classmethod
+    def read(cls, path: FilePath, options: Options) -> Self:
+        with opened(path) as source:
+            grid = whole_grid(source.whole(), options)
+        return cls(place_of(path), grid, options)
+
+    @cached_property
+    def _marks(self) -> set[str | None]:
+        texts = [column for column in self.columns.values() if isinstance(column, TextColumn)]
+        return {column.decimal_mark for column in texts} - {None}
+
+    def mark_for(self, column: TextColumn) -> str | None:
+        """The decimal mark, where the column's own cells do not tell."""
+        if self._decimal or len(self._marks) == 1:
+            return self._decimal or next(iter(self._marks))
+        return None if self._marks or column.has_comma else self._usual_mark
 
     def find(self, wanted: Iterable[str]) -> list[str]:
         names = list(self.columns)
@@ -121,17 +151,13 @@ class Table:
 
     def typed(self, kinds: Mapping[str, str]) -> pd.DataFrame:
         """These columns, each as a "number", "date" or "category", or ("") as what it holds."""
-        texts = [column for column in self.columns.values() if isinstance(column, TextColumn)]
-        marks = {column.decimal_mark for column in texts} - {None}
-        decimal = self._decimal or (next(iter(marks)) if len(marks) == 1 else None)
         typed, units, digits, zones = {}, {}, {}, {}
         for name, kind in zip(self.find(kinds), kinds.values(), strict=True):
             if isinstance(column := self.columns[name], TextColumn):
                 text = column
-                mark = decimal or (None if marks or text.has_comma else self._usual_mark)
                 with located(self.place):
                     self._check_readable(name, kind)
-                    column = text.converted(kind, mark, self._dayfirst)
+                    column = text.converted(kind, self.mark_for(text), self._dayfirst)
                 if column.dtype.kind == "f" and text.unit:
                     units[name] = text.unit
                 if column.dtype.kind == "M" and text.digit_format:

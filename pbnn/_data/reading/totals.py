@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pbnn._data.names import label_text
-from pbnn._data.reading.lines import Formula, Line, kind_of
+from pbnn._data.reading.lines import Ends, Formula, Line, kind_of
 from pbnn._data.reading.pattern import Pattern
-from pbnn._data.reading.sums import Numbers
+from pbnn._data.reading.sums import ALL_ABOVE, SINCE_SUMMARY, Above, Numbers
 from pbnn._errors import warn
 
 TOTAL = "a summary of other rows"
@@ -43,23 +43,32 @@ class Proposal(NamedTuple):
     statistic: str  # a key of _WORDS, or _UNLABELLED
 
 
-def find(body: Sequence[Line], pattern: Pattern) -> dict[int, str]:
+def find(body: Sequence[Line], pattern: Pattern, ends: Ends, above: Above) -> dict[int, str]:
     """The positions of such lines, among lines that are otherwise all rows."""
-    if len(body) < 2 or not pattern.measured:
+    if len(body) < (2 if ends.top else 1) or not pattern.measured:
         return {}
-    proposed = _proposals(body, pattern)
-    found = _Audit(body, pattern, proposed).confirmed()
-    last = proposed.get(len(body) - 1)
-    is_unique = list(proposed.values()).count(last) == 1 if last else False
-    if last and is_unique and last.statistic in _CLEAR and len(body) - 1 not in found:
+    proposed = _proposals(body, pattern, ends)
+    found = _Audit(body, pattern, proposed, ends, above).confirmed()
+
+    def is_called_total(at: int) -> bool:
+        one = proposed.get(at)
+        is_unique = list(proposed.values()).count(one) == 1 if one else False
+        return is_unique and proposed[at].statistic in _CLEAR and at not in found
+
+    if ends.foot and is_called_total(last := len(body) - 1):
         warn(
-            f"Line {body[-1][0]} is read as a row: it is called {last.label!r}, but its numbers "
-            "do not sum up the others."
+            f"Line {body[last][0]} is read as a row: it is called {proposed[last].label!r}, but "
+            "its numbers do not sum up the others."
+        )
+    if ends.top and not ends.foot and is_called_total(0):
+        warn(
+            f"Line {body[0][0]} is read as a row, though it is called {proposed[0].label!r}: in a "
+            "file this long, a total is known only below its rows."
         )
     return dict.fromkeys(found, TOTAL)
 
 
-def _proposals(body: Sequence[Line], pattern: Pattern) -> dict[int, Proposal]:
+def _proposals(body: Sequence[Line], pattern: Pattern, ends: Ends) -> dict[int, Proposal]:
     """By position, the lines whose label names a statistic, or is lacking."""
     first, *others = pattern.used[:_LABEL_COLUMNS]
     found: dict[int, Proposal] = {}
@@ -73,7 +82,7 @@ def _proposals(body: Sequence[Line], pattern: Pattern) -> dict[int, Proposal]:
             if cell in named and (named[cell] != _UNLABELLED or at not in found):
                 found[at] = Proposal(label_text(cell), named[cell])
     # At the foot, the word may stand in any column.
-    for at in range(len(body))[-_EDGE_LINES:]:
+    for at in range(len(body))[-_EDGE_LINES:] if ends.foot else ():
         for text in pattern.texts(body[at][1]):
             is_unlabelled = at not in found or found[at].statistic == _UNLABELLED
             if is_unlabelled and kind_of(text) == "word" and (statistic := _statistic(text)):
@@ -92,10 +101,16 @@ class _Audit:
     """Checks each proposed line against the groups of rows that it could sum up."""
 
     def __init__(
-        self, body: Sequence[Line], pattern: Pattern, proposed: dict[int, Proposal]
+        self,
+        body: Sequence[Line],
+        pattern: Pattern,
+        proposed: dict[int, Proposal],
+        ends: Ends,
+        above: Above,
     ) -> None:
         self._body, self._pattern, self._proposed = body, pattern, proposed
-        self._numbers = Numbers(body, pattern)
+        self._numbers, self._ends = Numbers(body, pattern, above), ends
+        self._above = [] if ends.top else [ALL_ABOVE]
         self._repeats = Counter(proposal.label for proposal in proposed.values())
         self._found: set[int] = set()
         self._certain: set[int] = set()  # those whose sums have too many terms for chance
@@ -118,7 +133,7 @@ class _Audit:
         if not self._are_plausible():
             self._found = set(filter(self._cannot_be_row, self._found))
         last = len(self._body) - 1
-        if last not in self._found and self._is_plain_total(last):
+        if self._ends.foot and last not in self._found and self._is_plain_total(last):
             self._found.add(last)
         return self._found
 
@@ -126,7 +141,7 @@ class _Audit:
         """A match alone among the rows is chance, as is a greatest row that is called Max."""
         statistics = {self._proposed[at].statistic for at in self._found}
         is_named = len(statistics) > 1 or bool(statistics & {*_CLEAR, "all", _UNLABELLED})
-        is_at_edge = bool(self._found & {0, len(self._body) - 1})
+        is_at_edge = not self._found.isdisjoint(self._ends.edges(len(self._body), 1))
         return is_named and (is_at_edge or bool(self._found & self._certain))
 
     def _cannot_be_row(self, at: int) -> bool:
@@ -164,16 +179,18 @@ class _Audit:
         size = len(self._body)
         for cut in reversed(self._cuts[-_EDGE_LINES:]):
             if cut + 1 not in self._found:
-                yield [row for row in range(cut + 1, at) if row not in self._found]
-        if proposal.statistic == _UNLABELLED and at > 0:
+                rows = [row for row in range(cut + 1, at) if row not in self._found]
+                is_open = cut < 0 and not self._ends.top
+                yield from ([SINCE_SUMMARY, *rows], [ALL_ABOVE, *rows]) if is_open else [rows]
+        if proposal.statistic == _UNLABELLED and (at > 0 or not self._ends.top):
             return
         end = next((row for row in range(at + 1, size) if self._is_named(row)), size)
         yield list(range(at + 1, end))
-        if _EDGE_LINES <= at < size - _EDGE_LINES:
+        if at not in self._ends.edges(size, _EDGE_LINES):
             return
-        yield [row for row in range(size) if row != at and row not in self._found]
+        yield self._above + [row for row in range(size) if row != at and row not in self._found]
         rows = [row for row in range(size) if row != at and not self._is_named(row)]
-        yield rows
+        yield self._above + rows
         # As in "Total north", where the rows of the north lie scattered.
         first, words = self._pattern.used[0], " ".join(map(label_text, self._body[at][1]))
         words = " ".join(re.findall(r"\w+", words))
@@ -186,14 +203,14 @@ class _Audit:
         def terms(statistic: str, exactly: bool = False) -> Iterator[int]:
             return (self._numbers.terms(at, rows, one, statistic, exactly) for one in columns)
 
-        statistic = proposal.statistic
+        statistic, size = proposal.statistic, self._numbers.size(rows)
         if statistic not in ("sum", "all", _UNLABELLED):
             matches = list(map(bool, terms(statistic)))
-            return len(rows) > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
+            return size > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
         counts = _until_certain(terms("sum"))
         if statistic == _UNLABELLED:
-            is_total = len(rows) + len(columns) > 3 and min(counts) > 1 and all(terms("sum"))
-        elif len(rows) == 1:  # a group of one row is likely only among other groups
+            is_total = size + len(columns) > 3 and min(counts) > 1 and all(terms("sum"))
+        elif size == 1:  # a group of one row is likely only among other groups
             has_company = self._repeats[proposal.label] > 1 or self._cuts[-1] >= 0
             is_total = has_company and all(counts)
         else:
@@ -203,7 +220,7 @@ class _Audit:
         if is_total and sum(counts) >= _MANY_ROWS:
             self._certain.add(at)
         # A line of means may be called Total too, but a few numbers can be means by chance.
-        is_telling = len(rows) >= _MANY_ROWS and (statistic == "all" or len(columns) > 1)
+        is_telling = size >= _MANY_ROWS and (statistic == "all" or len(columns) > 1)
         return is_total or (is_telling and all(terms("mean", exactly=True)))
 
     def _is_plain_total(self, at: int) -> bool:
@@ -212,7 +229,7 @@ class _Audit:
         has_label = len(columns) < len(self._pattern.used)
         if len(columns) + has_label < 2 or not self._numbers.stands_out(at):
             return False
-        rows = [row for row in range(at) if row not in self._found]
+        rows = self._above + [row for row in range(at) if row not in self._found]
         return all(self._numbers.terms(at, rows, one, "sum") >= _MANY_ROWS for one in columns)
 
 

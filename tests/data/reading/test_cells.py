@@ -8,7 +8,7 @@ import pytest
 
 import pbnn
 from pbnn._data.columns import Column, describe
-from pbnn._data.reading.table import Table
+from pbnn._data.reading.table import Options, Table
 from tests.data.reading.test_awkward_files import workbook
 
 pytestmark = pytest.mark.filterwarnings("error::pbnn.InputWarning")
@@ -128,7 +128,7 @@ def test_other_numbers_of_as_many_digits_stay_numbers(read, name, numbers):
 def test_a_column_is_read_as_the_type_that_is_asked_for(tmp_path):
     path = tmp_path / "one.csv"
     path.write_text("date,code,mass,start\n20200229,20191130,1.50 kg,8:00\n")
-    table = Table(path, None, None, None, None, False, None, None, None)
+    table = Table.read(path, Options())
     kinds = {"date": "number", "code": "date", "mass": "category", "start": "category"}
     expected = [20200229, pd.Timestamp("2019-11-30"), "1.50 kg", "8:00"]
     assert table.typed(kinds).iloc[0].tolist() == expected
