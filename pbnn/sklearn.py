@@ -27,7 +27,7 @@ from pbnn import (
     auto_fit,
     fit,
 )
-from pbnn._data.frames import as_frame, is_labelled
+from pbnn._data.frames import as_frame, computed, is_labelled
 from pbnn._data.target_values import typed_targets
 from pbnn._workflow.choosing import chosen_model
 
@@ -127,7 +127,7 @@ class _Estimator(BaseEstimator):
 
     def _predictive(self, X: Any) -> Predictive:
         check_is_fitted(self, "posterior_")
-        return self.posterior_.predict(self._inputs(X, reset=False))
+        return self.posterior_.predict(self._inputs(computed(X), reset=False))
 
 
 class BNNRegressor(RegressorMixin, _Estimator):

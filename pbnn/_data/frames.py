@@ -14,12 +14,22 @@ from pbnn._data.reading.cells import TextColumn
 from pbnn._errors import InputError
 
 
+def is_dask(data: Any) -> bool:
+    """A frame or a series of Dask's, whose classes older versions keep in a package apart."""
+    return type(data).__module__.startswith(("dask.dataframe", "dask_expr"))
+
+
+def computed(data: Any) -> Any:
+    """For a caller of `predict` that needs all the rows at once."""
+    return data.compute() if is_dask(data) else data
+
+
 def _is_foreign(data: Any) -> bool:
     """A frame or a series of another library than pandas, or a structured array."""
     if isinstance(data, np.ndarray | pd.DataFrame | pd.Series):
         return isinstance(data, np.ndarray) and data.dtype.names is not None
     kind = type(data)
-    return kind.__module__.startswith(("polars", "dask.dataframe")) or hasattr(kind, "columns")
+    return kind.__module__.startswith("polars") or is_dask(data) or hasattr(kind, "columns")
 
 
 def is_labelled(data: Any) -> bool:

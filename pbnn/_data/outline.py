@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pbnn._data.bins import Binning
+from pbnn._data.bundles import restored_encoder
 from pbnn._data.copula import Copula
 from pbnn._data.coverage import Coverage
 from pbnn._data.imputation import DONORS, Imputer
@@ -95,6 +96,11 @@ class Outline:
             if part is not None:
                 found |= {f"{name}/{one.name}": getattr(part, one.name) for one in fields(part)}
         return found
+
+    def without_rows(self, bins: int = 0) -> "StoredOutline":
+        """What a saved fit's first file has of it."""
+        inputs, absence = restored_encoder(self.inputs.to_dict()), "the fit's training rows"
+        return StoredOutline(inputs, self.targets, self.arrays(bins), "", absence)
 
     def adopt(self, arrays: dict[str, np.ndarray]) -> None:
         """Take the summaries that `arrays` gave, so that they are the same with or without rows."""

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 import torch
 
+from pbnn._data.frames import is_dask
 from pbnn._data.new_rows import NewRows
 from pbnn._data.outline import Outline
 from pbnn._data.training import TrainingData, with_rows
@@ -23,6 +24,7 @@ from pbnn._results.effects import Gradient
 from pbnn._results.explaining.explainer import Explainer
 from pbnn._results.explaining.explanation import Explanation
 from pbnn._results.group_spread import group_spread
+from pbnn._results.lazy import LazyPredictive
 from pbnn._results.parts import Part
 from pbnn._results.pooled_mean import PooledMean
 from pbnn._results.predictive import Predictive
@@ -113,7 +115,12 @@ class Fitted(Summarised, ABC):
 
         It averages over what a missing input or an unseen level could be, and warns of rows that
         are `outside` the training data.
+
+        For a Dask frame nothing is computed yet: `to_frame`, `interval`, `quantile` and members
+        such as `mean` and `probs` are Dask's, with X's partitions. Workers get no training row.
         """
+        if is_dask(X):
+            return cast(Predictive, LazyPredictive(self, X))
         rows = self._read(X)
         rows.warn_of_outside()
         return self._predictive(rows)

@@ -37,7 +37,7 @@ from pbnn._results.fit_predictive import FitPredictive
 from pbnn._results.fitted import Fitted
 from pbnn._results.learning import learn
 from pbnn._results.left_out_scores import LeftOutScores, left_out_scores
-from pbnn._results.method import Method, MissingMethod
+from pbnn._results.method import NOT_STORED, Method, MissingMethod
 from pbnn._results.parts import Part
 from pbnn._results.predictive import Predictive
 from pbnn._results.result import Result, keeping
@@ -347,6 +347,21 @@ class Posterior(Fitted):
         # So that loading is quick, and the verdict needs no rows.
         judged = replace(self._result, diagnostics=self._computation, checked=self._checked)
         return archive.StoredFit(self._model, self._outline, self._settings, judged, self._lineage)
+
+    @torch_defaults()
+    def _without_rows(self) -> "Posterior":
+        """All that predicting needs, for a cluster."""
+        if self._approximation.holds_rows:
+            raise InputError(
+                f"A {self._settings['method']!r} fit predicts from its training rows, and those "
+                "are never sent to other processes. Fit by another method, or predict at "
+                "X.compute() or under Dask's threaded scheduler."
+            )
+        outline = self._outline.without_rows(self._model._bins)
+        x = torch.from_numpy(outline.blends)
+        bound, data = self._model._bind_outline(outline, x), Rows(x, x.new_zeros(len(x)))
+        learnt = self._approximation.restore(bound, data, self._approximation.tensors())
+        return Posterior(self._model, outline, NOT_STORED, self._settings, Result(learnt))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A trained Pyro guide does not survive pickling; its draws do.

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from scipy import special
 
+from pbnn._data.frames import computed
 from pbnn._data.new_rows import NewRows
 from pbnn._data.training import TrainingData
 from pbnn._errors import InputError, counted
@@ -76,7 +77,7 @@ def compare(
         for name in (name for name, value in given.items() if value is not None):
             raise InputError(f"{name} is for held-out X and y. PSIS-LOO takes the fits' own.")
         return _leave_one_out(posteriors)
-    entries = {}
+    entries, X = {}, computed(X)
     for name, posterior in posteriors.items():
         predictive = posterior.predict(X)
         entries[name] = _evaluation(posterior, predictive, row_scores(predictive, y, **given))

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from pbnn import Posterior, Predictive, Stack, _checks
+from pbnn._data.frames import computed
 from pbnn._errors import InputError, InputWarning
 from pbnn.plot.axes import (
     MAX_POINTS,
@@ -32,7 +33,7 @@ def _predict_on_purpose(posterior: Posterior | Stack, X: Any) -> Predictive:
     """A picture's grid is meant to go beyond the data."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* outside what the fit saw", InputWarning)
-        return posterior.predict(X)
+        return posterior.predict(computed(X))
 
 
 def _only_input(

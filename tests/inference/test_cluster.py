@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 
+import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import pbnn
-from tests.cases import data, model, quiet_fit
+from pbnn._results.lazy import _Sent
+from tests.cases import briefly_fitted, data, model, quiet_fit
 
 pytestmark = pytest.mark.slow
 
@@ -102,3 +104,29 @@ def test_the_members_of_auto_fit_equal_the_local_ones(client):
         return pbnn.auto_fit(*data(), effort=0.2).predict(data()[0]).mean
 
     np.testing.assert_allclose(on_cluster(client, predictions), predictions(), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::pbnn.InputWarning", "ignore::pbnn.ConvergenceWarning")
+def test_partitions_give_the_local_result_also_if_a_worker_is_lost(client, tmp_path, monkeypatch):
+    def dying_once(rows):
+        """The worker that meets this row goes, with the partitions that it has finished."""
+        if 100 in rows.index and not (mark := tmp_path / "lost").exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rows
+
+    fit, pickled = pbnn.stack([briefly_fitted("laplace"), briefly_fitted("hmc")]), []
+    X = pd.DataFrame(data(rows=160, seed=1)[0]).add_prefix("x")
+    X.iloc[::7, 0] = np.nan
+    expected, rows = fit.predict(X).to_frame(), dd.from_pandas(X, npartitions=16)
+    reduce = _Sent.__reduce__
+    monkeypatch.setattr(_Sent, "__reduce__", lambda self: pickled.append(self) or reduce(self))
+    client.wait_for_workers(2)
+    with pytest.warns(pbnn.InputWarning, match="'x0' has missing values"):
+        pd.testing.assert_frame_equal(fit.predict(rows).to_frame().compute(), expected)
+    assert 0 < len(pickled) < 4  # Dask may take its measure first, but not for each partition
+    found = fit.predict(rows.map_partitions(dying_once, meta=rows._meta)).to_frame().compute()
+    assert (tmp_path / "lost").exists()
+    pd.testing.assert_frame_equal(found, expected)
+    with pytest.raises(pbnn.InputError, match="'gp' fit predicts from its training rows"):
+        briefly_fitted("gp").predict(rows)

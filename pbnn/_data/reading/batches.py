@@ -98,9 +98,9 @@ def _lines_in(content: bytes) -> int:
 
 def _parquet_parts(source: BinaryIO) -> Iterator[_Part]:
     file = binary.Parquet(source)
-    size = max(file.size / _limits.WHOLE_BYTES, file.cells / _limits.WHOLE_CELLS)
-    if size <= 1:
+    if file.size <= _limits.WHOLE_BYTES and file.cells <= _limits.WHOLE_CELLS:
         yield _Part(file.grid())
         return
-    for grid in file.grids(min(math.ceil(file.rows / size), _limits.BATCH_ROWS)):
+    share = min(_limits.BATCH_BYTES / file.size, _limits.WHOLE_CELLS / file.cells)
+    for grid in file.grids(min(math.ceil(share * file.rows), _limits.BATCH_ROWS)):
         yield _Part(grid, len(grid.rows) / file.rows, False)

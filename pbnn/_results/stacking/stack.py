@@ -300,8 +300,15 @@ class Stack(Fitted):
         )
         return found
 
+    def _without_rows(self) -> "Stack":
+        """All that predicting needs, for a cluster."""
+        found = Stack({name: one._without_rows() for name, one, _ in self._used})
+        found._outline = self._outline.without_rows()
+        vars(found)["_weights"] = self._weights[self._weights > 0]
+        return found
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._named, self._lineage), self._worked_out("_weights")
+        return type(self), (self._named, self._lineage), self._worked_out("_weights", "_outline")
 
     if not TYPE_CHECKING:  # which would take every name for a member
 
