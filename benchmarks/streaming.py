@@ -71,7 +71,8 @@ def measured(folder: Path, gigabytes: float) -> Iterator[list[str]]:
             source, output = folder / f"rows{suffix}", folder / f"predictions{suffix}"
             isolated(write, source, blocks)
             seconds, processor, peak = isolated(predict, folder / "fit.pbnn", source, output)
-            assert (rows := rows_in(output)) == blocks * BLOCK_ROWS
+            rows = rows_in(output)
+            assert rows == blocks * BLOCK_ROWS
             size, times = source.stat().st_size / 1e9, (f"{seconds:.1f} s", f"{processor:.1f} s")
             yield [name, f"{rows:,}", f"{size:.2f} GB", *times, f"{peak:.2f} GB"]
             source.unlink()

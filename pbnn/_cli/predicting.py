@@ -1,5 +1,6 @@
 """`pbnn predict`, which reads, predicts and writes a batch of rows at a time."""
 
+import gc
 import math
 import signal
 import sys
@@ -46,7 +47,7 @@ def run(
             destinations.check_columns(output, rows.columns, force)
             posterior.diagnostics()
             monitor.begin("Predicting", math.inf if batch.share is None else 1.0)
-            with _tidy_termination(), writers.table_writer(output) as write:
+            with _tidy_termination(), _seldom_collecting(), writers.table_writer(output) as write:
                 for rows, batch in chain([first], source):
                     parts = []
                     for part in _limits.chunks(len(rows.X), per_row):
@@ -74,6 +75,17 @@ def _warnings_at_the_end() -> Iterator[None]:
             raise
     for finding in findings.values():
         warn(str(finding))
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Each line is a list. By default, Python would search them for garbage a fifth of the time."""
+    earlier = gc.get_threshold()
+    gc.set_threshold(max(earlier[0], 5 * _limits.BATCH_ROWS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*earlier)
 
 
 @contextmanager

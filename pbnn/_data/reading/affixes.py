@@ -16,7 +16,9 @@ _OPENS_AS_VALUE = re.compile(r"\W*\d|[A-Z]")  # a capital may begin a currency o
 class Affixes:
     """Of a column's distinct `texts`. Those that are no plain number are marked in `is_odd`."""
 
-    def __init__(self, texts: Sequence[str], counts: np.ndarray, is_odd: np.ndarray) -> None:
+    def __init__(
+        self, texts: Sequence[str], joined: str, counts: np.ndarray, is_odd: np.ndarray
+    ) -> None:
         self._texts, self._counts = texts, counts
         self.bare_texts: dict[int, str] = {}
         self.is_marked = np.zeros(len(texts), bool)
@@ -28,7 +30,6 @@ class Affixes:
                 self.bare_texts[at] = time
             elif measure := units.split(texts[at]):
                 self.bare_texts[at], self._units[at], self.is_marked[at] = measure
-        joined = "".join(texts)
         if any(sign in joined for sign in CURRENCY_SIGNS):
             for at in np.flatnonzero(~is_odd).tolist():
                 self._units[at] = units.currency(texts[at])

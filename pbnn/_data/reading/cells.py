@@ -189,13 +189,19 @@ class TextColumn:
 
     @cached_property
     def _affixes(self) -> Affixes:
-        return Affixes(self._texts, self._counts, self._present & np.isnan(self._values))
+        return Affixes(
+            self._texts, self._joined, self._counts, self._present & np.isnan(self._values)
+        )
 
-    @cached_property
+    @property
     def _bare(self) -> Self:
         """The column without its units and marks, and with its times as h:mm:ss."""
+        return self._stripped or self  # kept on itself, it would wait for the garbage collector
+
+    @cached_property
+    def _stripped(self) -> Self | None:
         if not (changes := self._affixes.bare_texts):
-            return self
+            return None
         bare = copy.copy(self)
         bare._cells, bare._texts = self._cells.copy(), self._texts.copy()
         bare._parsed, bare._floats = {}, {}
@@ -315,7 +321,9 @@ def settled(column: pd.Series, kind: str, missing: Sequence[str]) -> pd.Series:
         column = column.mask(column.isin([*missing, *codes]))
     if kind == "category":
         return column.astype("category")
-    if column.dtype.kind == "f" and ((column.abs() < 2**53) & (column % 1 == 0)).all():
-        return column.astype("int64")
+    if column.dtype.kind == "f":
+        values = column.to_numpy(float, na_value=np.nan)
+        if ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
+            return column.astype("int64")
     is_truth = column.dtype.kind == "b" and column.notna().all()
     return column.astype(bool) if is_truth else column.infer_objects()
