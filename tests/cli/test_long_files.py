@@ -148,6 +148,10 @@ FORMS = {
         at334=summary("Subtotal", "sum", slice(333)),
         at701=summary("Subtotal", "sum", slice(333, None)) + "\n" + summary("Total", "sum"),
     ),
+    "subtotals above their rows": lambda: with_lines(
+        named(),
+        **{f"at{at + 1}": summary("Sum", "sum", slice(at, at + 70)) for at in range(0, ROWS, 70)},
+    ),
     "a row called Total": lambda: csv(changed(site=[(ROWS - 1, "Total")])),
     "remarks and marks": lambda: with_lines(
         csv(changed(mass=[(at, "30.5*") for at in (5, 420, 690)])), at9="# checked"
@@ -243,7 +247,7 @@ def test_standard_output_says_where_it_ends(both):
     assert 0 < rows < 550 and f"is incomplete: it ends after {rows} rows" in batched.err
 
 
-def test_a_total_above_its_rows_is_pointed_out(both):
+def test_a_total_far_above_its_rows_is_pointed_out(both):
     batched = both(with_lines(named(), at1=summary("Total", "sum")))[1]
     assert "Line 2 is read as a row, though it is called 'Total'" in batched.err
 

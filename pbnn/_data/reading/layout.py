@@ -72,12 +72,13 @@ class Layout:
         self._kept: dict[int, str] = {}  # the columns' names, by position
         self._unclear: list[str] = []
 
-    def grid(self, body: list[Line], ends: Ends) -> Grid:
+    def grid(self, body: list[Line], ends: Ends, below: Sequence[Line] = ()) -> Grid:
+        """`below` is the next batch."""
         pattern, found = self._pattern, asides.find(body, self._heading, self._pattern, ends)
         # Where files were joined, the units come again with the names.
         self._heading += [body[at] for at, what in found.items() if what == asides.UNITS]
         body, left_out = _without(body, found)
-        found = totals.find(body, pattern, ends, self._above)
+        found = totals.find(body, pattern, ends, self._above, below)
         self._after_summary = max(found) + 1 - len(found) if found else None
         body, summaries = _without(body, found)
         if not body and ends.top:

@@ -117,7 +117,7 @@ class LongText:
             if len(following) < _FOOT_LINES:
                 yield layout.grid(body + following, Ends(is_top, True))
                 return
-            yield layout.grid(body, Ends(is_top, False))
+            yield layout.grid(body, Ends(is_top, False), following)
             body, is_top = following, False
 
     def _batch(self, source: Iterator[_Item], fewest: int) -> list[_Item]:

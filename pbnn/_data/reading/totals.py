@@ -10,6 +10,7 @@ from pbnn._data.reading.lines import Ends, Formula, Line, kind_of
 from pbnn._data.reading.pattern import Pattern
 from pbnn._data.reading.sums import ALL_ABOVE, SINCE_SUMMARY, Above, Numbers
 from pbnn._errors import warn
+from pbnn._findings import Finding, report
 
 TOTAL = "a summary of other rows"
 
@@ -43,29 +44,38 @@ class Proposal(NamedTuple):
     statistic: str  # a key of _WORDS, or _UNLABELLED
 
 
-def find(body: Sequence[Line], pattern: Pattern, ends: Ends, above: Above) -> dict[int, str]:
-    """The positions of such lines, among lines that are otherwise all rows."""
+def find(
+    body: Sequence[Line], pattern: Pattern, ends: Ends, above: Above, below: Sequence[Line]
+) -> dict[int, str]:
+    """The positions of such lines, among lines that are otherwise all rows.
+
+    In a long file, a total's rows may reach into the batches `above`, or the next one `below`.
+    """
     if len(body) < (2 if ends.top else 1) or not pattern.measured:
         return {}
-    proposed = _proposals(body, pattern, ends)
-    found = _Audit(body, pattern, proposed, ends, above).confirmed()
-
-    def is_called_total(at: int) -> bool:
-        one = proposed.get(at)
-        is_unique = list(proposed.values()).count(one) == 1 if one else False
-        return is_unique and proposed[at].statistic in _CLEAR and at not in found
-
-    if ends.foot and is_called_total(last := len(body) - 1):
+    if not (proposed := _proposals(body, pattern, ends)) and not ends.foot:
+        return {}
+    later = {len(body) + at: one for at, one in _proposals(below, pattern, ends).items()}
+    audit = _Audit([*body, *below], pattern, ends, above, proposed | later)
+    found = audit.confirmed(proposed)
+    repeats, last = Counter(proposed.values()), len(body) - 1
+    left = {at: one for at, one in proposed.items() if at not in found and repeats[one] == 1}
+    if ends.foot and (one := left.pop(last, None)) and one.statistic in _CLEAR:
         warn(
-            f"Line {body[last][0]} is read as a row: it is called {proposed[last].label!r}, but "
-            "its numbers do not sum up the others."
+            f"Line {body[-1][0]} is read as a row: it is called {one.label!r}, but its numbers "
+            "do not sum up the others."
         )
-    if ends.top and not ends.foot and is_called_total(0):
-        warn(
-            f"Line {body[0][0]} is read as a row, though it is called {proposed[0].label!r}: in a "
-            "file this long, a total is known only below its rows."
-        )
+    if ends != Ends():
+        sums = [at for at, one in left.items() if one.statistic == "sum"][:_EDGE_LINES]
+        for at in filter(audit.numbers.stands_out, sums):
+            _report_unchecked(body[at][0], left[at].label)
     return dict.fromkeys(found, TOTAL)
+
+
+def _report_unchecked(line: int, label: str) -> None:
+    topic = "In a file this long, a total is not known if its rows are scattered or far below it."
+    message = f"Line {line} is read as a row, though it is called {label!r}. {topic}"
+    report(Finding(topic, 1, lambda _: message))
 
 
 def _proposals(body: Sequence[Line], pattern: Pattern, ends: Ends) -> dict[int, Proposal]:
@@ -104,21 +114,21 @@ class _Audit:
         self,
         body: Sequence[Line],
         pattern: Pattern,
-        proposed: dict[int, Proposal],
         ends: Ends,
         above: Above,
+        proposed: dict[int, Proposal],
     ) -> None:
         self._body, self._pattern, self._proposed = body, pattern, proposed
-        self._numbers, self._ends = Numbers(body, pattern, above), ends
+        self.numbers, self._ends = Numbers(body, pattern, above), ends
         self._above = [] if ends.top else [ALL_ABOVE]
         self._repeats = Counter(proposal.label for proposal in proposed.values())
         self._found: set[int] = set()
         self._certain: set[int] = set()  # those whose sums have too many terms for chance
         self._cuts = [-1]  # the lines found so far, in order, each of which ends a group
 
-    def confirmed(self) -> set[int]:
+    def confirmed(self, asked: dict[int, Proposal]) -> set[int]:
         passes, failures = Counter[str](), Counter[str]()
-        for at, proposal in self._proposed.items():
+        for at, proposal in asked.items():
             if failures[proposal.label] >= passes[proposal.label] + _MAX_FAILURES:
                 continue
             if self._is_summary(at, proposal):
@@ -157,7 +167,7 @@ class _Audit:
             has_formula = any(isinstance(cell, Formula) for cell in cells)
             if is_among_values or has_formula or not self._pattern.has_width(texts):
                 return True
-        columns = self._numbers.columns_of(at)
+        columns = self.numbers.columns_of(at)
         if not columns or self._is_particular(texts, proposal.label):
             return False
         groups = filter(None, self._groups(at, proposal))
@@ -201,9 +211,9 @@ class _Audit:
 
     def _sums_up(self, at: int, proposal: Proposal, rows: list[int], columns: list[int]) -> bool:
         def terms(statistic: str, exactly: bool = False) -> Iterator[int]:
-            return (self._numbers.terms(at, rows, one, statistic, exactly) for one in columns)
+            return (self.numbers.terms(at, rows, one, statistic, exactly) for one in columns)
 
-        statistic, size = proposal.statistic, self._numbers.size(rows)
+        statistic, size = proposal.statistic, self.numbers.size(rows)
         if statistic not in ("sum", "all", _UNLABELLED):
             matches = list(map(bool, terms(statistic)))
             return size > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
@@ -225,12 +235,12 @@ class _Audit:
 
     def _is_plain_total(self, at: int) -> bool:
         """A last line with no known word, whose every number is the sum of its column."""
-        columns = self._numbers.columns_of(at)
+        columns = self.numbers.columns_of(at)
         has_label = len(columns) < len(self._pattern.used)
-        if len(columns) + has_label < 2 or not self._numbers.stands_out(at):
+        if len(columns) + has_label < 2 or not self.numbers.stands_out(at):
             return False
         rows = self._above + [row for row in range(at) if row not in self._found]
-        return all(self._numbers.terms(at, rows, one, "sum") >= _MANY_ROWS for one in columns)
+        return all(self.numbers.terms(at, rows, one, "sum") >= _MANY_ROWS for one in columns)
 
 
 def _until_certain(terms: Iterator[int]) -> list[int]:

@@ -189,7 +189,8 @@ def test_any_frame_with_names_matches_by_name(convert):
     y = X["a"] - 3 * X["b"] + 0.1 * np.sin(np.arange(60))
     posterior = pbnn.fit(STRAIGHT, X, y, pbnn.GPLimit())
     expected = posterior.predict(X).mean
-    np.testing.assert_array_equal(posterior.predict(convert(X[["b", "a"]])).mean, expected)
+    # A Dask frame's partitions are multiplied apart, and so rounded differently.
+    np.testing.assert_allclose(posterior.predict(convert(X[["b", "a"]])).mean, expected, 1e-11)
     refitted = pbnn.fit(STRAIGHT, convert(X[["b", "a"]]), y, pbnn.GPLimit())
     np.testing.assert_allclose(refitted.predict(X).mean, expected, atol=1e-6)
 
