@@ -118,7 +118,7 @@ FORMS = {
     "plain": csv,
     "BOM and CRLF": lambda: csv(lineterminator="\r\n").encode("utf-8-sig"),
     "CR": lambda: csv(lineterminator="\r").rstrip(),
-    "late Windows-1252": lambda: csv(changed(id=[(650, "café")])).encode("cp1252"),
+    "Windows-1252": lambda: csv(changed(id=[(0, "café"), (650, "thé")])).encode("cp1252"),
     "UTF-8": lambda: csv(table().assign(id="日本語é😀")),
     "UTF-16": lambda: csv(table().assign(id="é😀"), sep="\t").encode("utf-16"),
     "UTF-16 with no mark": lambda: csv().encode("utf-16-le"),

@@ -84,8 +84,8 @@ def _parts(path: FilePath, options: Options) -> Generator[_Part, None, None]:
         elif binary.is_workbook(start) or (is_short and _lines_in(start) <= _limits.WHOLE_LINES):
             yield _Part(whole_grid(source.whole(), options))
         else:
+            text, done = LongText(source.stream, start, options), 0.0
             del start
-            text, done = LongText(source.read, options), 0.0
             for grid in text:
                 share = None if (now := source.share()) is None else now - done
                 yield _Part(grid, share, False, text.layout)

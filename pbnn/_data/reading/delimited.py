@@ -18,7 +18,7 @@ from pbnn._errors import InputError, warn
 # In order of preference: a table has too little prose for the library to rank them.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
 _TEXT = re.compile(r"(?=.*?[\r\n]|[ -~]*\Z)[^\x00-\x08]*+", re.DOTALL)
-REMEDY = "give --encoding (read_table: encoding=), such as cp1250 or shift_jis"
+REMEDY = "give --encoding (read_table: encoding=), such as cp1252, cp1250 or shift_jis"
 _END = "\x01"  # a last line that no text holds, which an open quotation would swallow
 _FIGURE = re.compile(r"\d")
 _NUMBER = re.compile(r" *[+-]?\d[\d.,]* *")

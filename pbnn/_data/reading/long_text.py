@@ -1,10 +1,10 @@
 """Delimited text that is too long to hold: its bytes as lines, and its lines as grids."""
 
-import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice, tee
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from pbnn import _limits
 from pbnn._data.reading import aligned, binary, delimited, ragged
@@ -13,82 +13,49 @@ from pbnn._data.reading.lines import SAMPLE_LINES, Ends
 from pbnn._data.reading.table import Options
 from pbnn._errors import InputError
 
-_BLOCKS_PER_BATCH = 8
 _FOOT_LINES = 50  # the fewest in a batch, so that the last has all the notes and totals
 _STEP_LINES = 20  # between two looks at a batch's size
 _MAX_LINE_LENGTH = 20_000_000
-_NOT_TEXT = [chr(code) for code in range(9)]
 _Item = TypeVar("_Item")
 
 
 class _Text:
-    """The lines of text that `read` gives as bytes."""
+    """The lines of a source. Its `start` shows their encoding."""
 
-    def __init__(self, read: Callable[[int], bytes], encoding: str | None) -> None:
-        self._read, self._encoding = read, encoding
-        self.size = 0  # the bytes so far
-        self._lines = 0
+    def __init__(self, source: BinaryIO, start: bytes, encoding: str | None) -> None:
+        # Whole characters: of two or four bytes each, or up to a line's end.
+        end = len(start) // 4 * 4 if b"\0" in start else max(map(start.rfind, b"\r\n")) + 1
+        self._encoding = encoding or delimited.encoding_of(start[: end or None])
+        self._source, self.size = source, 0  # the characters so far
 
     def __iter__(self) -> Iterator[str]:
-        newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
-        for at, text in enumerate(self._decoded()):
-            text = rest + newlines.decode(text if at else text.lstrip("\ufeff"))
-            if self._encoding is None and (found := [one for one in _NOT_TEXT if one in text]):
-                line = self._lines + text.count("\n", 0, min(map(text.index, found))) + 1
-                raise InputError(f"line {line} is not text. The file may be damaged.")
-            *lines, rest = text.split("\n")
-            self._lines += len(lines)
-            yield from [f"{line}\n" for line in lines]
-            if len(rest) > _MAX_LINE_LENGTH:
-                raise InputError(f"line {self._lines + 1} is too long for a row of a table.")
-        if rest := (rest + newlines.decode("", final=True)).rstrip("\x1a"):
-            yield rest
-
-    def _blocks(self) -> Iterator[bytes]:
-        """Each ends with a whole character, whatever the encoding, so it can be judged alone."""
-        while block := self._read(_limits.BATCH_BYTES // _BLOCKS_PER_BATCH // 4 * 4):
-            parts = [block]
-            while not parts[-1][-2:].isascii() and len(parts) < len(block):
-                parts.append(self._read(4))
-            self.size += len(block := b"".join(parts))
-            yield block
-
-    def _decoded(self) -> Iterator[str]:
-        """Until a byte is not ASCII, the text may be in UTF-8 or in Windows-1252."""
-        encoding, decoder = self._encoding, None
-        for block in chain(self._blocks(), [b""]):
-            is_first = self.size == len(block)
-            if encoding is None and block.isascii() and not (is_first and b"\0" in block):
-                yield block.decode()
-                continue
-            # A later block may have no line's end of its own, by which text is known.
-            encoding = encoding or delimited.encoding_of(block if is_first else b"\n" + block)
-            try:
-                decoder = decoder or codecs.getincrementaldecoder(encoding)()
-                yield decoder.decode(block, final=not block)
-            except UnicodeDecodeError as error:
-                line = self._lines + self._breaks(error, encoding) + 1
-                raise InputError(
-                    f"line {line} is not in {encoding.replace('_', '-')}. Correct it, or "
-                    f"{delimited.REMEDY}."
-                ) from None
-            except (LookupError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"it cannot be read with encoding {encoding!r}: {error}."
-                ) from None
-
-    @staticmethod
-    def _breaks(error: UnicodeDecodeError, encoding: str) -> int:
-        """The lines that end in the block before the fault."""
-        text = error.object[: error.start].decode(encoding, "replace")
-        return text.count("\n") + text.count("\r") - text.count("\r\n")
+        number = 0
+        try:
+            text = io.TextIOWrapper(self._source, self._encoding)
+            for number, line in enumerate(iter(partial(text.readline, _MAX_LINE_LENGTH), ""), 1):
+                if len(line) == _MAX_LINE_LENGTH:
+                    raise InputError(f"line {number} is too long for a row of a table.")
+                if "\0" in line:
+                    raise InputError(f"line {number} is not text. The file may be damaged.")
+                self.size += len(line)
+                yield line.strip("\ufeff\x1a")
+        except UnicodeDecodeError as error:
+            line_number = number + error.object[: error.start].count(b"\n") + 1
+            raise InputError(
+                f"line {line_number} is not in {self._encoding.replace('_', '-')}. Correct it, or "
+                f"{delimited.REMEDY}."
+            ) from None
+        except (LookupError, UnicodeError) as error:
+            raise InputError(
+                f"it cannot be read with encoding {self._encoding!r}: {error}."
+            ) from None
 
 
 class LongText:
     """Iterating gives a grid for each batch, all in the layout that the first one has."""
 
-    def __init__(self, read: Callable[[int], bytes], options: Options) -> None:
-        self._text, self._options = _Text(read, options.encoding), options
+    def __init__(self, source: BinaryIO, start: bytes, options: Options) -> None:
+        self._text, self._options = _Text(source, start, options.encoding), options
         self.layout: Layout | None = None
 
     def __iter__(self) -> Iterator[Grid]:

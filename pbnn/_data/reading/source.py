@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from pbnn import _limits
 from pbnn._data.reading import binary
@@ -28,7 +28,7 @@ def opened(path: FilePath) -> Iterator["Source"]:
         yield Source(file)
 
 
-class _Ahead:
+class _Ahead(io.BufferedIOBase):
     """A file or a pipe, whose next bytes can be looked at before they are read."""
 
     def __init__(self, file: Any) -> None:
@@ -40,7 +40,13 @@ class _Ahead:
         self.looked_at = len(content)
         return bytes(content)
 
-    def read(self, size: int) -> bytes:
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size)
+
+    def read(self, size: Any = -1) -> bytes:
         content = self._seen.read(size)
         content += self._file.read(size - len(content))
         self.position += len(content)
@@ -59,6 +65,7 @@ class Source:
         self._is_packed = self._raw.look(len(_GZIP)) == _GZIP
         self._content = _Ahead(_Unpacked(self._raw) if self._is_packed else self._raw)
         self.look, self.read = self._content.look, self._content.read
+        self.stream = cast(BinaryIO, self._content)
 
     def share(self) -> float | None:
         """Of the file, that has been read."""
