@@ -43,18 +43,23 @@ def thinned(parts: list[Part], whole: Predictive, draws: int, level: float) -> l
 
 
 def _herded(parts: list[Part], whole: Predictive, count: int, level: float) -> list[Member]:
-    indices = [torch.tensor(_candidates(part)) for part in parts]
+    indices = [np.array(_candidates(part)) for part in parts]
     sizes = [len(one) for one in indices]
     shares = np.repeat([part.weight for part in parts], sizes) / np.repeat(sizes, sizes)
     if len(shares) > count:
         figures = 2 * len(whole._targets.classes) or 6 * len(whole._targets.names)
         whole = whole.take(slice(max(1, _MAX_VALUES // (figures * len(shares)))))
         each = (_moments(part, whole._rows) for part in parts)
-        pulls = _pulls(*map(np.concatenate, zip(*each, strict=True)), whole, level)
+        mean, variance = map(np.concatenate, zip(*each, strict=True))
+        pulls = _pulls(mean, variance, whole, level)
         pulls -= shares @ pulls / shares.sum()
         shares = shares.sum() * _balancing_weights(pulls, count)
     chosen = zip(parts, indices, np.split(shares, np.cumsum(sizes)[:-1]), strict=True)
-    return [ChosenDraws(part, own[own > 0], at[own > 0]) for part, at, own in chosen if own.any()]
+    return [
+        ChosenDraws(part, own[own > 0], torch.from_numpy(at[own > 0]))
+        for part, at, own in chosen
+        if own.any()
+    ]
 
 
 def _candidates(part: Part) -> range:
