@@ -271,12 +271,15 @@ def test_standard_input_is_predicted_as_it_comes(run, both, monkeypatch):
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_nothing(run, both, monkeypatch, output, stop):
+def test_an_interruption_leaves_nothing(run, both, monkeypatch, request, output, stop):
     def predict(self, X):
         if X.index[0] > 400:
             signal.raise_signal(stop)
         return original(self, X)
 
+    # A shell's background job ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     both(csv(), f"{PREDICT} -o {output}")
     before, original = {one: Path(one).read_bytes() for one in os.listdir()}, pbnn.Posterior.predict
     in_batches(monkeypatch)

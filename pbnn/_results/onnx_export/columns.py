@@ -60,7 +60,7 @@ class _Pool:
 
     def _average(self, each: Sequence[Value]) -> Value:
         """Over the completions and the points, which are the last two axes."""
-        terms = [one @ shares for one, shares in zip(each, self._shares, strict=True)]
+        terms = [one.weighted_sum(shares) for one, shares in zip(each, self._shares, strict=True)]
         return sum(terms[1:], terms[0]).mean(-1)
 
     def classes(self, each: Sequence[Value]) -> Value:

@@ -82,8 +82,8 @@ def location_scale_mixture(
     if units.transform:
         z, weights = _nodes(df)
         values = units.restore(loc.unsqueeze(3) + scale.unsqueeze(3) * z)
-        means = values @ weights
-        variances = ((excess := values - means.unsqueeze(3)) * excess) @ weights
+        means = values.weighted_sum(weights)
+        variances = ((excess := values - means.unsqueeze(3)) * excess).weighted_sum(weights)
     else:
         means, variances = units.restore(loc), scale * scale * (units.scale**2 / (1 - 2 / df))
     mean = (shares * means).sum(0)

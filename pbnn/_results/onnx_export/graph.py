@@ -76,6 +76,11 @@ class Value:
     def sum(self, *axes: int, keepdims: bool = False) -> "Value":
         return self._with_integers("ReduceSum", axes, keepdims=int(keepdims))
 
+    def weighted_sum(self, weights: np.ndarray) -> "Value":
+        """Over the last axis. A runtime multiplies by a column far faster than by a vector."""
+        found: Value = self @ weights[:, None]
+        return found._with_integers("Squeeze", [-1])
+
     def cumsum(self, axis: int, exclusive: bool = False) -> "Value":
         return self._with_integers("CumSum", axis, exclusive=int(exclusive))
 
