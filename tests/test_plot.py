@@ -103,6 +103,7 @@ def test_names_and_labels_are_drawn_as_text(hostile):
     assert "<script>" not in posterior._repr_html_() + posterior.predict(X)._repr_html_()
 
 
+@pytest.mark.slow
 def test_report_is_self_contained_escaped_and_in_order(hostile):
     posterior, X, y = hostile
     page, tags = _report.render(posterior, (X, y), beside_baselines), []

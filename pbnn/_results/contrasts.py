@@ -43,6 +43,7 @@ def contrast(pooled: PooledMean, X: Any, name: Any, given: Any, level: float) ->
 
     average = _Averages(pooled, column, rows, values)
     count = int(np.clip(_PREDICTIONS // (len(some) * len(values)), _MIN_DRAWS, _MAX_DRAWS))
+    count = min(count, pooled.stored_draws)  # past these, a sampler's would only repeat
     mean = average(lambda matrix: pooled(matrix)[None], some, 1)[0]
     draws = average(pooled.paths(count), some, count)
     if len(some) < len(rows):

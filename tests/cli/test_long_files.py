@@ -20,7 +20,7 @@ from pbnn._progress import Monitor
 from tests.cases import BRIEF, briefly_fitted, expects_outside, quiet_fit
 from tests.shared_fits import shared
 
-pytestmark = expects_outside
+pytestmark = [pytest.mark.slow, expects_outside]
 
 ROWS = 700
 PREDICT = "predict fit.pbnn rows.csv --keep id --outside"

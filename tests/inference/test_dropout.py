@@ -179,6 +179,7 @@ def test_auto_drops_more_where_the_data_are_noise(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_loss_that_is_still_falling_is_reported(seed):
     """A linear model has one minimum. A network may really go on falling for any time."""
 

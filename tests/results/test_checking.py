@@ -46,6 +46,7 @@ def assert_misfit(posterior, check, advice):
 
 
 @every_pair
+@pytest.mark.slow
 def test_every_method_and_likelihood_passes_on_data_that_suit_it(method, likelihood):
     checks = fitted(method, likelihood).check()
     assert checks.columns.tolist() == ["observed", "lower", "upper", "ok"]

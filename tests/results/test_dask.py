@@ -17,7 +17,7 @@ from pbnn._results.lazy import _Sent
 from tests.cases import BRIEF, briefly_fitted, data, quiet_fit, run_python, sized_data
 from tests.shared_fits import shared
 
-pytestmark = pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pbnn.InputWarning")]
 
 
 def table(rows, seed=0):
@@ -152,7 +152,6 @@ def test_whatever_needs_all_the_rows_still_takes_a_dask_frame():
     assert isinstance(found, np.ndarray) and found.tolist() == estimator.predict(X).tolist()
 
 
-@pytest.mark.slow
 def test_dask_is_imported_only_for_its_frames(tmp_path):
     briefly_fitted("laplace").save(tmp_path / "fit.pbnn")
     code = "import sys, pbnn; pbnn.load('fit.pbnn').predict([[0, 0]]).to_frame()\n"

@@ -233,6 +233,7 @@ def test_log_prior_and_log_likelihood_add_up_to_the_log_joint():
 
 
 @expects_misfit
+@pytest.mark.slow
 def test_power_scaling_tells_a_prior_that_fights_the_data_from_one_that_does_not():
     X, y = linear_data()
     found = []

@@ -97,6 +97,7 @@ def test_qualifiers_of_old_and_new_rows_are_joined():
 
 @pytest.mark.filterwarnings("ignore::pbnn.InputWarning")
 @pytest.mark.parametrize("name", ["v1-nuts", "v1-laplace"])
+@pytest.mark.slow
 def test_fits_of_the_first_release_can_be_updated(name):
     posterior = pbnn.load(ROOT / "tests" / "archives" / f"{name}.pbnn")
     X, y = posterior.training_data

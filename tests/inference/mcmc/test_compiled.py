@@ -110,7 +110,10 @@ def assert_same_density(program):
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 @pytest.mark.parametrize("hidden", [[], [7], [11, 2], [5, 6, 3]], ids=str)
-@pytest.mark.parametrize("activation", ["tanh", "erf", "sigmoid", "relu"])
+@pytest.mark.parametrize(
+    "activation",
+    ["tanh", *(pytest.param(one, marks=pytest.mark.slow) for one in ("erf", "sigmoid", "relu"))],
+)
 def test_density_and_gradient_equal_the_pyro_programs(activation, hidden, likelihood):
     for prior, rows in zip(PRIORS, (13, 96, 205), strict=True):
         bnn = pbnn.BNN(pbnn.MLP(hidden, activation=activation), LIKELIHOODS[likelihood], prior)

@@ -60,6 +60,7 @@ def test_an_extended_run_is_one_that_was_as_long_from_the_start(method, bnn, lik
 
 
 @pytest.mark.parametrize("name", ["nuts", "hmc"])
+@pytest.mark.slow
 def test_a_version_1_fit_goes_on_from_its_last_draw(name):
     old = pbnn.load(ROOT / "tests" / "archives" / f"v1-{name}.pbnn")
     new, (chains, draws) = old.extend(100), old._approximation.shape

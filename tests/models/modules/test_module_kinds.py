@@ -22,7 +22,7 @@ from tests.models.modules.written import SHORT, Written, sequences
 
 LAPLACE = pbnn.Laplace(guard=False)
 FIXED = {"likelihood": pbnn.Gaussian(0.3), "prior": pbnn.Prior(weight=1.0, bias=1.0, fan_in=False)}
-pytestmark = pytest.mark.usefixtures("seeded_torch")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("seeded_torch")]
 
 
 class Effects(nn.Module):
@@ -140,7 +140,6 @@ def test_integers_go_to_an_embedding_unscaled_and_to_a_linear_layer_as_reals():
 
 
 @pytest.mark.parametrize("method", SHORT)
-@pytest.mark.slow
 def test_the_whole_workflow_takes_a_dict(method, short_sghmc):
     ids, x, y = effects()
     X, bnn = {"ids": ids, "x": x}, pbnn.BNN(Effects(), standardize=True)
@@ -242,7 +241,6 @@ def test_slopes_are_right_however_the_layers_are_used(kind):
 
 
 @pytest.mark.parametrize("method", SHORT)
-@pytest.mark.slow
 def test_a_recurrent_module_with_float32_constants_fits(method, short_sghmc):
     X, y = sequences()
     settings = pbnn.Laplace(refit=False) if method == "laplace" else SHORT[method]
@@ -251,7 +249,6 @@ def test_a_recurrent_module_with_float32_constants_fits(method, short_sghmc):
     assert (posterior.predict(X).epistemic_std > 0).all()
 
 
-@pytest.mark.slow
 def test_dropout_masks_the_channels_of_a_module_with_only_convolutions():
     layers = [nn.Conv1d(3, 6, 1), nn.Tanh(), nn.Conv1d(6, 1, 2), nn.Flatten()]
     bnn, (X, y) = pbnn.BNN(nn.Sequential(*layers)), sequences(100)

@@ -16,7 +16,7 @@ from tests.models.modules.written import SHORT, Written
 
 KEEP, NOISY = pbnn.Laplace(refit=False), pbnn.Heteroscedastic()
 ROWS = 500
-pytestmark = pytest.mark.usefixtures("seeded_torch")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("seeded_torch")]
 
 
 def inputs(seed=0, rows=ROWS):
@@ -321,7 +321,6 @@ def bounded(last):
         (lambda f: f.clamp(max=10), lambda y: 10 * y, False, "below 10 "),
     ],
 )
-@pytest.mark.slow
 def test_a_mean_that_cannot_reach_the_targets_is_refused(last, prepare, standardize, message):
     X, y = noisy(0.2)
     with pytest.raises(pbnn.InputError, match=f"output 0 stays.*{message}"):
@@ -330,7 +329,6 @@ def test_a_mean_that_cannot_reach_the_targets_is_refused(last, prepare, standard
 
 @pytest.mark.parametrize("last", [torch.relu, torch.sigmoid, lambda f: f.clamp(-0.2, 0.2)])
 @pytest.mark.parametrize("copies", [1, 4])
-@pytest.mark.slow
 def test_noise_may_take_targets_past_a_bound(last, copies):
     X = inputs(rows=200)
     y = np.random.default_rng(1).normal(last(torch.tensor(3 * line(X) - 2)), 0.5)
@@ -366,7 +364,6 @@ def test_what_qualifies_the_targets_is_not_held_against_the_module(kind):
     np.testing.assert_allclose(mean.reshape(len(X), -1)[:, 0], line(X), atol=1e-8)
 
 
-@pytest.mark.slow
 def test_a_mixtures_outputs_are_read_with_those_that_follow_its_centre():
     X, module = inputs(rows=100), nn.Linear(2, 9)
     module.weight.data, module.bias.data = torch.zeros(9, 2), torch.zeros(9)
@@ -378,7 +375,6 @@ def test_a_mixtures_outputs_are_read_with_those_that_follow_its_centre():
         pbnn.fit(pbnn.BNN(module, pbnn.Mixture(), standardize=True), X, y, KEEP)
 
 
-@pytest.mark.slow
 def test_a_hurdle_of_two_targets_that_is_wrongly_standardised_is_refused():
     X, module, rng = inputs(rows=100), nn.Linear(2, 4), np.random.default_rng(1)
     module.weight.data, module.bias.data = torch.zeros(4, 2), torch.tensor([0.0, 0, 3, 3])
