@@ -22,6 +22,8 @@ from tests.cases import (
 )
 from tests.truths import LINEAR, NOISE, assert_mean, design, linear_data, linear_regression
 
+pytestmark = pytest.mark.slow
+
 BOUNDS, SEEN = torch.tensor([[-1.5, -1.5], [1.5, 1.5]]).double(), torch.tensor(data()[0])
 
 
@@ -65,7 +67,6 @@ def test_gradients_are_those_of_the_draws_and_batches_are_apart(method, likeliho
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nuts", "laplace", "gp"])
 def test_optimize_acqf_finds_the_peak(method):
     model = BNNModel(fitted(method))
@@ -74,7 +75,6 @@ def test_optimize_acqf_finds_the_peak(method):
     assert best(acquisition.qLogNoisyExpectedImprovement(model, SEEN), q=2).shape == (2, 2)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:qNoisy")
 def test_constraints_and_several_objectives():
     model = BNNModel(fitted("nuts", "two-targets"))  # the second target is x1
@@ -96,7 +96,6 @@ def two_targets(rows, noise):
     return X, np.column_stack([np.sin(3 * X[:, 0]), X.sum(1)]) + noise * rng.normal(size=(rows, 2))
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:qNoisy")
 @pytest.mark.parametrize(
     ("method", "rows", "noise"),

@@ -9,6 +9,8 @@ import pytest
 
 import pbnn
 
+pytestmark = pytest.mark.slow
+
 CANDIDATES = "id;a;b;note\n007;1,0;1,5;=1+1\nNA;-1,0;-1,5;-3\n010;50,0;0,0;\n"
 
 
@@ -79,7 +81,6 @@ def test_a_failed_update_leaves_the_fit_whole(run, fit, text, monkeypatch):
     assert fit.read_bytes() == before
 
 
-@pytest.mark.slow
 def test_compare_keeps_groups_whole_and_does_not_learn_from_them(run):
     table = pd.read_csv("data.csv")[["a", "y"]].assign(batch=list(range(6)) * 8)
     table["a"] = table["batch"] + table["a"] / 100  # which tells the batch, and nothing more
@@ -104,7 +105,6 @@ def test_a_level_that_was_guarded_against_spreadsheets_comes_back_as_itself(run)
     ("option", "cells"),
     [("--censored", [0, 0, 1, -1]), ("--y-std", [0, 0, 1, 2]), ("--sample-weight", [0.5, 1, 2, 3])],
 )
-@pytest.mark.slow
 def test_update_is_a_fit_of_both_files(run, option, cells):
     table = pd.read_csv("data.csv").drop(columns="grade")
     table["extra"] = np.repeat(cells, 12)

@@ -15,7 +15,7 @@ from pbnn._workflow.comparison import beside_baselines
 from tests.cases import data, expects_misfit, expects_outside, fitted
 from tests.truths import LINEAR, NOISE, assert_mean, linear_data, linear_regression
 
-pytestmark = expects_outside
+pytestmark = [pytest.mark.slow, expects_outside]
 
 
 @cache

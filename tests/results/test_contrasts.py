@@ -24,6 +24,8 @@ from tests.cases import (
 from tests.results.stacking.pools import pooled, table
 from tests.truths import LINEAR, linear_data, linear_regression
 
+pytestmark = pytest.mark.slow
+
 LINE, LAPLACE = pbnn.BNN(pbnn.MLP(())), pbnn.Laplace(guard=False)
 uncovered = pytest.mark.filterwarnings("ignore:The contrast of")
 
@@ -69,7 +71,6 @@ def test_it_is_the_average_change_in_predict_and_its_draws(method):
 @pytest.mark.parametrize(
     "network", [pbnn.MLP([4], skip=True, bins=4), pbnn.MLP([4, 4], activation="relu")], ids=repr
 )
-@pytest.mark.slow
 def test_a_gps_paths_have_its_covariance_and_repeat(network):
     X, y = data("categorical")
     gp = quiet_fit(pbnn.BNN(network, pbnn.Categorical()), X, y, pbnn.GPLimit())._approximation
@@ -85,7 +86,6 @@ def test_a_gps_paths_have_its_covariance_and_repeat(network):
 
 
 @pytest.mark.parametrize("name", ["mixture", "two-targets", "categorical", "bernoulli", "binomial"])
-@pytest.mark.slow
 @expects_outside
 @uncovered
 def test_stacks_of_every_kind_of_target(name):
@@ -102,7 +102,6 @@ def test_stacks_of_every_kind_of_target(name):
 
 
 @pytest.mark.parametrize("name", SIZED)
-@pytest.mark.slow
 def test_counts_are_at_each_rows_own_size(name):
     X, y = sized_data(name)
     posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), SIZED[name]), X, y, BRIEF["hmc"])

@@ -23,7 +23,7 @@ from tests.results.stacking.pools import pooled, table
 from tests.truths import LINEAR, MAX_Z, linear_regression
 
 LINE, LAPLACE = pbnn.BNN(pbnn.MLP(())), pbnn.Laplace(guard=False)
-pytestmark = expects_outside
+pytestmark = [pytest.mark.slow, expects_outside]
 
 
 def centre(posterior, X):
@@ -94,7 +94,6 @@ def test_coalitions_sum_to_shapley_values(players):
 
 
 @pytest.mark.parametrize("rows", [40, 300])
-@pytest.mark.slow
 def test_five_columns_match_the_enumeration(rows):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
@@ -126,7 +125,6 @@ def test_values_add_up_and_have_the_spread_of_the_draws(method):
 
 
 @pytest.mark.parametrize("name", ["mixture", "two-targets", "categorical", "bernoulli", "binomial"])
-@pytest.mark.slow
 def test_stacks_of_every_kind_of_target(name):
     pool, X = pooled(name), table(name)[0]
     X = X if name == "binomial" else pd.DataFrame(X, columns=["x0", "x1"])
@@ -144,7 +142,6 @@ def test_stacks_of_every_kind_of_target(name):
 
 
 @pytest.mark.parametrize("name", SIZED)
-@pytest.mark.slow
 def test_the_base_of_counts_is_at_each_rows_own_size(name):
     X, y = sized_data(name)
     posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), SIZED[name]), X, y, BRIEF["hmc"])

@@ -18,6 +18,8 @@ from tests.cases import quiet_fit
 from tests.grouped import exact, grouped_table, mixed_model
 from tests.truths import MAX_Z
 
+pytestmark = pytest.mark.slow
+
 
 def visits(people=60, each=5, columns=6, seed=0, jitter=0.02):
     """The inputs say nothing of the target, but they tell who it is."""
@@ -125,7 +127,6 @@ def test_a_level_leaves_with_all_its_weight():
     )
 
 
-@pytest.mark.slow
 def test_chains_lose_it_to_their_monte_carlo_error():
     (X, y), draws = grouped_table(), 8_000
     posterior = quiet_fit(mixed_model(), X, y, pbnn.NUTS(draws=draws // 4, chains=4))
@@ -156,7 +157,6 @@ def test_the_baselines_leave_out_the_same_clusters():
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.slow
 def test_a_fit_that_learnt_who_is_who_is_found_out(seed):
     (X, y, _), (X_new, y_new, _) = visits(seed=seed), visits(400, 1, seed=seed + 10)
     line, guarded = (quiet_fit(pbnn.BNN(pbnn.MLP(n)), X, y, pbnn.Laplace()) for n in ((), [50]))
