@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from pbnn._workflow.schema import Schema
 
 
+def _whole(path: str, reading: Reading) -> Table:
+    return Table.read(path, Options.checked(*reading))
+
+
 def _split(
     table: pd.DataFrame, targets: Sequence[str], above: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -50,7 +54,7 @@ def training_table(
         if is_exclusive and (both := [name for name in names or () if name in (others or ())]):
             options = f"--{first} and --{second}".replace("_", "-")
             raise InputError(f"{both[0]!r} is given to both {options}.")
-    file = Table.read(path, Options.checked(*reading))
+    file = _whole(path, reading)
     kinds = dict.fromkeys(file.columns, "") | dict.fromkeys(file.find(text or ()), "category")
     ignored = file.find(ignore or ())
     table = file.typed({name: kind for name, kind in kinds.items() if name not in ignored})
@@ -89,7 +93,7 @@ def table_for(
     keep: Sequence[str] | None = (),
 ) -> FittedTable:
     """The fit's columns are read, each as the type that it had then. `keep` of None is all."""
-    return _read_as(schema, Table.read(path, Options.checked(*reading)), with_targets, keep, {})
+    return _read_as(schema, _whole(path, reading), with_targets, keep, {})
 
 
 def batches_for(
@@ -121,7 +125,7 @@ def added_table(
     schema: "Schema", path: str, reading: Reading, roles: Mapping[str, Sequence[str] | None]
 ) -> FittedTable:
     """For an update: with the columns that the fit left out, and those that qualified it."""
-    file = Table.read(path, Options.checked(*reading))
+    file = _whole(path, reading)
     qualifiers = schema.qualifiers | {role: names for role, names in roles.items() if names}
     for role, names in qualifiers.items():
         if min(match_names(names, list(file.columns)), default=0) < 0 and not roles[role]:
@@ -144,7 +148,7 @@ def scored_table(
     roles: Mapping[str, Sequence[str] | None],
 ) -> FittedTable:
     """For scores: with the columns that qualified the fit, unless `roles` names others."""
-    file = Table.read(path, Options.checked(*reading))
+    file = _whole(path, reading)
     qualifiers = {role: names for role, names in roles.items() if names}
     for role, names in fitted.items():
         if role in qualifiers:

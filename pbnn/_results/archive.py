@@ -26,7 +26,6 @@ from pbnn._settings import located
 from pbnn._storage import container, pair
 from pbnn._version import __version__
 from pbnn.models.bnn import BNN
-from pbnn.models.rows import Rows
 
 _TRAINING_ARRAYS = ("features", "observed", "rows")
 
@@ -185,8 +184,7 @@ def _result(
         assert isinstance(outline, StoredOutline)
         raise InputError(f"a {stored['method']['method']!r} fit predicts from {outline.absence}.")
     else:
-        x = torch.from_numpy(outline.blends)
-        bound, data = model._bind_outline(outline, x), Rows(x, x.new_zeros(len(x)))
+        bound, data = model._bind_outline(outline)
     probes.check(bound, data, stored["sites"], under("probe/", tensors))
     return Result(
         approximation.restore(bound, data, under("belief/", tensors)),

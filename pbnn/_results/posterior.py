@@ -358,8 +358,7 @@ class Posterior(Fitted):
                 "X.compute() or under Dask's threaded scheduler."
             )
         outline = self._outline.without_rows(self._model._bins)
-        x = torch.from_numpy(outline.blends)
-        bound, data = self._model._bind_outline(outline, x), Rows(x, x.new_zeros(len(x)))
+        bound, data = self._model._bind_outline(outline)
         learnt = self._approximation.restore(bound, data, self._approximation.tensors())
         return Posterior(self._model, outline, NOT_STORED, self._settings, Result(learnt))
 

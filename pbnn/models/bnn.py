@@ -223,10 +223,11 @@ class BNN(Settings):
         likelihood.check_rows(data, training.rows)
         return self._with_network(likelihood, training, data.x, device), data
 
-    def _bind_outline(self, outline: Outline, x: Tensor) -> BoundModel:
-        """x is any rows of features that a module can run on."""
+    def _bind_outline(self, outline: Outline) -> tuple[BoundModel, Rows]:
+        """For a fit without its rows. Made-up ones stand in, for a module to run on."""
+        x = torch.from_numpy(outline.blends)
         likelihood = binding.bind(self.likelihood, outline.targets, outline.target_sizes, CPU)
-        return self._with_network(likelihood, outline, x, CPU)
+        return self._with_network(likelihood, outline, x, CPU), Rows(x, x.new_zeros(len(x)))
 
     def _with_network(
         self, likelihood: BoundLikelihood, outline: Outline, x: Tensor, device: torch.device

@@ -1,7 +1,6 @@
 """A file of any length as tables of its rows. A short one is a single table, read whole."""
 
 import math
-import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -16,7 +15,7 @@ from pbnn._data.reading.long_text import LongText
 from pbnn._data.reading.precedents import BatchColumn, Precedents
 from pbnn._data.reading.source import opened, place_of
 from pbnn._data.reading.table import Options, Table, whole_grid
-from pbnn._files import FilePath
+from pbnn._files import FilePath, resolved
 from pbnn._findings import gathered
 
 
@@ -64,7 +63,7 @@ def _numbers(table: Table, columns: list[Any], at: int) -> np.ndarray:
 
 def _cells_again(path: FilePath, options: Options, name: str) -> Iterator[Any]:
     """A pipe cannot be read twice."""
-    if path == "-" or not os.path.isfile(os.path.expanduser(path)):
+    if path == "-" or not resolved(path).is_file():
         return
     with closing(_parts(path, options)) as parts:
         while True:
