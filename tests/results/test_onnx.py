@@ -237,6 +237,15 @@ def test_a_stack_of_methods_and_encoders(of_messy, path):
     assert_matches(pool, path, messy(40, seed=1)[0], most=0.05)
 
 
+def test_members_share_a_likelihood_only_if_they_read_it_alike(path):
+    (X, y), methods = data(), (QUICK, pbnn.Laplace())
+    logged = quiet_fit(pbnn.BNN(pbnn.MLP([3]), transform="log"), X, np.exp(y / 5), QUICK)
+    plain = [quiet_fit(pbnn.BNN(pbnn.MLP([4])), X, np.exp(y / 5), one) for one in methods]
+    pool = pbnn.stack([plain[0], logged, plain[1]])
+    assert min(pool.weights) > 0.02
+    assert_matches(pool, path, data(seed=1)[0], most=0.02)
+
+
 def test_a_stack_whose_members_order_the_classes_differently(path):
     pool = pbnn.stack([fitted("nuts", "categorical"), fitted("nuts", "ordinal")])
     assert min(pool.weights) > 0.02

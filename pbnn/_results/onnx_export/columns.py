@@ -13,6 +13,7 @@ from pbnn._results.onnx_export.distributions import Distribution
 from pbnn._results.onnx_export.graph import Value, concatenate, stack
 from pbnn._results.onnx_export.networks import ChosenDraws, Tangent
 from pbnn._results.onnx_export.special import entropy
+from pbnn.models.bound import BoundModel
 
 Member = ChosenDraws | Tangent
 
@@ -27,22 +28,14 @@ def columns(
 ) -> list[Value]:
     """Rows are taken one at a time, so memory is flat, and only a row with a gap pays for it."""
     targets = outline.targets
+    groups = _by_likelihood(members)
+    shares = [np.concatenate([one.shares for one in group]) for group in groups]
+    pool = _Pool(shares, level, targets.kind == "count")
+    summarise = pool.classes if targets.has_labels else pool.numbers
 
     def of_row(row: Value) -> Value:
-        completed, each = gaps.completions(row, outline, donors), list[list[Any]]()
-        for one in members:
-            model, f = one.part.approximation.model, one.outputs(completed)
-            if targets.has_labels:
-                probs = likelihoods.probabilities(model.likelihood, f, one.beta)
-                order = one.part.order
-                each.append([p if isinstance(order, slice) else p.take(order) for p in probs])
-            else:
-                sizes = (row.take(at) for at, own in enumerate(model.inputs.needed) if own.role)
-                each.append(
-                    likelihoods.distributions(model.likelihood, f, one.beta, next(sizes, None))
-                )
-        pool = _Pool([one.shares for one in members], level, targets.kind == "count")
-        summarise = pool.classes if targets.has_labels else pool.numbers
+        completed = gaps.completions(row, outline, donors)
+        each = (_predictions(group, row, completed) for group in groups)
         return concatenate([summarise(own) for own in zip(*each, strict=True)], 0)
 
     if targets.has_labels:
@@ -52,8 +45,37 @@ def columns(
     return [found.take(at, 1) for at in range(width)]
 
 
+def _by_likelihood(members: Sequence[Member]) -> list[list[Member]]:
+    """Members that read their outputs alike share those nodes, whose number sets a row's time."""
+    groups: dict[Any, list[Member]] = {}
+    for one in members:
+        model = one.part.approximation.model
+        spec = model.likelihood.kernel()
+        assert spec is not None
+        kind = spec._replace(constants=tuple(spec.constants)), model.likelihood.targets
+        groups.setdefault((*kind, len(one.beta), *_size_columns(model)), []).append(one)
+    return list(groups.values())
+
+
+def _size_columns(model: BoundModel) -> list[int]:
+    """The place of the exposure or the trials, if there is one."""
+    return [at for at, column in enumerate(model.inputs.needed) if column.role]
+
+
+def _predictions(group: Sequence[Member], row: Value, completed: Value) -> list[Any]:
+    """For each target, the probabilities or the distribution at all the group's points."""
+    model, order = group[0].part.approximation.model, group[0].part.order
+    f = concatenate([one.outputs(completed) for one in group], 2)
+    beta = np.hstack([one.beta for one in group])
+    if model.likelihood.targets.has_labels:
+        probs = likelihoods.probabilities(model.likelihood, f, beta)
+        return [one if isinstance(order, slice) else one.take(order) for one in probs]
+    size = next(map(row.take, _size_columns(model)), None)
+    return likelihoods.distributions(model.likelihood, f, beta, size)
+
+
 class _Pool:
-    """Its methods take one target's part from each member, and give that target's figures."""
+    """Its methods take one target's part from each group, and give that target's figures."""
 
     def __init__(self, shares: Sequence[np.ndarray], level: float, are_counts: bool) -> None:
         self._shares, self._tail, self._are_counts = shares, (1 - level) / 2, are_counts

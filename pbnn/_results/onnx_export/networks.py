@@ -86,7 +86,7 @@ class Tangent:
 
     @property
     def beta(self) -> np.ndarray:
-        return self.mode.beta.numpy()[:, None]
+        return self.mode.beta.numpy()[:, None].repeat(len(self.shares), 1)
 
     def outputs(self, table: Value) -> Value:
         model, centre = self.part.approximation.model, self.mode.weights[None]
