@@ -2,6 +2,7 @@
 
 import io
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,13 +25,19 @@ def run(picture: Path) -> None:
     result(f"The prices of {len(X)} diamonds, from their {', '.join(X)}.")
     result(f"Model: {model}")
 
-    fits = {}
-    for method in (pbnn.NUTS(), pbnn.Laplace(), pbnn.Dropout()):
-        name, began = type(method).__name__, time.perf_counter()
-        fits[name] = pbnn.fit(model, X, y, method)
-        result(f"\n{name}, {time.perf_counter() - began:.0f} s. {fits[name].diagnostics()}")
     linear = replace(model, network=pbnn.MLP(()), likelihood=pbnn.Gaussian())
-    fits["Linear"] = pbnn.fit(linear, X, y, pbnn.Laplace())
+    fits = {}
+    for name, own, method in [
+        ("NUTS", model, pbnn.NUTS()),
+        ("Laplace", model, pbnn.Laplace()),
+        ("Dropout", model, pbnn.Dropout()),
+        ("Linear", linear, pbnn.Laplace()),
+    ]:
+        began = time.perf_counter()
+        # The verdict follows, under the fit's name.
+        with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
+            fits[name] = pbnn.fit(own, X, y, method)
+        result(f"\n{name}, {time.perf_counter() - began:.0f} s. {fits[name].diagnostics()}")
 
     result(f"\nOn {len(X_test)} held-out diamonds, best first (coverage is of 90% intervals):")
     scores = pbnn.compare(fits, X_test, y_test)
