@@ -14,6 +14,7 @@ from pbnn import _limits
 from pbnn._data.columns import Column
 from pbnn._data.frames import as_text, as_written
 from pbnn._data.names import find_columns, identifier_key
+from pbnn._data.reading.spellings import GAPS
 from pbnn._errors import InputError, counted
 from pbnn._settings import located
 
@@ -30,13 +31,13 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(ascii(text).encode(), digest_size=_DIGEST_BYTES).hexdigest()
 
 
-def _labels(cells: pd.Series) -> pd.Series:
+def _labels(cells: pd.Series, verbatim: bool = False) -> pd.Series:
     if cells.dtype.kind == "f" and (is_rounded := cells.abs() >= _MAX_WHOLE).any():
         raise InputError(
             f"Column {cells.name!r}, row {is_rounded.idxmax()}: a float cannot hold so long an "
             "identifier, so different groups would merge. Read the column as text."
         )
-    return as_text(as_written(cells)).labels()
+    return as_text(as_written(cells)).labels(verbatim)
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,11 @@ class GroupColumn(Column):
         return -1 - int(loose[:_CODE_DIGITS], 16)
 
     def read(self, column: pd.Series, outcome: str = "") -> np.ndarray:
-        codes, labels = pd.factorize(_labels(column))
-        return np.array([*map(self._code, labels), np.nan])[codes]
+        """The fit's levels, and not the other rows, say whether a label such as "-" is a gap."""
+        codes, labels = pd.factorize(_labels(column, verbatim=True))
+        pairs = zip(map(self._code, labels), labels, strict=True)
+        found = [np.nan if at < 0 and label.casefold() in GAPS else at for at, label in pairs]
+        return np.array([*found, np.nan])[codes]
 
     def respelt(self, cells: pd.Series) -> pd.Series:
         """As the fit spells its levels. A new level is spelt as it first appears."""

@@ -220,6 +220,13 @@ def test_dates_match_however_they_are_held_and_no_label_goes_through_a_float(lev
         posterior.predict(rows.assign(subject=1e17))
 
 
+def test_a_minus_that_the_fit_knows_is_a_label_whatever_stands_beside_it():
+    X = pd.DataFrame({"sign": ["-", "+", "?!"] * 8, "x": np.linspace(0, 1, 24)})
+    y = 5.0 * (X["sign"] == "-") + np.sin(np.arange(24)) / 10
+    posterior = quiet_fit(pbnn.BNN(pbnn.MLP(()), random_effects=["sign"]), X, y, LAPLACE)
+    assert posterior.predict(X[:1]).mean[0] == pytest.approx(5, abs=0.2)
+
+
 def test_a_row_with_no_label_is_a_group_of_its_own():
     X, y = grouped_table()
     is_gap = np.arange(len(X)) % 6 == 0
