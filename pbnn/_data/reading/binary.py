@@ -151,7 +151,9 @@ class Parquet:
     def _grid(self, table: Any, start: int) -> Grid:
         import pyarrow
 
-        frame, stop = table.to_pandas(), start + len(table)
+        # Beside a gap they would become floats, which merge long identifiers.
+        wholes = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
+        frame, stop = table.to_pandas(types_mapper=wholes.get), start + len(table)
         # An index that is a range is stored as its ends, which say nothing of a batch.
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict):

@@ -325,5 +325,6 @@ def settled(column: pd.Series, kind: str, missing: Sequence[str]) -> pd.Series:
         values = column.to_numpy(float, na_value=np.nan)
         if ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
             return column.astype("int64")
-    is_truth = column.dtype.kind == "b" and column.notna().all()
-    return column.astype(bool) if is_truth else column.infer_objects()
+    if column.dtype.kind in "biu" and column.notna().all():
+        return column.astype(column.dtype.type)
+    return column.infer_objects()

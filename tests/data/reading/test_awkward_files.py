@@ -265,5 +265,12 @@ def test_text_whose_labels_hold_spaces_is_not_taken_for_one_column(read):
         read("town x n\nNew York 1.5 1\nRome -2.5 20\nRio 30 3\n")
 
 
+def test_a_gap_in_parquet_merges_no_long_identifiers(read):
+    ids = [2**60, 2**60 + 1, None]
+    frame = read(parquet(a=ids, b=ids, c=[1, 2, 3]), text="b")
+    assert frame["a"][:2].tolist() == frame["b"][:2].tolist() == ids[:2]
+    assert frame["c"].dtype == "int64"
+
+
 def test_a_parquet_index_that_repeats_a_column_is_read_once(read):
     assert list(read(PEOPLE.set_index("n", drop=False).to_parquet())) == list(PEOPLE)
