@@ -10,11 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from pbnn import _checks
+from pbnn._data.inputs import InputEncoder
 from pbnn._data.new_rows import NewRows
 from pbnn._display import Summarised
-from pbnn._errors import InputWarning, NotApplicable, counted
+from pbnn._errors import InputError, InputWarning, NotApplicable, counted
 from pbnn._findings import Finding, gathered
 from pbnn._results.predictive import Predictive
 from pbnn._settings import located
@@ -25,6 +27,7 @@ _ROW_WISE = (
     *("mean", "median", "std", "epistemic_std", "aleatoric_std", "outside"),
     *("probs", "labels", "entropy", "mutual_information"),
 )
+_CONVERSIONS = {"number": "astype(float) or read_csv's decimal=", "date": "dd.to_datetime"}
 
 
 class _Sent:
@@ -49,8 +52,9 @@ class LazyPredictive(Summarised):
         from dask.base import get_scheduler
 
         outline, self._X = fit._outline, X
-        if outline.inputs.columns and X.ndim == 2:  # a missing column is known already
-            outline.inputs.positions(pd.DataFrame(columns=list(map(str, X.columns))), True)
+        if outline.inputs.columns:
+            empty = X._meta if X.ndim == 2 else X._meta.to_frame(X.name or "x0")
+            _check_columns(outline.inputs, empty)
         if get_scheduler(collections=[X]) not in (dask.get, dask.threaded.get):
             fit = fit._without_rows()  # which says now if it cannot be sent
         # One key of the graph, which every partition's task depends on.
@@ -81,6 +85,9 @@ class LazyPredictive(Summarised):
             for at, name in enumerate(("lower", "upper"))
         )
 
+    def __array__(self, *_: Any, **__: Any) -> None:
+        raise NotApplicable("These predictions are lazy. Use to_frame().compute().")
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(name for name in _ROW_WISE if hasattr(self._example, name))]
 
@@ -101,6 +108,18 @@ class LazyPredictive(Summarised):
         return f"Lazy predictive of {names} at {counted(self._X.npartitions, 'partition')}", {}
 
 
+def _check_columns(inputs: InputEncoder, empty: pd.DataFrame) -> None:
+    """What 1,234 or 01/02/2024 means may show only in another partition, so text will not do."""
+    positions = inputs.positions(empty.rename(columns=str), True)
+    for column, dtype in zip(inputs.needed, empty.dtypes.iloc[positions], strict=True):
+        is_text = is_string_dtype(dtype) or isinstance(dtype, pd.CategoricalDtype)
+        if is_text and column.kind in _CONVERSIONS:
+            raise InputError(
+                f"Column {column.name!r} is text, which each partition could read in its own way. "
+                f"Give it a type, as by {_CONVERSIONS[column.kind]}, or predict at X.compute()."
+            )
+
+
 class _Empty:
     """The result for no rows, which Dask would otherwise take for a frame to partition."""
 
@@ -113,13 +132,13 @@ def _predicted(
 ) -> Any:
     if not len(rows):
         return empty.result.set_axis(rows.index)
-    # An index may start again in each partition, as that of `read_csv` does.
+    # Errors name the partition, since an index may start again in each, as `read_csv`'s does.
     with gathered() as findings, located(f"Partition {partition_info['number']}"):
         found = member(sent.fit.predict(rows))
     # No partition knows the whole count, so each process gives a warning once, with none.
     warn = getattr(sys.modules.get("distributed"), "warn", warnings.warn)  # which tells the client
     for topic, finding in findings.items():
-        if sent.told.setdefault(topic, finding) is finding:
+        if sent.told.setdefault(topic, finding) is finding:  # true in one thread only
             warn(topic, InputWarning)
     return found
 

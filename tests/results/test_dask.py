@@ -105,6 +105,8 @@ def test_nothing_is_computed_and_mistakes_are_told_at_once():
     assert repr(lazy) == "Lazy predictive of y at 3 partitions"
     for call, message in [
         (lambda: fit.predict(rows.drop(columns="b")), "no column 'b'"),
+        (lambda: fit.predict(rows.astype({"b": str})), "'b' is text.*astype"),
+        (lambda: np.asarray(lazy), "lazy"),
         (lambda: lazy.to_frame(90), "level"),
         (lambda: lazy.probs, "applies to classes"),
         (lambda: lazy.score(X["a"]), r"score needs all the rows.*X\.compute\(\)"),
