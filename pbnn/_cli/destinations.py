@@ -26,7 +26,7 @@ _REMEDY = "Choose another name, or give --force to replace it."
 _PREDICTIONS = re.compile(
     r"^(?:(?P<n>.*)mean\n(?P=n)std\n(?P=n)epistemic_std\n(?P=n)lower\n(?P=n)upper\n"
     r"|(?P<c>.*)label\n(?:(?P=c)p.*\n)+(?P=c)entropy\n(?P=c)mutual_information\n)+"
-    r"(?:(?:predicted_)?outside\n)?\Z",
+    r"(?:(?:predicted_)*outside\n)?\Z",
     re.MULTILINE,
 )
 _EXPLANATIONS = re.compile(

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -33,6 +33,7 @@ def run(
     force: bool,
 ) -> None:
     schema, written = schema_of(posterior), 0
+    # No more than a batch's rows at a time, so that the bar moves for a file read whole too.
     per_row = max(schema.values_per_row, _limits.CHUNK_VALUES // _limits.BATCH_ROWS)
     source = tables.batches_for(schema, data, reading, keep, writers.is_parquet(output))
     has_screen = output is not None or not sys.stdout.isatty()  # or else the rows fill it
@@ -94,8 +95,10 @@ def _tidy_termination() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
+    # Windows has no hang-up, and `nohup` has it ignored.
+    stops = [one for one in signal.Signals if one.name in ("SIGTERM", "SIGHUP")]
+    with ExitStack() as stack:
+        for stop in (one for one in stops if signal.getsignal(one) != signal.SIG_IGN):
+            earlier = signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, stop, earlier)
         yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)

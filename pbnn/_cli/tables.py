@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from pbnn._workflow.schema import Schema
 
 
+def _options(reading: Reading) -> Options:
+    return Options(**reading._asdict()).checked()
+
+
 def _whole(path: str, reading: Reading) -> Table:
-    return Table.read(path, Options.checked(*reading))
+    return Table.read(path, _options(reading))
 
 
 def _split(
@@ -101,7 +105,7 @@ def batches_for(
 ) -> Generator[tuple[FittedTable, Batch], None, None]:
     """As `table_for`, in batches. `with_types` keeps a Parquet file's columns as it has them."""
     empty_lines, above, kinds = _EmptyLines(), 0, None
-    for batch in batches(path, Options.checked(*reading)):
+    for batch in batches(path, _options(reading)):
         file = batch.table
         if schema.by_name:
             kinds = schema.inputs
@@ -109,7 +113,7 @@ def batches_for(
         elif kinds is None:
             kinds = dict.fromkeys(file.columns, "") if batch.is_whole else _first_kinds(file)
         kept = _stored(file, keep) if with_types and file.grid.stored else _verbatim(file, keep)
-        yield _sorted(schema, file, kinds, {}, kept, bool(keep), {}, above), batch
+        yield _sorted(schema, file, kinds, kept, spare=list(kept), above=above), batch
         above += len(kept)
 
 
@@ -179,28 +183,31 @@ def _read_as(
         kinds = {name: "number" for names in qualifiers.values() for name in names}
         kinds |= schema.inputs | targets
         _EmptyLines().look_at(file)
-    return _sorted(schema, file, kinds, targets, _verbatim(file, keep), bool(keep), qualifiers)
+    kept = _verbatim(file, keep)
+    return _sorted(schema, file, kinds, kept, list(kept) if keep else [], list(targets), qualifiers)
 
 
 def _sorted(
     schema: "Schema",
     file: Table,
     kinds: Mapping[str, str],
-    targets: Mapping[str, str],
     kept: pd.DataFrame,
-    are_kept_spare: bool,
-    qualifiers: Mapping[str, Sequence[str]],
+    spare: Sequence[str],
+    targets: Sequence[str] = (),
+    qualifiers: Mapping[str, Sequence[str]] | None = None,
     above: int = 0,
 ) -> FittedTable:
-    """`above` is the number of the file's rows before these."""
+    """`above` is the number of the file's rows before these.
+
+    Where inputs go by position and are too many, the qualifiers give way, and then the `spare`.
+    """
     table = file.typed(kinds)
     with located(file.place):
-        X, y = _split(table, list(targets), above)
-        given = _taken(X, qualifiers)
+        X, y = _split(table, targets, above)
+        given = _taken(X, qualifiers or {})
     if not schema.by_name:
-        extras = [name for part in [*given.values(), *[kept] * are_kept_spare] for name in part]
-        spare = max(0, X.shape[1] - schema.width)
-        X = X.drop(columns=[name for name in extras if name in X][:spare])
+        extras = [name for name in chain(*given.values(), spare) if name in X]
+        X = X.drop(columns=extras[: max(0, X.shape[1] - schema.width)])
     return FittedTable(X, y, given, kept.set_axis(X.index), list(file.columns))
 
 
@@ -230,19 +237,21 @@ class _EmptyLines:
         )
         if line := next((line for gap in gaps for line in gap if line not in left_out), None):
             warn(f"Empty lines get no prediction, from line {line} on. Write NA for a row.")
-        self._following, self._left_out, self._has_warned = (
-            line_after(-1),
-            grid.left_out,
-            bool(line),
-        )
+            self._has_warned = True
+        self._following, self._left_out = line_after(-1), grid.left_out
 
 
 def _verbatim(file: Table, wanted: Sequence[str] | None) -> pd.DataFrame:
     """These columns, or all, as the file spells them."""
     cells = dict(zip(file.columns, file.grid.columns, strict=True))
     names = list(cells) if wanted is None else file.find(wanted)
-    table = pd.DataFrame({name: list(cells[name]) for name in names}, range(len(file.grid.rows)))
-    return table.map(label_text, na_action="ignore")
+    for name, stored in zip(file.columns, file.grid.stored, strict=False):
+        if name in names and stored.type.num_fields:  # as an array, a long list is cut short
+            cells[name] = stored.to_pylist()
+    # As objects, or else a gap would make floats of whole numbers.
+    columns = {name: pd.Series(list(cells[name]), dtype=object) for name in names}
+    table = pd.DataFrame(columns, range(len(file.grid.rows)))
+    return table.map(lambda one: one if type(one) is str else label_text(one), na_action="ignore")
 
 
 def _stored(file: Table, wanted: Sequence[str]) -> pd.DataFrame:

@@ -64,7 +64,7 @@ def _print(text: str) -> None:
 
 
 def _beside(kept: "DataFrame", results: "DataFrame") -> "DataFrame":
-    if results.columns.isin(kept.columns).any():
+    while results.columns.isin(kept.columns).any():
         results = results.add_prefix("predicted_")
     return kept.join(results.set_axis(kept.index))
 
@@ -75,6 +75,14 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
+def _copied(cell: Any) -> Any:
+    """A signed number is no formula. A bare carriage return would go unquoted, and end the row."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return text if _NUMBER.fullmatch(text) else _inert(text)
+
+
 def _csv_writer(send: Callable[[str], object]) -> Write:
     is_first = True
 
@@ -82,9 +90,7 @@ def _csv_writer(send: Callable[[str], object]) -> Write:
         nonlocal is_first
         if "label" in results:
             results = results.assign(label=results["label"].map(_inert))
-        # A signed number is no formula.
-        kept = kept.map(lambda cell: cell if _NUMBER.fullmatch(str(cell)) else _inert(cell))
-        frame = _beside(kept, results).rename(columns=_inert)
+        frame = _beside(kept.map(_copied, na_action="ignore"), results).rename(columns=_inert)
         send(frame.to_csv(index=False, header=is_first, lineterminator="\n"))
         is_first = False
 
@@ -98,12 +104,18 @@ def _parquet_writer(file: BinaryIO, stack: ExitStack) -> Write:
 
     writer, text = None, pd.ArrowDtype(pyarrow.string())
 
+    def widened(column: Any) -> Any:
+        """A row group may gather more levels than those of the input had room for."""
+        if pyarrow.types.is_dictionary(kind := (cells := pyarrow.array(column)).type):
+            return cells.cast(pyarrow.dictionary(pyarrow.int32(), kind.value_type, kind.ordered))
+        return cells
+
     def write(kept: "DataFrame", results: "DataFrame") -> None:
         nonlocal writer
         # Declared as text, since a batch of gaps alone would have no type.
         spelt = [name for name in kept if not isinstance(kept[name].dtype, pd.ArrowDtype)]
         frame = _beside(kept.astype(dict.fromkeys(spelt, text)), results)
-        table = pyarrow.table({str(name): pyarrow.array(one) for name, one in frame.items()})
+        table = pyarrow.table({str(name): widened(one) for name, one in frame.items()})
         writer = writer or stack.enter_context(ParquetWriter(file, table.schema))
         writer.write_table(table)
 

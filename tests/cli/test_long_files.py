@@ -152,6 +152,12 @@ FORMS = {
         named(),
         **{f"at{at + 1}": summary("Sum", "sum", slice(at, at + 70)) for at in range(0, ROWS, 70)},
     ),
+    "a mean after each group": lambda: with_lines(
+        named(),
+        **{
+            f"at{at + 36}": summary("Mean", "mean", slice(at, at + 35)) for at in range(0, ROWS, 35)
+        },
+    ),
     "a row called Total": lambda: csv(changed(site=[(ROWS - 1, "Total")])),
     "remarks and marks": lambda: with_lines(
         csv(changed(mass=[(at, "30.5*") for at in (5, 420, 690)])), at9="# checked"
@@ -192,6 +198,13 @@ def test_columns_without_names_go_by_position(both):
     text = csv(pd.DataFrame(rows), header=False, sep=" ")
     found = assert_same(*both(text, "predict fit.pbnn rows.csv"))
     np.testing.assert_allclose(found["mean"], briefly_fitted("hmc").predict(rows).mean)
+
+
+def test_a_column_without_a_name_may_not_begin_after_the_first_batch(both):
+    briefly_fitted("hmc").save("fit.pbnn", force=True)
+    text = ",0.5,0.25\n" * 600 + "0.1,0.5,0.25\n" * 100
+    whole, batched = both(text, "predict fit.pbnn rows.csv --no-header")
+    assert whole.code == batched.code == 2 and "has a value in line 601" in batched.err
 
 
 FAULTS = {
@@ -247,9 +260,20 @@ def test_standard_output_says_where_it_ends(both):
     assert 0 < rows < 550 and f"is incomplete: it ends after {rows} rows" in batched.err
 
 
-def test_a_total_far_above_its_rows_is_pointed_out(both):
-    batched = both(with_lines(named(), at1=summary("Total", "sum")))[1]
-    assert "Line 2 is read as a row, though it is called 'Total'" in batched.err
+@pytest.mark.parametrize(("label", "statistic"), [("Total", "sum"), ("", "sum"), ("Avg", "mean")])
+def test_a_total_far_above_its_rows_is_pointed_out(both, label, statistic):
+    batched = both(with_lines(named(), at1=summary(label, statistic)))[1]
+    assert "Line 2 is read as data, but may sum up other rows" in batched.err
+
+
+def test_a_total_that_cannot_be_checked_does_not_hide_the_next_ones(both):
+    lines = {f"at{at + 36}": summary("Sum", "sum", slice(at, at + 35)) for at in range(0, ROWS, 35)}
+    for at in (175, 350):
+        lines[f"at{at + 176}"] += "\n" + summary(f"Total {at}", "sum", slice(at, at + 175))
+    batched = both(with_lines(named(), **lines))[1]
+    ids = pd.read_csv(io.StringIO(batched.out))["id"]
+    assert ids[~ids.str.startswith("p")].tolist() == ["Total 175", "Total 350"]
+    assert "Lines 362, 543 are read as data" in batched.err
 
 
 def test_standard_input_is_predicted_as_it_comes(run, both, monkeypatch):
@@ -270,16 +294,16 @@ def test_standard_input_is_predicted_as_it_comes(run, both, monkeypatch):
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_leaves_nothing(run, both, monkeypatch, request, output, stop):
     def predict(self, X):
         if X.index[0] > 400:
             signal.raise_signal(stop)
         return original(self, X)
 
-    # A shell's background job ignores Ctrl-C.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    # A shell's background job ignores Ctrl-C, and `nohup` a hang-up.
+    inherited = signal.signal(stop, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(stop, inherited))
     both(csv(), f"{PREDICT} -o {output}")
     before, original = {one: Path(one).read_bytes() for one in os.listdir()}, pbnn.Posterior.predict
     in_batches(monkeypatch)
@@ -309,6 +333,32 @@ def test_parquet_in_and_out(both):
     expected = frame[["id", "note"]].assign(row=frame.index, day=frame["day"])
     expected = expected.join(fit_of("numbers").predict(table()).to_frame())
     assert_frame_equal(pd.read_parquet("out.parquet"), expected)
+
+
+def test_kept_cells_are_the_files_own(both):
+    cells = {
+        "id": pa.array([2**60 + 1, None] * (ROWS // 2)),
+        "note": ["a  b ", "e\u0301\xa0x", "two\nlines", "x\r=1"] * (ROWS // 4),
+        "list": [list(range(1001))] + [[7]] * (ROWS - 1),
+        "mean": ["0"] * ROWS,
+        "predicted_mean": ["1"] * ROWS,
+    }
+    pq.write_table(pa.table(dict(table().items()) | cells), "rows.parquet")
+    for outcome in both(None, "predict fit.pbnn rows.parquet --keep " + " --keep ".join(cells)):
+        found = pd.read_csv(io.StringIO(outcome.out), dtype=str, na_filter=False)
+        assert found["id"].tolist() == [str(2**60 + 1), ""] * (ROWS // 2)
+        assert found["note"].tolist() == [one.replace("\r", "\n") for one in cells["note"]]
+        assert found["list"][0] == str(cells["list"][0]) and "predicted_predicted_mean" in found
+
+
+def test_kept_levels_may_outgrow_those_of_a_row_group(run, both):
+    groups = [table(20).assign(id=lambda X, at=at: f"{at}-" + X["id"]) for at in range(10)]
+    parts = [pa.Table.from_pandas(one.astype({"id": "category"})) for one in groups]
+    with pq.ParquetWriter("rows.parquet", parts[0].schema) as writer:
+        for part in parts:
+            writer.write_table(part)
+    assert run("predict fit.pbnn rows.parquet --keep id -o out.parquet").code == 0
+    assert pq.read_table("out.parquet")["id"].to_pylist() == pd.concat(groups)["id"].tolist()
 
 
 def test_text_stays_text_in_parquet(both):

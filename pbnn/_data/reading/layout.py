@@ -89,6 +89,8 @@ class Layout:
             self._left_out.say()
         if ends.top:
             self._choose(columns)
+        elif not self._header:
+            self._check_still_empty(columns, body)
         return Grid(
             list(self._kept.values()),
             [columns[at] for at in self._kept],
@@ -107,6 +109,16 @@ class Layout:
             at: name or f"column_{at + 1}" for at, name in kept.items() if roles.get(at) != "index"
         }
         self._unclear = [self._kept[at] for at, role in roles.items() if role == "unclear"]
+
+    def _check_still_empty(self, columns: list[list[Any]], body: list[Line]) -> None:
+        """Without names, a column that was left out would have moved the others."""
+        for at, cells in enumerate(columns):
+            if at not in self._kept and _any(cells):
+                line = next(number for number, own in body if filled([own[at]]))
+                raise InputError(
+                    f"column {at + 1} was left out as empty, but has a value in line {line}. "
+                    "Write NA in its first row, or add a header."
+                )
 
     def tally(self, numbers: Callable[[int], np.ndarray]) -> None:
         """Keep what a total below needs of the last grid, whose columns `numbers` parses."""

@@ -55,10 +55,8 @@ def read_table(
         0   1.5  north
         1   NaN  south
     """
-    options = Options.checked(
-        decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing
-    )
-    table = Table.read(path, options)
+    options = Options(decimal, dayfirst, header, sheet, number_duplicates, encoding, skip, missing)
+    table = Table.read(path, options.checked())
     labels = table.find([text] if isinstance(text, str) else text)
     return table.typed({name: "category" * (name in labels) for name in table.columns})
 
@@ -75,16 +73,14 @@ class Options(NamedTuple):
     skip: Any = 0
     missing: Any = ()
 
-    @classmethod
-    def checked(cls, *arguments: Any) -> Self:
-        given = cls(*arguments)
-        if given.decimal is not None:
-            given = given._replace(decimal=_checks.one_of("decimal", given.decimal, [*".,"]))
-        if isinstance(given.missing, Mapping):
+    def checked(self) -> Self:
+        decimal = None if self.decimal is None else _checks.one_of("decimal", self.decimal, [*".,"])
+        if isinstance(self.missing, Mapping):
             raise InputError("missing takes a code or a list of them, which hold in every column.")
-        codes = given.missing if pd.api.types.is_list_like(given.missing) else [given.missing]
+        codes = self.missing if pd.api.types.is_list_like(self.missing) else [self.missing]
         missing = [label_text(code) for code in codes if code is not None]
-        return given._replace(skip=_checks.whole("skip", given.skip or 0, 0), missing=missing)
+        skip = _checks.whole("skip", self.skip or 0, 0)
+        return self._replace(decimal=decimal, skip=skip, missing=missing)
 
 
 def whole_grid(content: bytes, options: Options) -> layout.Grid:

@@ -66,16 +66,23 @@ def find(
             "do not sum up the others."
         )
     if ends != Ends():
-        sums = [at for at, one in left.items() if one.statistic == "sum"][:_EDGE_LINES]
-        for at in filter(audit.numbers.stands_out, sums):
-            _report_unchecked(body[at][0], left[at].label)
+        edges = ends.edges(len(body), _EDGE_LINES)
+        for at, one in left.items():
+            may_be_sum = one.statistic == "sum" or (one.statistic == _UNLABELLED and at in edges)
+            is_mean = one.statistic in ("mean", "all") and at in edges
+            if is_mean or (may_be_sum and audit.numbers.stands_out(at)):
+                _report_unchecked(body[at][0])
     return dict.fromkeys(found, TOTAL)
 
 
-def _report_unchecked(line: int, label: str) -> None:
+def _report_unchecked(line: int) -> None:
     topic = "In a file this long, a total is not known if its rows are scattered or far below it."
-    message = f"Line {line} is read as a row, though it is called {label!r}. {topic}"
-    report(Finding(topic, 1, lambda _: message))
+
+    def message(found: Finding) -> str:
+        subject = f"Lines {found.listing(5)} are" if found.count > 1 else f"Line {line} is"
+        return f"{subject} read as data, but may sum up other rows. {topic}"
+
+    report(Finding(topic, 1, message, {line: None}))
 
 
 def _proposals(body: Sequence[Line], pattern: Pattern, ends: Ends) -> dict[int, Proposal]:
@@ -123,7 +130,7 @@ class _Audit:
         self._above = [] if ends.top else [ALL_ABOVE]
         self._repeats = Counter(proposal.label for proposal in proposed.values())
         self._found: set[int] = set()
-        self._certain: set[int] = set()  # those whose sums have too many terms for chance
+        self._certain: set[int] = set()  # those that match in too many terms for chance
         self._cuts = [-1]  # the lines found so far, in order, each of which ends a group
 
     def confirmed(self, asked: dict[int, Proposal]) -> set[int]:
@@ -192,6 +199,10 @@ class _Audit:
                 rows = [row for row in range(cut + 1, at) if row not in self._found]
                 is_open = cut < 0 and not self._ends.top
                 yield from ([SINCE_SUMMARY, *rows], [ALL_ABOVE, *rows]) if is_open else [rows]
+        # In a long file, the line that ends the group above may be one that could not be checked.
+        if self._ends != Ends():
+            start = next((row for row in reversed(range(at)) if self._is_named(row)), at)
+            yield list(range(start + 1, at))
         if proposal.statistic == _UNLABELLED and (at > 0 or not self._ends.top):
             return
         end = next((row for row in range(at + 1, size) if self._is_named(row)), size)
@@ -216,7 +227,11 @@ class _Audit:
         statistic, size = proposal.statistic, self.numbers.size(rows)
         if statistic not in ("sum", "all", _UNLABELLED):
             matches = list(map(bool, terms(statistic)))
-            return size > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
+            is_summary = size > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
+            recurs = sum(matches) > 1 or self._repeats[proposal.label] > 1
+            if is_summary and statistic == "mean" and size >= _MANY_ROWS and recurs:
+                self._certain.add(at)
+            return is_summary
         counts = _until_certain(terms("sum"))
         if statistic == _UNLABELLED:
             is_total = size + len(columns) > 3 and min(counts) > 1 and all(terms("sum"))
