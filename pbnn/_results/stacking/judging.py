@@ -1,5 +1,6 @@
 """The verdict on a stack: its members' computations by their weights, and its pooled checks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -32,6 +33,10 @@ class Judged(NamedTuple):
         return self.computation.verdict == "failed"
 
     @property
+    def weighted_error(self) -> float:
+        return float(self.weight * self.computation.details["mcse_share"])
+
+    @property
     def excess_error(self) -> float:
         """If its chains only settled apart, its Monte Carlo variance over what a fit may have."""
         details = self.computation.details
@@ -49,6 +54,8 @@ def computation(members: Sequence[Judged]) -> Diagnostics:
     share = sum(one.weight for one in failed)
     converged = sum(one.weight for one in members if one.computation.verdict == "converged")
     details = {"weight_converged": converged, "weight_failed": float(share)}
+    if errors := [one.weighted_error for one in members if "mcse_share" in one.computation.details]:
+        details["mcse_share"] = math.hypot(*errors)
     figures: dict[str, Any] = {
         name: worst(known) if (known := _known(members, name)) else None
         for name, worst in (("max_rhat", max), ("min_ess", min), ("divergences", sum))
@@ -93,7 +100,8 @@ def check(parts: Sequence[Part], data: Sequence[Rows]) -> Outcome:
     outcome = procedure.outcome(targets, main.model, main.approximation, training, rng)
     if not outcome.remedy:
         return outcome
-    return replace(outcome, remedy=f"Add a member that mends the heaviest one. {outcome.remedy}")
+    remedy = f"Mend the heaviest member's model, and fit it anew. {outcome.remedy}"
+    return replace(outcome, remedy=remedy)
 
 
 def _in_units_of(

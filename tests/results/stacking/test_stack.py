@@ -99,6 +99,8 @@ def test_the_verdict_counts_members_by_their_weights():
     assert judged((0.5, apart), (0.5, apart)).verdict == "usable"
     far = replace(bad, details=figures | {"disagreement": 10.0})
     assert judged((0.5, far), (0.5, apart)).verdict == "failed"
+    sampled = [(0.25, replace(good, details={"mcse_share": one})) for one in (0.12, 0.16)]
+    assert judged((0.5, good), *sampled).details["mcse_share"] == pytest.approx(0.05)
 
 
 @pytest.mark.slow
@@ -115,7 +117,7 @@ def test_the_checks_are_of_the_pool():
     assert [one._diagnostics.verdict for one in members] == ["misfit", "misfit"]
     pool = quiet_stack(members)
     assert pool.weights[0] == pytest.approx(0.5, abs=0.1) and pool.check()["ok"].all()
-    with pytest.warns(pbnn.ConvergenceWarning, match="Add a member"):
+    with pytest.warns(pbnn.ConvergenceWarning, match="Mend the heaviest member"):
         assert weighted(members, [9, 1]).diagnostics().verdict == "misfit"
 
 
