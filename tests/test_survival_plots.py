@@ -101,7 +101,7 @@ def test_the_report_scores_the_training_rows_with_their_bounds():
     scores = posterior.predict(X).score(y, censored=side)
     assert f"<th>Concordance</th><td>{scores['concordance']:.3f}</td>" in page
     assert f"Censored: {side.sum()}," in page and "Survival" in page and "<td>0.500</td>" in page
-    assert "<th>RMSE" not in page and "no better than" not in page
+    assert "<th>RMSE" not in page and "not clearly better than" not in page
 
 
 @pytest.mark.slow

@@ -142,8 +142,8 @@ def _shortfall(entries: Mapping[str, Evaluation]) -> str | None:
         lead, error = _difference(best, entries[name].scores["log_likelihood"], weight)
         if math.isfinite(lead) and lead <= max(_MIN_STANDARD_ERRORS * error, _MIN_LEAD):
             sentences.append(
-                f"The network does no better than {what} on {rows}: its log-likelihood differs "
-                f"by {lead:+.3f} a row, with a standard error of {error:.3f}."
+                f"The network is not clearly better than {what} on {rows}: its log-likelihood "
+                f"differs by {lead:+.3f} a row, with a standard error of {error:.3f}."
             )
             break
     return " ".join(sentences) or None

@@ -87,8 +87,8 @@ def test_compare_keeps_groups_whole_and_does_not_learn_from_them(run):
     table["y"] = 9 * (table["batch"] % 2) + table["y"] / 10
     table.to_csv("batches.csv", index=False)
     command = "compare batches.csv --target y --inference gp --likelihood gaussian --folds 3"
-    assert "no better" not in run(command, "--ignore batch").out
-    assert "The network does no better than a constant" in run(command, "--group batch").out
+    assert "not clearly better" not in run(command, "--ignore batch").out
+    assert "The network is not clearly better than a constant" in run(command, "--group batch").out
 
 
 def test_a_level_that_was_guarded_against_spreadsheets_comes_back_as_itself(run):

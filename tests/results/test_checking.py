@@ -79,6 +79,7 @@ def test_amounts_that_are_mostly_zero():
     assert "BNN.for_data chooses Hurdle(" in posterior._diagnostics.advice
     assert posterior.check().loc["zeros", "observed"] == pytest.approx((y == 0).mean())
     assert not failures(fit_line(X, y, pbnn.Hurdle()))
+    assert_misfit(fit_line(X, y, y_std=1.0), "zeros", "Leave out y_std")
 
 
 @pytest.mark.slow

@@ -157,8 +157,10 @@ def test_baselines_are_the_mean_and_least_squares_and_a_network_is_told_if_it_ti
     assert shortfall is None
     X, y = linear_data(300)
     straight = pbnn.fit(model(), X[:100], y[:100], pbnn.GPLimit())
-    assert "no better than a linear model" in beside_baselines(straight, X[100:], y[100:])[1]
-    assert "no better than a constant" in beside_baselines(straight, X[100:], y[:99:-1])[1]
+    assert (
+        "not clearly better than a linear model" in beside_baselines(straight, X[100:], y[100:])[1]
+    )
+    assert "not clearly better than a constant" in beside_baselines(straight, X[100:], y[:99:-1])[1]
 
 
 def test_auc_is_the_share_of_pairs_in_the_right_order():

@@ -85,6 +85,8 @@ def _options(
     if failed & _BOUNDS:
         if training.qualifiers.y_std is None and training.qualifiers.censored is None:
             yield from _for_their_kind(failed, y)
+        elif training.qualifiers.y_std is not None and checks.ZEROS in failed:
+            yield "", "Leave out y_std, and use Hurdle(), which gives zero a chance of its own."
         yield from _for_bounds(failed, target, model)
     if failed & _SHAPE:
         if likelihood.fixed_noises():

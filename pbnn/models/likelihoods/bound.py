@@ -92,7 +92,7 @@ class BoundLikelihood(ABC):
         if rows.known_variance is not None and not self._takes_errors:
             raise InputError(
                 f"y_std adds to a noise in the units of y, and {self!r} has none that pbnn "
-                "knows of. Use Gaussian(), StudentT() or Heteroscedastic()."
+                "knows of. Use Gaussian(), StudentT(), Heteroscedastic() or Mixture()."
             )
         if rows.censored is None:
             return
