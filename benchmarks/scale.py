@@ -20,7 +20,15 @@ def table(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 
 def long_table(method: Any, rows: int = 200_000, model: pbnn.BNN | None = None) -> str:
-    posterior, (X, y) = pbnn.fit(model or pbnn.BNN(), *table(rows), method), table(2_000, seed=1)
+    return outcome(pbnn.fit(model or pbnn.BNN(), *table(rows), method))
+
+
+def stacked(rows: int) -> str:
+    return outcome(pbnn.auto_fit(*table(rows), effort=0.1))
+
+
+def outcome(posterior: pbnn.Posterior | pbnn.Stack) -> str:
+    X, y = table(2_000, seed=1)
     error = posterior.predict(X).score(y)["rmse"]
     return f"{posterior.diagnostics().verdict}, test RMSE {error:.3f} (the noise is 0.3)"
 
@@ -58,6 +66,8 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
     "dropout": ("Dropout, 200,000 rows × 20 columns", lambda: long_table(pbnn.Dropout())),
     "sghmc": ("SGHMC, 1,000,000 rows × 20 columns", lambda: long_table(pbnn.SGHMC(), 1_000_000)),
     "default": ("`for_data` and `fit`, 1,000,000 rows × 20 columns", lambda: by_default(1_000_000)),
+    "stack": ("`auto_fit(effort=0.1)`, 30,000 rows", lambda: stacked(30_000)),
+    "long-stack": ("`auto_fit(effort=0.1)`, 300,000 rows", lambda: stacked(300_000)),
     "module": ("SGHMC, a torch module of 507 weights, 1,000 rows", module),
     "classifier": ("Laplace, 784-100-10 classifier, 10,000 rows", wide_classifier),
     "predict": ("Mean and sd of 1,000,000 rows from 1,000 draws", many_predictions),
@@ -67,8 +77,8 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
 def measure(name: str) -> list[str]:
     title, run = CASES[name]
     began = time.perf_counter()
-    outcome = run()
-    return [title, f"{time.perf_counter() - began:.0f} s", f"{peak_gigabytes():.2f} GB", outcome]
+    found = run()
+    return [title, f"{time.perf_counter() - began:.0f} s", f"{peak_gigabytes():.2f} GB", found]
 
 
 def main() -> None:
