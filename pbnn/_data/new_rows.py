@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pbnn import _limits
 from pbnn._data import roles
 from pbnn._data.columns import Column
 from pbnn._data.frames import as_frame, as_row, check_same_order, is_labelled
@@ -143,8 +144,14 @@ class NewRows:
     @cached_property
     def _beyond(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, numeric columns): alone, and in other rows together."""
+        # In chunks, since the test makes four copies of its rows.
+        parts = _limits.chunks(len(self), self.values.shape[1]) or [slice(None)]
+        alone, together = zip(*map(self._beyond_at, parts), strict=True)
+        return np.concatenate(alone), np.concatenate(together)
+
+    def _beyond_at(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         coverage, inputs = self.outline.coverage, self.outline.inputs
-        values, features = inputs.numeric(self.values, self.features)
+        values, features = inputs.numeric(self.values[rows], self.features[rows])
         alone = coverage.beyond_range(values)
         for at, column in enumerate(one for one in inputs.used if one.kind != "category"):
             if column.seasons:  # a forecast within the horizon is judged as if at the last date
@@ -166,10 +173,11 @@ class NewRows:
             return
         columns = [one for one in inputs.used if one.kind != "category"]
         columns = columns or [Column("X", "number")] * 2
-        values, causes = inputs.numeric(self.values, self.features)[0], dict[Any, str]()
+        causes: dict[Any, str] = {}
         for at in np.flatnonzero(alone.any(0)):
             row, name = alone[:, at].argmax(), columns[at].name
-            value = _shown(columns[at], values[row, at : at + 1])
+            values, _ = inputs.numeric(self.values[[row]], self.features[[row]])
+            value = _shown(columns[at], values[:, at])
             causes["alone", at] = f"{name!r}, first in row {self.index[row]} ({value})"
         if together.any():
             causes |= {("together", at): columns[at].name for at in np.flatnonzero(together.any(0))}
