@@ -34,10 +34,10 @@ def run(picture: Path) -> None:
         ("Linear", linear, pbnn.Laplace()),
     ]:
         began = time.perf_counter()
-        # The verdict follows, under the fit's name.
+        # The verdict is printed, under the fit's name.
         with warnings.catch_warnings(action="ignore", category=pbnn.ConvergenceWarning):
             fits[name] = pbnn.fit(own, X, y, method)
-        result(f"\n{name}, {time.perf_counter() - began:.0f} s. {fits[name].diagnostics()}")
+            result(f"\n{name}, {time.perf_counter() - began:.0f} s. {fits[name].diagnostics()}")
 
     result(f"\nOn {len(X_test)} held-out diamonds, best first (coverage is of 90% intervals):")
     scores = pbnn.compare(fits, X_test, y_test)

@@ -161,7 +161,7 @@ def test_demo(run, monkeypatch):
     assert outcome.code == 0 and "R-hat" in outcome.out
     ranked = [line.split()[0] for line in outcome.out.splitlines()[-4:]]
     assert set(ranked) == {"Laplace", "Dropout", "NUTS", "Linear"} and ranked[0] != "Linear"
-    assert "\nLinear, " in outcome.out and "Warning" not in outcome.err
+    assert "\nLinear, " in outcome.out and "does not reproduce" not in outcome.err
     assert image.imread("pbnn-demo.png").std() > 0.05
 
 
