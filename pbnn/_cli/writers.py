@@ -90,7 +90,7 @@ def _csv_writer(send: Callable[[str], object]) -> Write:
         nonlocal is_first
         if "label" in results:
             results = results.assign(label=results["label"].map(_inert))
-        frame = _beside(kept.map(_copied, na_action="ignore"), results).rename(columns=_inert)
+        frame = _beside(kept.map(_copied), results).rename(columns=_inert)
         send(frame.to_csv(index=False, header=is_first, lineterminator="\n"))
         is_first = False
 
@@ -106,7 +106,8 @@ def _parquet_writer(file: BinaryIO, stack: ExitStack) -> Write:
 
     def widened(column: Any) -> Any:
         """A row group may gather more levels than those of the input had room for."""
-        if pyarrow.types.is_dictionary(kind := (cells := pyarrow.array(column)).type):
+        cells = pyarrow.array(column)
+        if pyarrow.types.is_dictionary(kind := cells.type):
             return cells.cast(pyarrow.dictionary(pyarrow.int32(), kind.value_type, kind.ordered))
         return cells
 

@@ -228,8 +228,8 @@ class _Audit:
         if statistic not in ("sum", "all", _UNLABELLED):
             matches = list(map(bool, terms(statistic)))
             is_summary = size > 2 and (all(matches) or sum(matches) > max(1, len(columns) / 2))
-            recurs = sum(matches) > 1 or self._repeats[proposal.label] > 1
-            if is_summary and statistic == "mean" and size >= _MANY_ROWS and recurs:
+            is_corroborated = sum(matches) > 1 or self._repeats[proposal.label] > 1
+            if is_summary and statistic == "mean" and size >= _MANY_ROWS and is_corroborated:
                 self._certain.add(at)
             return is_summary
         counts = _until_certain(terms("sum"))
