@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from pbnn._data.names import label_text
@@ -32,6 +33,7 @@ _CLEAR = ("sum", "mean")  # words that are hardly ever a label, as Max and N oft
 _UNLABELLED = "unlabelled"
 _EDGE_LINES = 12  # at each end of the table, where a line may sum up all of it
 _MAX_FAILURES = 3  # of one label, after which it is taken for that of real rows
+_MAX_NAMES = 12  # likewise, of the labels that share a word, such as Total Paris and Total Lyon
 _MANY_ROWS = 5  # whose sum no row equals by chance
 _LABEL_COLUMNS = 4  # from the left, in which the word is looked for
 _MAX_LABELS = 5_000  # of a column. With more, it holds names, and only plain ones are searched
@@ -42,6 +44,10 @@ class Proposal(NamedTuple):
 
     label: str
     statistic: str  # a key of _WORDS, or _UNLABELLED
+
+    @property
+    def may_be_name(self) -> bool:
+        return self.statistic != _UNLABELLED and not _STATISTIC.fullmatch(self.label.casefold())
 
 
 def find(
@@ -56,8 +62,13 @@ def find(
     if not (proposed := _proposals(body, pattern, ends)) and not ends.foot:
         return {}
     later = {len(body) + at: one for at, one in _proposals(below, pattern, ends).items()}
-    audit = _Audit([*body, *below], pattern, ends, above, proposed | later)
-    found = audit.confirmed(proposed)
+    while True:
+        audit = _Audit([*body, *below], pattern, ends, above, proposed | later)
+        if not (names := audit.try_all(proposed)):
+            break
+        for at in names:
+            del (proposed if at < len(body) else later)[at]
+    found = audit.confirmed()
     repeats, last = Counter(proposed.values()), len(body) - 1
     left = {at: one for at, one in proposed.items() if at not in found and repeats[one] == 1}
     if ends.foot and (one := left.pop(last, None)) and one.statistic in _CLEAR:
@@ -132,9 +143,11 @@ class _Audit:
         self._found: set[int] = set()
         self._certain: set[int] = set()  # those that match in too many terms for chance
         self._cuts = [-1]  # the lines found so far, in order, each of which ends a group
+        self._passes, self._failures = Counter[str](), Counter[str]()  # by label
 
-    def confirmed(self, asked: dict[int, Proposal]) -> set[int]:
-        passes, failures = Counter[str](), Counter[str]()
+    def try_all(self, asked: dict[int, Proposal]) -> set[int]:
+        """It stops if a word turns out to be part of many rows' names, and returns those rows."""
+        passes, failures, surplus = self._passes, self._failures, Counter[str]()
         for at, proposal in asked.items():
             if failures[proposal.label] >= passes[proposal.label] + _MAX_FAILURES:
                 continue
@@ -144,6 +157,26 @@ class _Audit:
                 passes[proposal.label] += 1
             else:
                 failures[proposal.label] += 1
+            if proposal.may_be_name:
+                surplus[proposal.statistic] += -1 if at in self._found else 1
+            if surplus[proposal.statistic] == _MAX_NAMES and (names := self._names(proposal)):
+                return names
+        return set()
+
+    def _names(self, like: Proposal) -> set[int]:
+        """The lines with its word, but for those above or below all the other rows."""
+        lines = range(len(self._body))
+        runs = (takewhile(self._proposed.__contains__, way) for way in (lines, reversed(lines)))
+        outermost = set(chain(*runs)).intersection(self._ends.edges(len(lines), _EDGE_LINES))
+        return {
+            at
+            for at, one in self._proposed.items()
+            if one.statistic == like.statistic and one.may_be_name
+            if at not in outermost and not self._is_evident(at, one)
+        }
+
+    def confirmed(self) -> set[int]:
+        passes, failures = self._passes, self._failures
         # Among rows of one name, some will add up by chance. Subtotals nearly all do.
         real = {label for label in failures if 3 * failures[label] > passes[label]}
         self._found = {at for at in self._found if self._proposed[at].label not in real}
@@ -165,16 +198,19 @@ class _Audit:
         texts = self._pattern.texts(self._body[at][1])
         return not self._pattern.has_width(texts) or bool(self._pattern.misfits(texts))
 
+    def _is_evident(self, at: int, proposal: Proposal) -> bool:
+        """Such a line leaves no doubt, and no way to check."""
+        if proposal.statistic not in _CLEAR:
+            return False
+        texts = self._pattern.texts(cells := self._body[at][1])
+        is_among_values = proposal.label in self._pattern.misfits(texts)
+        has_formula = any(isinstance(cell, Formula) for cell in cells)
+        return is_among_values or has_formula or not self._pattern.has_width(texts)
+
     def _is_summary(self, at: int, proposal: Proposal) -> bool:
-        cells = self._body[at][1]
-        texts = self._pattern.texts(cells)
-        if proposal.statistic in _CLEAR:
-            # These leave no doubt, and no way to check.
-            is_among_values = proposal.label in self._pattern.misfits(texts)
-            has_formula = any(isinstance(cell, Formula) for cell in cells)
-            if is_among_values or has_formula or not self._pattern.has_width(texts):
-                return True
-        columns = self.numbers.columns_of(at)
+        if self._is_evident(at, proposal):
+            return True
+        texts, columns = self._pattern.texts(self._body[at][1]), self.numbers.columns_of(at)
         if not columns or self._is_particular(texts, proposal.label):
             return False
         groups = filter(None, self._groups(at, proposal))

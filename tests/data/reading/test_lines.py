@@ -105,6 +105,17 @@ def test_a_real_row_stays(read, text, form):
     assert len(read(form(HEADER + text))) == text.count("\n")
 
 
+@pytest.mark.parametrize(("word", "chance"), [("Total", "29,13"), ("Mean", "4.83,2.17")])
+def test_names_that_share_a_word_stay_although_one_adds_up(read, word, chance):
+    rows = [f"{word} {at}a,{at % 7 + 1},{at % 4 + 1}\n{UPPER}" for at in range(20)]
+    rows.insert(5, f"{word} Lyon,{chance}\n{ROWS}")
+    text = HEADER + ROWS + "".join(rows)
+    whole = pd.read_csv(io.StringIO(text))
+    with pytest.warns(pbnn.InputWarning, match=f"Line {len(whole) + 2} is .* a summary"):
+        found = read(f"{text}Grand total,{whole['fish'].sum()},{whole['depth'].sum()}\n")
+    assert found["pond"].tolist() == whole["pond"].tolist()
+
+
 def test_a_last_row_called_total_stays_if_it_is_none(read):
     with pytest.warns(pbnn.InputWarning, match="Line 8 is read as a row: it is called 'Total'"):
         assert read(HEADER + ROWS + "Total,5,2.5\n")["pond"].iloc[-1] == "Total"
