@@ -145,7 +145,7 @@ class NewRows:
     def _beyond(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, numeric columns): alone, and in other rows together."""
         # In chunks, since the test makes four copies of its rows.
-        parts = _limits.chunks(len(self), self.values.shape[1]) or [slice(None)]
+        parts = _limits.chunks(len(self), 4 * self.values.shape[1]) or [slice(None)]
         alone, together = zip(*map(self._beyond_at, parts), strict=True)
         return np.concatenate(alone), np.concatenate(together)
 
