@@ -195,6 +195,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help=DATA_HELP)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
+    os.environ["TQDM_DISABLE"] = "1"  # bde would spend some of its time on redrawing a bar
     for method in (pbnn.HMC(draws=1, warmup=0), pbnn.Laplace()):  # fills the disk cache
         mean_fit(pbnn_fit, arguments.data, "yacht", 1, pbnn.BNN(), method)
     for name in arguments.cases:
