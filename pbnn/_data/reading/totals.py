@@ -147,7 +147,7 @@ class _Audit:
 
     def try_all(self, asked: dict[int, Proposal]) -> set[int]:
         """It stops if a word turns out to be part of many rows' names, and returns those rows."""
-        passes, failures, surplus = self._passes, self._failures, Counter[str]()
+        passes, failures, by_word = self._passes, self._failures, Counter[tuple[str, bool]]()
         for at, proposal in asked.items():
             if failures[proposal.label] >= passes[proposal.label] + _MAX_FAILURES:
                 continue
@@ -158,9 +158,10 @@ class _Audit:
             else:
                 failures[proposal.label] += 1
             if proposal.may_be_name:
-                surplus[proposal.statistic] += -1 if at in self._found else 1
-            if surplus[proposal.statistic] == _MAX_NAMES and (names := self._names(proposal)):
-                return names
+                by_word[proposal.statistic, at in self._found] += 1
+                failed, passed = (by_word[proposal.statistic, one] for one in (False, True))
+                if failed >= max(_MAX_NAMES, passed) and (names := self._names(proposal)):
+                    return names
         return set()
 
     def _names(self, like: Proposal) -> set[int]:
