@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-# Old enough for any runtime in use.
+# Old, since a service may be held to an old runtime.
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
 
 
@@ -178,16 +178,19 @@ class Graph:
         if (key := node.SerializeToString()) not in scope.known:
             scope.known[key] = [self._fresh(dtype) for dtype in dtypes]
             node.output.extend(one.name for one in scope.known[key])
+            node.name = node.name or node.output[0]  # or old runtimes name their fused nodes alike
             scope.nodes.append(node)
         return scope.known[key]
 
     def node(self, operator: str, *inputs: Value, dtype: Any = None, **attributes: Any) -> Value:
         return self.nodes(operator, inputs, [dtype or inputs[0].dtype], **attributes)[0]
 
-    def _body(self, compute: Callable[..., Value], *arguments: Value) -> onnx.GraphProto:
+    def _body(
+        self, compute: Callable[..., Value], *arguments: Value, shape: Sequence[int] | None = None
+    ) -> onnx.GraphProto:
         self._scopes.append(_Scope())
         result = self.node("Identity", compute(*arguments))
-        return self._scopes.pop().graph([one.info() for one in arguments], [result.info()])
+        return self._scopes.pop().graph([one.info() for one in arguments], [result.info(shape)])
 
     def either(self, condition: Value, compute: Callable[[], Value], other: Value) -> Value:
         """`compute` runs only if the condition holds."""
@@ -198,7 +201,7 @@ class Graph:
         """`compute` gives so many values. A scan of no rows would fail."""
 
         def scan() -> Value:
-            body = self._body(compute, self._fresh(table.dtype))
+            body = self._body(compute, self._fresh(table.dtype), shape=[width])
             return self.node("Scan", table, body=body, num_scan_inputs=1)
 
         has_rows = self.node("Size", table, dtype=np.int64) > 0

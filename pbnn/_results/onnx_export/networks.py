@@ -99,7 +99,8 @@ class Tangent:
             mean += _effects(model, table, centre, nothing)
             slopes += _effects(model, table, self.steps, nothing.expand(len(self.steps), -1, -1))
         mean, identity = mean.transpose(1, 0, 2), mean.like(np.eye(model.network.width))
-        covariance = slopes.transpose(1, 0, 2) @ slopes.transpose(1, 2, 0)
+        # Old runtimes fuse a transpose and a product into an operator that takes no float64.
+        covariance = table.graph.node("Einsum", slopes, slopes, equation="irk,jrk->rij")
         if self.mode.cap is not None:
             mean, covariance = self._capped(mean, covariance, identity)
         if effects:

@@ -89,5 +89,5 @@ def conditioned(covariance: Value, noises: Sequence[Any]) -> tuple[Value, Value]
     for at, noise in enumerate(noises):
         column = covariance.take([at], -1)
         columns.append(column := column / (column.take([at], -2).at_least(0) + noise).sqrt())
-        covariance -= column @ column.transpose(0, 2, 1)
+        covariance -= column * column.transpose(0, 2, 1)
     return covariance, concatenate(columns, -1)
