@@ -82,7 +82,7 @@ def _rounding_tie(inputs: pd.Series, y: np.ndarray) -> float:
     steps = np.diff(np.unique(y[~np.isnan(y)]))
     if not len(steps):
         return 1.0
-    scatter = pd.Series(y).groupby(inputs.to_numpy()).std().median()
+    scatter = pd.Series(y).groupby(inputs.to_numpy()).std().dropna().median()
     scatter = scatter if scatter > 0 else np.nanstd(y)
     return min(1.0, float(steps.min() / (2 * np.sqrt(np.pi) * scatter)))
 
