@@ -143,11 +143,10 @@ class _Audit:
         self._found: set[int] = set()
         self._certain: set[int] = set()  # those that match in too many terms for chance
         self._cuts = [-1]  # the lines found so far, in order, each of which ends a group
-        self._passes, self._failures = Counter[str](), Counter[str]()  # by label
 
     def try_all(self, asked: dict[int, Proposal]) -> set[int]:
         """It stops if a word turns out to be part of many rows' names, and returns those rows."""
-        passes, failures, by_word = self._passes, self._failures, Counter[tuple[str, bool]]()
+        passes, failures, by_word = Counter[str](), Counter[str](), Counter[tuple[str, bool]]()
         for at, proposal in asked.items():
             if failures[proposal.label] >= passes[proposal.label] + _MAX_FAILURES:
                 continue
@@ -162,6 +161,9 @@ class _Audit:
                 failed, passed = (by_word[proposal.statistic, one] for one in (False, True))
                 if failed >= max(_MAX_NAMES, passed) and (names := self._names(proposal)):
                     return names
+        # Among rows of one name, some will add up by chance. Subtotals nearly all do.
+        real = {label for label in failures if 3 * failures[label] > passes[label]}
+        self._found = {at for at in self._found if self._proposed[at].label not in real}
         return set()
 
     def _names(self, like: Proposal) -> set[int]:
@@ -177,10 +179,6 @@ class _Audit:
         }
 
     def confirmed(self) -> set[int]:
-        passes, failures = self._passes, self._failures
-        # Among rows of one name, some will add up by chance. Subtotals nearly all do.
-        real = {label for label in failures if 3 * failures[label] > passes[label]}
-        self._found = {at for at in self._found if self._proposed[at].label not in real}
         if not self._are_plausible():
             self._found = set(filter(self._cannot_be_row, self._found))
         last = len(self._body) - 1
